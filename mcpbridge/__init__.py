@@ -1,0 +1,103 @@
+"""A bridge between Python tools and the Model Context Protocol.
+
+Names load on first use, because importing the MCP SDK takes about a second.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from mcpbridge.core.exports import EXPORTS, load_export
+from mcpbridge.core.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from mcpbridge.client.auth import BrowserOAuth as BrowserOAuth, ClientCredentials as ClientCredentials
+    from mcpbridge.client.endpoints import (
+        SSEServerInfo as SSEServerInfo,
+        StdioServerInfo as StdioServerInfo,
+        StreamableHttpServerInfo as StreamableHttpServerInfo,
+    )
+    from mcpbridge.client.single_tool import MCPTool as MCPTool
+    from mcpbridge.client.toolset import MCPToolset as MCPToolset
+    from mcpbridge.config.targets import load_toolset as load_toolset
+    from mcpbridge.core.content import (
+        AudioContent as AudioContent,
+        EmbeddedResource as EmbeddedResource,
+        ImageContent as ImageContent,
+        ResourceContents as ResourceContents,
+        ResourceLink as ResourceLink,
+        TextContent as TextContent,
+    )
+    from mcpbridge.core.context import Caller as Caller, Context as Context
+    from mcpbridge.core.errors import (
+        ConfigError as ConfigError,
+        InputRequired as InputRequired,
+        MCPBridgeError as MCPBridgeError,
+        MCPConnectionError as MCPConnectionError,
+        MCPToolNotFoundError as MCPToolNotFoundError,
+        MissingCapabilityError as MissingCapabilityError,
+        ResourceNotFoundError as ResourceNotFoundError,
+        SchemaGenerationError as SchemaGenerationError,
+        SerializationError as SerializationError,
+        ToolArgumentError as ToolArgumentError,
+        ToolConnectionError as ToolConnectionError,
+        ToolInvocationError as ToolInvocationError,
+        ToolTimeoutError as ToolTimeoutError,
+    )
+    from mcpbridge.core.questions import Answer as Answer, Question as Question
+    from mcpbridge.core.result import ToolResult as ToolResult
+    from mcpbridge.core.secrets import NotSecret as NotSecret, Secret as Secret
+    from mcpbridge.core.serialization import (
+        from_dict as from_dict,
+        generate_qualified_class_name as generate_qualified_class_name,
+    )
+    from mcpbridge.core.state import State as State
+    from mcpbridge.invoker.invoker import ToolInvoker as ToolInvoker
+    from mcpbridge.invoker.messages import (
+        Message as Message,
+        ToolCall as ToolCall,
+        ToolChunk as ToolChunk,
+        ToolMessage as ToolMessage,
+        ToolProgress as ToolProgress,
+    )
+    from mcpbridge.invoker.middleware import (
+        Approval as Approval,
+        Audit as Audit,
+        RateLimit as RateLimit,
+        Retry as Retry,
+        SizeCap as SizeCap,
+        Timeout as Timeout,
+    )
+    from mcpbridge.invoker.search import SearchableToolset as SearchableToolset
+    from mcpbridge.server.auth import JWTAuth as JWTAuth, TokenAuth as TokenAuth
+    from mcpbridge.server.limits import Limits as Limits
+    from mcpbridge.server.server import ToolServer as ToolServer
+    from mcpbridge.tools.component import component as component
+    from mcpbridge.tools.component_tool import ComponentTool as ComponentTool
+    from mcpbridge.tools.from_function import create_tool_from_function as create_tool_from_function, tool as tool
+    from mcpbridge.tools.helpers import (
+        deserialize_tools_or_toolset_inplace as deserialize_tools_or_toolset_inplace,
+        flatten_tools_or_toolsets as flatten_tools_or_toolsets,
+        serialize_tools_or_toolset as serialize_tools_or_toolset,
+        warm_up_tools as warm_up_tools,
+    )
+    from mcpbridge.tools.pipeline import Pipeline as Pipeline
+    from mcpbridge.tools.pipeline_tool import PipelineTool as PipelineTool
+    from mcpbridge.tools.prompt import (
+        Prompt as Prompt,
+        PromptMessage as PromptMessage,
+        PromptResult as PromptResult,
+        prompt as prompt,
+    )
+    from mcpbridge.tools.resource import Resource as Resource, resource as resource
+    from mcpbridge.tools.tool import Tool as Tool
+    from mcpbridge.tools.toolset import Toolset as Toolset
+else:
+    __all__ = sorted(EXPORTS)
+
+    def __getattr__(name: str) -> Any:
+        if name not in EXPORTS:
+            raise AttributeError(f"module 'mcpbridge' has no attribute {name!r}")
+        globals()[name] = load_export(name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,3 @@
+from mcpbridge.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Errors, secrets, content, results, the call context and serialization."""

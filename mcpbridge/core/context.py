@@ -1,0 +1,195 @@
+"""What a running tool knows of its call, and its way back to the caller."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from hashlib import sha256
+from typing import Any, Literal, TypeVar
+
+from mcpbridge.core.concurrency import run_blocking
+from mcpbridge.core.content import Json
+from mcpbridge.core.errors import ToolInvocationError
+from mcpbridge.core.questions import Answer, Question
+from mcpbridge.core.replay import Replay
+from mcpbridge.core.result import ToolResult
+from mcpbridge.core.state import State, StateWrite
+
+T = TypeVar("T")
+Kind = Literal["tools", "resources", "prompts"]
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who is calling. `name` is verified by authorization; `client` is only what the program says it is."""
+
+    name: str | None = None
+    client: str | None = None
+    scopes: tuple[str, ...] = ()
+    allowed: Mapping[str, Sequence[str]] | None = field(default=None, hash=False)
+    """Globs under `tools`, `resources` and `prompts`. None allows everything; a missing key allows nothing."""
+
+    def may_use(self, kind: Kind, name: str) -> bool:
+        return self.allowed is None or any(fnmatchcase(name, glob) for glob in self.allowed.get(kind, ()))
+
+
+class Channel:
+    """The way back to one call's caller. This one leads nowhere; the server and `stream` have their own.
+
+    `progress`, `log` and `chunk` may be called from any thread and never block.
+    """
+
+    caller = Caller()
+    capabilities: Json = {}  # noqa: RUF012 - replaced, never changed
+    session: object = None
+    """Equal for calls that come from the same connection."""
+    replay: Replay | None = None
+    """Set when the caller answers questions by calling again."""
+    wants_progress = False
+    log_level: str | None = None
+
+    def progress(self, progress: float, total: float | None, message: str | None) -> None: ...
+
+    def log(self, level: str, data: Any, logger: str | None) -> None: ...
+
+    def chunk(self, value: Any) -> None: ...
+
+    async def ask(self, question: Question) -> Json:
+        raise question.refusal()
+
+
+NestedCall = Callable[[str, Mapping[str, Any], "Context"], Awaitable[ToolResult]]
+_NO_CHANNEL = Channel()
+
+
+class Context:
+    """Give a tool a parameter of this type to receive it. A model never sees that parameter."""
+
+    __slots__ = ("_counts", "call_id", "cancelled", "channel", "loop", "nested", "path", "state", "writes")
+
+    def __init__(
+        self,
+        call_id: str = "",
+        channel: Channel = _NO_CHANNEL,
+        state: State | None = None,
+        nested: NestedCall | None = None,
+    ) -> None:
+        self.call_id = call_id
+        self.channel = channel
+        self.state = state
+        self.nested = nested
+        self.cancelled = False
+        """True once nobody waits for the result. A sync tool cannot be interrupted, so a long one should look."""
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.path = ""
+        self.writes: list[StateWrite] = []
+        self._counts: Counter[str] | None = None
+
+    @property
+    def caller(self) -> Caller:
+        return self.channel.caller
+
+    def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
+        self.channel.progress(progress, total, message)
+
+    def log(self, message: Any, level: str = "info", *, logger: str | None = None) -> None:
+        if level not in LOG_LEVELS:
+            raise ValueError(f"{level!r} is not a log level. Use one of: {', '.join(LOG_LEVELS)}.")
+        self.channel.log(level, message, logger)
+
+    def can_ask(self, question: Question) -> bool:
+        return question.fits(self.channel.capabilities)
+
+    def elicit(self, message: str, schema: Json | type | None = None, *, key: str | None = None) -> Answer:
+        return self._wait(self.elicit_async(message, schema, key=key))
+
+    async def elicit_async(self, message: str, schema: Json | type | None = None, *, key: str | None = None) -> Answer:
+        """Ask the user. `schema` is a flat JSON Schema, a dataclass or a model; without it they accept or decline.
+
+        For a 2026-07-28 caller the code before this runs again, and earlier answers replay in order.
+
+        Raises:
+            MissingCapabilityError: The caller cannot be asked.
+        """
+        from mcpbridge.core.forms import Form  # pydantic is slow to import
+
+        form = Form(schema)
+        key = key or f"input-{self._count('elicit')}"
+        replies = await self.ask_async({key: Question.form(message, form.schema)})
+        return form.answer(replies[key])
+
+    def ask(self, questions: Mapping[str, Question]) -> dict[str, Json]:
+        return self._wait(self.ask_async(questions))
+
+    async def ask_async(self, questions: Mapping[str, Question]) -> dict[str, Json]:
+        """Ask several things in one round. Returns MCP's result for each key."""
+        replay = self.channel.replay
+        if replay is None:
+            return await self.relay(questions)
+        place = f"{self.path}{self._count('ask')}"
+        if place not in replay.answers:
+            replay.answers[place] = await self.relay(questions)
+        return replay.answers[place]
+
+    async def relay(self, questions: Mapping[str, Question]) -> dict[str, Json]:
+        """Ask without keeping the answers for later rounds."""
+        for question in questions.values():
+            if not self.can_ask(question):
+                raise question.refusal()
+        if self.channel.replay is not None:
+            return self.channel.replay.take(self.path, questions)
+        return {key: await self.channel.ask(question) for key, question in questions.items()}
+
+    def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult:
+        return self._wait(self.call_tool_async(name, arguments))
+
+    async def call_tool_async(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult:
+        """Call another tool of the same invoker, as the same caller and through the same middleware.
+
+        A failure is an error result. A call that finished in an earlier round is not run again.
+        """
+        nested = self.nested
+        if nested is None:
+            raise ToolInvocationError(f"Cannot call {name!r}: this tool is not running under a ToolInvoker or server.")
+        return await self.run_step(name, arguments or {}, lambda child: nested(name, arguments or {}, child))
+
+    async def run_step(
+        self, name: str, arguments: Mapping[str, Any], step: Callable[["Context"], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        """Run part of this call under a context of its own, at most once however many rounds the call takes."""
+        child = self.fork()
+        child._counts = None
+        replay = self.channel.replay
+        if replay is None:
+            return await step(child)
+        # Steps overlap, so their order cannot tell them apart between rounds.
+        digest = sha256(json.dumps([name, arguments], default=lambda value: type(value).__name__).encode()).hexdigest()
+        child.path = f"{self.path}{digest[:12]}-{self._count(digest)}."
+        if child.path not in replay.results:
+            replay.results[child.path] = await step(child)
+        return replay.results[child.path]
+
+    def fork(self) -> "Context":
+        """The same call with a `cancelled` flag of its own, for one attempt at running it."""
+        twin = Context(self.call_id, self.channel, self.state, self.nested)
+        twin.path, twin.writes, twin._counts = self.path, self.writes, self._counter()
+        return twin
+
+    def _counter(self) -> Counter[str]:
+        if self._counts is None:
+            self._counts = Counter()
+        return self._counts
+
+    def _count(self, what: str) -> int:
+        counts = self._counter()
+        counts[what] += 1
+        return counts[what]
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        if self.cancelled:
+            work.close()
+            raise ToolInvocationError("The call was cancelled.")
+        return run_blocking(work, self.loop)

@@ -1,0 +1,46 @@
+"""Where each public name lives. Lazy imports and saved data both go through this table."""
+
+from importlib import import_module
+from typing import Any
+
+_NAMES_BY_MODULE = {
+    "core.content": "AudioContent EmbeddedResource ImageContent ResourceContents ResourceLink TextContent",
+    "core.context": "Caller Context",
+    "core.errors": """ConfigError InputRequired MCPBridgeError MCPConnectionError MCPToolNotFoundError
+        MissingCapabilityError ResourceNotFoundError SchemaGenerationError SerializationError ToolArgumentError
+        ToolConnectionError ToolInvocationError ToolTimeoutError""",
+    "core.questions": "Answer Question",
+    "core.result": "ToolResult",
+    "core.secrets": "NotSecret Secret",
+    "core.serialization": "from_dict generate_qualified_class_name",
+    "core.state": "State",
+    "tools.component": "component",
+    "tools.component_tool": "ComponentTool",
+    "tools.pipeline": "Pipeline",
+    "tools.pipeline_tool": "PipelineTool",
+    "tools.from_function": "create_tool_from_function tool",
+    "tools.helpers": """deserialize_tools_or_toolset_inplace flatten_tools_or_toolsets serialize_tools_or_toolset
+        warm_up_tools""",
+    "tools.prompt": "Prompt PromptMessage PromptResult prompt",
+    "tools.resource": "Resource resource",
+    "tools.tool": "Tool",
+    "tools.toolset": "Toolset",
+    "invoker.invoker": "ToolInvoker",
+    "invoker.messages": "Message ToolCall ToolChunk ToolMessage ToolProgress",
+    "invoker.middleware": "Approval Audit RateLimit Retry SizeCap Timeout",
+    "invoker.search": "SearchableToolset",
+    "client.endpoints": "SSEServerInfo StdioServerInfo StreamableHttpServerInfo",
+    "client.single_tool": "MCPTool",
+    "client.toolset": "MCPToolset",
+    "client.auth": "BrowserOAuth ClientCredentials",
+    "server.auth": "JWTAuth TokenAuth",
+    "server.limits": "Limits",
+    "server.server": "ToolServer",
+    "config.targets": "load_toolset",
+}
+
+EXPORTS = {name: f"mcpbridge.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+
+
+def load_export(name: str) -> Any:
+    return getattr(import_module(EXPORTS[name]), name)

@@ -1,0 +1,66 @@
+"""What a running call can ask of its caller."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.errors import MissingCapabilityError
+
+CAPABILITY_OF = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
+
+
+@dataclass(frozen=True)
+class Question:
+    """A request for input, in MCP's own terms so that a relay loses nothing."""
+
+    method: str
+    params: Json = field(default_factory=dict)
+
+    @classmethod
+    def form(cls, message: str, schema: Json) -> Self:
+        """Ask the user to fill in a flat JSON Schema."""
+        return cls("elicitation/create", {"message": message, "requestedSchema": schema})
+
+    @classmethod
+    def sample(cls, prompt: str, max_tokens: int = 1000) -> Self:
+        """Ask the caller's model."""
+        message = {"role": "user", "content": {"type": "text", "text": prompt}}
+        return cls("sampling/createMessage", {"messages": [message], "maxTokens": max_tokens})
+
+    @classmethod
+    def roots(cls) -> Self:
+        """Ask which folders the caller works in."""
+        return cls("roots/list")
+
+    @property
+    def capability(self) -> str:
+        return CAPABILITY_OF[self.method]
+
+    def fits(self, capabilities: Json) -> bool:
+        """Whether a caller who declared `capabilities` can answer."""
+        declared = capabilities.get(self.capability)
+        if declared is None:
+            return False
+        if self.capability == "elicitation":
+            return self.params.get("mode", "form") in (declared or ["form"])
+        return "tools" in declared or "tools" not in self.params
+
+    def refusal(self) -> MissingCapabilityError:
+        """The error for a caller who cannot answer."""
+        parts = {"url": self.params.get("mode") == "url", "tools": "tools" in self.params}
+        needed: Json = {part: {} for part, used in parts.items() if used}
+        return MissingCapabilityError(
+            f"This call has a question for its caller, who does not support {' '.join([*needed, self.capability])}.",
+            {self.capability: needed},
+        )
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A user's reply to `Context.elicit`. True when they accepted; `data` is what they filled in."""
+
+    action: Literal["accept", "decline", "cancel"]
+    data: Any = None
+
+    def __bool__(self) -> bool:
+        return self.action == "accept"

@@ -1,0 +1,38 @@
+"""Masking the secrets that this process has resolved, wherever a server or a library repeats them."""
+
+import logging
+from urllib.parse import quote, quote_plus
+
+MASK = "***"
+_SHORTEST_SECRET = 4  # masking anything shorter would garble ordinary text
+_secrets: tuple[str, ...] = ()
+
+
+def remember_secret(value: str) -> None:
+    global _secrets
+    if len(value) >= _SHORTEST_SECRET and value not in _secrets:
+        spellings = {value, repr(value)[1:-1], quote(value, errors="replace"), quote_plus(value, errors="replace")}
+        _secrets = tuple(sorted({*_secrets, *spellings}, key=len, reverse=True))
+
+
+def redact(text: str) -> str:
+    for secret in _secrets:
+        text = text.replace(secret, MASK)
+    return text
+
+
+def redact_record(record: logging.LogRecord) -> bool:
+    """A logging filter that masks secrets in a record's message and traceback."""
+    if _secrets:
+        record.msg, record.args = redact(record.getMessage()), ()
+        if record.exc_info:
+            record.exc_text = redact(logging.Formatter().formatException(record.exc_info))
+            record.exc_info = None
+    return True
+
+
+def get_logger(name: str) -> logging.Logger:
+    """A logger whose records carry no secret."""
+    logger = logging.getLogger(name)
+    logger.addFilter(redact_record)
+    return logger

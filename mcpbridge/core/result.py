@@ -1,0 +1,38 @@
+"""The lossless result of a call."""
+
+import json
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from mcpbridge.core.content import Content, Json, TextContent, as_text
+
+UNSET: Any = object()
+
+
+@dataclass
+class ToolResult:
+    """All that a tool answered. Any tool may return one."""
+
+    content: list[Content] = field(default_factory=list)
+    structured: Any = None
+    is_error: bool = False
+    meta: Json | None = None
+    _: KW_ONLY
+    value: Any = field(default=UNSET, repr=False, compare=False)
+    """The Python object behind the result, where there is one. `plain` prefers it."""
+
+    @property
+    def text(self) -> str:
+        """The result as a model reads it: its blocks' text, or else the structured content as JSON."""
+        if not self.content and self.structured is not None:
+            return json.dumps(self.structured, ensure_ascii=False)
+        return "\n".join(map(as_text, self.content))
+
+    @property
+    def plain(self) -> Any:
+        """The result as a program reads it, and as `Tool.invoke` returns it."""
+        if self.value is not UNSET:
+            return self.value
+        if not all(isinstance(block, TextContent) for block in self.content):
+            return self.content
+        return self.text if self.structured is None else self.structured

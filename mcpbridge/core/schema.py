@@ -1,0 +1,83 @@
+"""Reshaping JSON Schemas."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from mcpbridge.core.content import Json
+
+_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+_DIRECT = {
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"),
+}
+
+
+def map_subschemas(schema: Json, change: Callable[[Json], Any]) -> Json:
+    """A copy with `change` applied to each schema directly inside. Names, defaults and examples are left alone."""
+
+    def apply(value: Any) -> Any:
+        if isinstance(value, list):
+            return [apply(item) for item in value]
+        return change(value) if isinstance(value, dict) else value
+
+    changed = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _DIRECT:
+            changed[keyword] = apply(value)
+        elif keyword in _BY_NAME and isinstance(value, dict):
+            changed[keyword] = {name: apply(member) for name, member in value.items()}
+    return changed
+
+
+def inline_references(schema: Json) -> Json:
+    """Put each definition that pydantic generated where it is used. Only recursive ones stay in `$defs`."""
+    definitions = {f"#/$defs/{name}": definition for name, definition in schema.get("$defs", {}).items()}
+    recursive: list[str] = []
+
+    def inline(node: Json, within: tuple[str, ...]) -> Json:
+        reference = node.get("$ref")
+        if reference in within:
+            if reference not in recursive:
+                recursive.append(reference)
+            return node
+        if reference in definitions:
+            beside = {keyword: value for keyword, value in node.items() if keyword != "$ref"}
+            return inline({**definitions[reference], **beside}, (*within, reference))
+        # A discriminator's mapping points at definitions that are about to go.
+        node = {keyword: value for keyword, value in node.items() if keyword not in ("$defs", "discriminator")}
+        return map_subschemas(node, lambda inner: inline(inner, within))
+
+    inlined = inline(schema, ())
+    for reference in recursive:  # grows while it is walked
+        kept = inline(definitions[reference], tuple(recursive))
+        inlined.setdefault("$defs", {})[reference.removeprefix("#/$defs/")] = kept
+    return inlined
+
+
+def without_properties(schema: Json, names: Collection[str]) -> Json:
+    """An object's schema less some of its properties."""
+    trimmed = dict(schema)
+    if "properties" in schema:
+        trimmed["properties"] = {name: value for name, value in schema["properties"].items() if name not in names}
+    if "required" in schema:
+        trimmed["required"] = [name for name in schema["required"] if name not in names]
+    return trimmed
+
+
+def wrap_result_schema(schema: Json) -> Json:
+    """The schema of `{"result": value}`: MCP before 2026-07-28 takes only objects as structured content."""
+
+    def moved(node: Json) -> Json:
+        reference = node.get("$ref", "")
+        if reference.startswith("#") and not reference.startswith(("#/$defs/", "#/definitions/")):
+            node = {**node, "$ref": f"#/properties/result{reference[1:]}"}
+        return map_subschemas(node, moved)
+
+    inner = moved(schema)
+    at_root: Json = {keyword: inner.pop(keyword) for keyword in ("$schema", "$defs", "definitions") if keyword in inner}
+    return {"type": "object", "properties": {"result": inner}, "required": ["result"], **at_root}
+
+
+def is_result_wrapper(schema: Json | None) -> bool:
+    return schema is not None and list(schema.get("properties", ())) == ["result"]

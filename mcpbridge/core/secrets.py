@@ -1,0 +1,68 @@
+"""Credentials that are saved as references and resolved when connecting."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.errors import ConfigError, SerializationError
+from mcpbridge.core.redaction import MASK, remember_secret
+from mcpbridge.core.serialization import Serializable
+
+
+@dataclass(frozen=True, repr=False)
+class Secret(Serializable):
+    """A credential. Build one with `from_env_var`, or with `from_token` if it never has to be saved."""
+
+    env_vars: tuple[str, ...] = ()
+    strict: bool = True
+    _token: str | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def from_env_var(cls, env_vars: str | Sequence[str], *, strict: bool = True) -> Self:
+        """The first of these variables that is set. With `strict`, it is an error if none is."""
+        names = (env_vars,) if isinstance(env_vars, str) else tuple(env_vars)
+        if not names:
+            raise ValueError("Name at least one environment variable.")
+        return cls(names, strict)
+
+    @classmethod
+    def from_token(cls, token: str) -> Self:
+        return cls(_token=token)
+
+    def resolve_value(self, environment: Mapping[str, str] = os.environ) -> str | None:
+        value = next((environment[name] for name in self.env_vars if name in environment), self._token)
+        if value is not None:
+            remember_secret(value)
+        elif self.strict:
+            raise ConfigError(f"The environment variable {' or '.join(self.env_vars)} is not set.")
+        return value
+
+    def __str__(self) -> str:
+        return f"${{{self.env_vars[0]}}}" if self.env_vars else MASK
+
+    def __repr__(self) -> str:
+        return f"Secret({self})"
+
+    def _to_data(self) -> Json:
+        if not self.env_vars:
+            raise SerializationError("A literal secret cannot be saved. Use Secret.from_env_var('NAME') instead.")
+        return {"env_vars": list(self.env_vars), "strict": self.strict}
+
+    @classmethod
+    def _from_data(cls, data: Json) -> Self:
+        return cls.from_env_var(**data)
+
+
+@dataclass(frozen=True)
+class NotSecret(Serializable):
+    """A literal that is named like a credential and is none, so it may be shown and saved."""
+
+    value: str
+
+    def __str__(self) -> str:
+        return self.value
+
+    def _to_data(self) -> Json:
+        return {"value": self.value}

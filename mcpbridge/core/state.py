@@ -1,0 +1,52 @@
+"""Values that tools share and a model never sees."""
+
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+Merge = Callable[[Any, Any], Any]
+
+
+class StateWrite(NamedTuple):
+    key: str
+    value: Any
+    handler: Merge | None
+
+
+class State(Mapping[str, Any]):
+    """A mapping that tools read through `inputs_from_state` and write through `outputs_to_state`."""
+
+    def __init__(self, data: Mapping[str, Any] | None = None, *, handlers: Mapping[str, Merge] | None = None) -> None:
+        self.data = dict(data or {})
+        self.handlers = dict(handlers or {})
+
+    def set(self, key: str, value: Any, handler: Merge | None = None) -> None:
+        """Store `handler(current, value)`, or `value` where neither this call nor the key has a handler.
+
+        `current` is None for a key that has no value yet.
+        """
+        handler = handler or self.handlers.get(key)
+        self.data[key] = handler(self.data.get(key), value) if handler else value
+
+    def copy(self) -> "State":
+        """A deep copy. Values that cannot be copied, such as connections and locks, are shared."""
+        return State({key: _copied(value) for key, value in self.data.items()}, handlers=self.handlers)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.data[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.data)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __repr__(self) -> str:
+        return f"State(keys={list(self.data)})"  # values are often credentials
+
+
+def _copied(value: Any) -> Any:
+    try:
+        return deepcopy(value)
+    except TypeError:
+        return value

@@ -1,0 +1,68 @@
+"""All that differs between POSIX and Windows."""
+
+import asyncio
+import os
+import signal
+import stat
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+if sys.platform == "win32":
+    OWN_PROCESS_GROUP: dict[str, Any] = {
+        "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+    }
+
+    def new_event_loop() -> asyncio.AbstractEventLoop:
+        return asyncio.new_event_loop()
+
+    def after_fork(reset: Callable[[], object]) -> None:
+        """Windows has no fork."""
+
+    def can_poll(descriptor: int) -> bool:
+        return False
+
+    def signal_group(leader: int, *, kill: bool) -> None:
+        """Windows cannot signal a group; the caller ends the descendants one by one."""
+
+    def group_is_alive(leader: int) -> bool:
+        return False
+
+    def redirect(source: int, standard: int) -> None:
+        from importlib import import_module
+
+        os.dup2(source, standard)
+        # Children inherit the process's standard handles, which dup2 leaves alone.
+        import_module("win32api").SetStdHandle(-10 - standard, import_module("msvcrt").get_osfhandle(standard))
+
+else:
+    OWN_PROCESS_GROUP: dict[str, Any] = {"start_new_session": True}
+
+    def new_event_loop() -> asyncio.AbstractEventLoop:
+        import uvloop
+
+        return uvloop.new_event_loop()
+
+    def after_fork(reset: Callable[[], object]) -> None:
+        os.register_at_fork(after_in_child=reset)
+
+    def can_poll(descriptor: int) -> bool:
+        """Whether the loop can watch it. A terminal could be, but making one non-blocking would upset the shell."""
+        mode = os.fstat(descriptor).st_mode
+        return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+    def signal_group(leader: int, *, kill: bool) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, signal.SIGKILL if kill else signal.SIGTERM)
+
+    def group_is_alive(leader: int) -> bool:
+        try:
+            os.killpg(leader, 0)
+        except (ProcessLookupError, PermissionError):
+            return False
+        return True
+
+    def redirect(source: int, standard: int) -> None:
+        os.dup2(source, standard)

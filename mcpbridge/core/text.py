@@ -1,0 +1,32 @@
+"""Making text safe to send or show."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which no UTF-8 stream can carry."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def printable(text: str) -> str:
+    """Spell out control and invisible characters, so that a terminal or a log shows them instead of obeying."""
+    return "".join(
+        ascii(char)[1:-1] if char not in "\n\t" and unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
+        for char in text
+    )
+
+
+def shorten(text: str, limit: int = 200) -> str:
+    """Cut the middle out of a long text."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}...{text[-limit // 2 :]}"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the known names nearest to `name`; empty if none is near."""
+    folded = {candidate.lower(): candidate for candidate in known}
+    wanted = name[:128].lower()
+    prefixed = [candidate for candidate in folded if candidate.endswith(f"__{wanted}")]
+    near = prefixed[:3] or difflib.get_close_matches(wanted, folded)
+    return f" Did you mean {' or '.join(repr(folded[match]) for match in near)}?" if near else ""

@@ -1,0 +1,129 @@
+"""Checking values against a JSON Schema, in words that a model can act on."""
+
+import json
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from typing import Any
+
+import jsonschema_rs
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.text import shorten
+
+_MOST_PROBLEMS = 5
+_DIALECTS: dict[str, Any] = {
+    "https://json-schema.org/draft/2020-12/schema": jsonschema_rs.Draft202012Validator,
+    "https://json-schema.org/draft/2019-09/schema": jsonschema_rs.Draft201909Validator,
+    "http://json-schema.org/draft-07/schema": jsonschema_rs.Draft7Validator,
+    "http://json-schema.org/draft-06/schema": jsonschema_rs.Draft6Validator,
+    "http://json-schema.org/draft-04/schema": jsonschema_rs.Draft4Validator,
+}
+Path = tuple[str | int, ...]
+
+
+class Validator:
+    """A compiled schema. References to other documents are never fetched.
+
+    A well-formed schema that cannot be compiled (an outside reference, a pattern in another regex dialect)
+    is checked without those parts' help: only its required keys are enforced, and the rest is left to the tool.
+
+    Raises:
+        ValueError: `schema` is not a JSON Schema in any dialect.
+    """
+
+    def __init__(self, schema: Json) -> None:
+        if not isinstance(schema, dict):
+            raise ValueError(f"a schema must be an object, not {type(schema).__name__}")
+        declared = str(schema.get("$schema")).partition("://")[2].rstrip("#")
+        # Real servers use older keywords without saying so, so every dialect gets its turn.
+        dialects = sorted(_DIALECTS, key=lambda uri: uri.partition("://")[2] != declared)
+        dialect = next((uri for uri in dialects if jsonschema_rs.meta.is_valid({**schema, "$schema": uri})), None)
+        if dialect is None:
+            try:
+                jsonschema_rs.meta.validate({**schema, "$schema": dialects[0]})
+            except jsonschema_rs.ValidationError as error:
+                raise ValueError(_worded(error)) from None
+        compile_schema = _DIALECTS[dialect or dialects[0]]
+        try:
+            self._compiled = compile_schema({**schema, "$schema": dialect}, offline=True, validate_formats=False)
+        except (ValueError, jsonschema_rs.ReferencingError):
+            self._compiled = jsonschema_rs.Draft202012Validator({"required": schema.get("required", [])})
+
+    def accepts(self, value: Any) -> bool:
+        try:
+            return bool(self._compiled.is_valid(value))
+        except ValueError:
+            return False
+
+    def problems(self, value: Any) -> list[str]:
+        """What is wrong with a JSON value; empty if nothing is."""
+        if self.accepts(value):
+            return []
+        errors = zip(self._compiled.iter_errors(value), range(_MOST_PROBLEMS), strict=False)
+        return [_worded(error) for error, _ in errors]
+
+    def decode_strings(self, arguments: Json) -> Json:
+        """Decode JSON text wherever the schema admits no string: models often send `"[1,2]"` for a list."""
+        verdicts: dict[Path, bool] = {}
+        for error in _leaves(self._compiled.iter_errors(arguments)):
+            if isinstance(error.instance, str):
+                path = tuple(error.instance_path)
+                verdicts[path] = verdicts.get(path, True) and _refuses_all_strings(error)
+        decoded = deepcopy(arguments)
+        changed = [_decode_at(decoded, path) for path, refused in verdicts.items() if refused and path]
+        return self.decode_strings(decoded) if any(changed) else arguments
+
+
+def _leaves(errors: Iterable[Any]) -> Iterator[Any]:
+    for error in errors:
+        if error.kind.name == "anyOf" or isinstance(error.kind, jsonschema_rs.ValidationErrorKind.OneOfNotValid):
+            for branch in error.kind.context:
+                yield from _leaves(branch)
+        else:
+            yield error
+
+
+def _refuses_all_strings(error: Any) -> bool:
+    match error.kind.name:
+        case "enum":
+            return not any(isinstance(option, str) for option in error.kind.options)
+        case "const":
+            return not isinstance(error.kind.expected_value, str)
+        case name:
+            return bool(name == "type")
+
+
+def _decode_at(container: Any, path: Path) -> bool:
+    for step in path:
+        # The validator reports a property named like a number as an index.
+        parent, key = container, str(step) if isinstance(container, dict) else step
+        container = parent[key]
+    try:
+        value = decode_json(container)
+    except ValueError:
+        return False
+    if not isinstance(value, str):
+        parent[key] = value
+    return not isinstance(value, str)
+
+
+def decode_json(text: str) -> Any:
+    """Strict JSON: `NaN` and runaway nesting are a `ValueError` like any other fault."""
+
+    def refuse(constant: str) -> None:
+        raise ValueError(f"{constant} is not JSON")
+
+    try:
+        return json.loads(text, parse_constant=refuse)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def _worded(error: Any) -> str:
+    place = ".".join(map(str, error.instance_path))
+    reasons = dict.fromkeys(
+        shorten(leaf.message) if leaf.instance_path == error.instance_path else _worded(leaf)
+        for leaf in _leaves([error])
+    )
+    reason = ", and ".join(list(reasons)[:_MOST_PROBLEMS])
+    return f"{place}: {reason}" if place else reason

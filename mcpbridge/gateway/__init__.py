@@ -1,0 +1,1 @@
+"""Serving a config: start-up, watching, health and diagnosis."""

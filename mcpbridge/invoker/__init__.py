@@ -1,0 +1,1 @@
+"""Running calls: the invoker, its middleware and tool search."""

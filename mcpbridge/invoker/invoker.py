@@ -1,0 +1,296 @@
+"""The one way from a call, a model's or the wire's, to a tool and back."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+from mcpbridge.core.concurrency import gather, run_blocking
+from mcpbridge.core.content import Json
+from mcpbridge.core.context import Caller, Channel, Context
+from mcpbridge.core.errors import MCPToolNotFoundError, ToolArgumentError, ToolInvocationError
+from mcpbridge.core.serialization import (
+    Serializable,
+    deserialize_callable,
+    dump_optional,
+    from_dict,
+    load_optional,
+    serialize_callable,
+)
+from mcpbridge.core.state import State
+from mcpbridge.core.text import shorten, suggest
+from mcpbridge.core.threads import call_either
+from mcpbridge.core.validation import decode_json
+from mcpbridge.invoker.messages import CallNext, Event, Message, Middleware, ToolCall, ToolMessage
+from mcpbridge.invoker.streaming import Emit, StreamChannel, blocking, events_of
+from mcpbridge.tools import changes
+from mcpbridge.tools.component import component
+from mcpbridge.tools.lifecycle import Lifecycle
+from mcpbridge.tools.outputs import json_text, to_result
+from mcpbridge.tools.running import as_failure
+from mcpbridge.tools.tool import Tool
+from mcpbridge.tools.toolset import as_toolset
+
+Calls = Message | Iterable[ToolCall]
+Handler = Callable[[str, str], Any]
+_HANDLERS = ("unknown_tools_handler", "tool_arguments_handler")
+
+
+class ToolInvoker(Lifecycle, Serializable):
+    """Runs tool calls and gives one `ToolMessage` for each, in the order of the calls.
+
+    Args:
+        tools: A Toolset, or a list of tools and toolsets.
+        unknown_tools_handler: Takes a name and JSON arguments; its text is the result for an unknown name.
+        execute_sequentially: Run a batch's calls one after another, each seeing the State that the last left.
+        tool_arguments_handler: Takes a name and JSON arguments, and returns the JSON to use instead.
+        middlewares: Each is `async (call, call_next) -> ToolMessage`. The first is outermost.
+        max_concurrency: How many calls run at once. Nested calls do not count.
+        raise_on_failure: Raise the first failure once the batch has ended, instead of returning error results.
+        aliases: Other names that a model may use, as `{alias: name}`.
+    """
+
+    def __init__(
+        self,
+        tools: Any,
+        *,
+        unknown_tools_handler: Handler | None = None,
+        execute_sequentially: bool = False,
+        tool_arguments_handler: Handler | None = None,
+        middlewares: Sequence[Middleware] = (),
+        max_concurrency: int = 128,
+        raise_on_failure: bool = False,
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        if max_concurrency < 1:
+            raise ValueError("max_concurrency must be at least 1.")
+        self.tools = as_toolset(tools)
+        self.unknown_tools_handler, self.tool_arguments_handler = unknown_tools_handler, tool_arguments_handler
+        self.execute_sequentially, self.raise_on_failure = execute_sequentially, raise_on_failure
+        self.max_concurrency = max_concurrency
+        self.aliases = dict(aliases or {})
+        self.middlewares = middlewares
+        self._index: dict[str, Tool] = {}
+        self._indexed_at = self._warmed_at = -1
+        self._slots: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
+
+    @property
+    def middlewares(self) -> Sequence[Middleware]:
+        return self._middlewares
+
+    @middlewares.setter
+    def middlewares(self, middlewares: Sequence[Middleware]) -> None:
+        self._middlewares = tuple(middlewares)
+        chain: CallNext = _run_tool
+        for middleware in reversed(self._middlewares):
+            chain = partial(_enter, middleware, chain)
+        self._chain = chain
+
+    def invoke(self, calls: Calls, state: State | None = None) -> list[ToolMessage]:
+        return run_blocking(self.invoke_async(calls, state))
+
+    async def invoke_async(self, calls: Calls, state: State | None = None) -> list[ToolMessage]:
+        """Run an assistant message's calls, or a list of them. `state` is updated in place, in call order."""
+        return await self._run_batch(_calls_of(calls), state, None)
+
+    def stream(self, calls: Calls, state: State | None = None) -> Generator[Event, None, None]:
+        return blocking(self.stream_async(calls, state))
+
+    def stream_async(self, calls: Calls, state: State | None = None) -> AsyncGenerator[Event, None]:
+        """Yield each call's `ToolChunk`s and `ToolProgress` as they come, then its `ToolMessage`."""
+        return events_of(partial(self._run_batch, _calls_of(calls), state))
+
+    @component.output_types(tool_messages=list[ToolMessage])
+    def run(self, messages: list[Message], state: State | None = None) -> Json:
+        """Run the calls in a model's replies, as a pipeline step."""
+        return run_blocking(self.run_async(messages, state))
+
+    @component.output_types(tool_messages=list[ToolMessage])
+    async def run_async(self, messages: list[Message], state: State | None = None) -> Json:
+        calls = [call for message in messages for call in _calls_of(message)]
+        return {"tool_messages": await self.invoke_async(calls, state)}
+
+    async def _run_batch(self, calls: list[ToolCall], state: State | None, emit: Emit | None) -> list[ToolMessage]:
+        if not calls:
+            return []
+        if self._warmed_at != changes.revision:
+            await self._open()
+        if state is not None and not isinstance(state, State):
+            raise TypeError("state must be a State: write State({...}).")
+        slots = self._slots.setdefault(id(asyncio.get_running_loop()), asyncio.Semaphore(self.max_concurrency))
+
+        async def run(call: ToolCall) -> tuple[ToolMessage, Context]:
+            channel = StreamChannel(call.id, emit) if emit else None
+            context = self.context_for(call.id, channel or Channel(), state)
+            async with slots:
+                message = await self.call(call, context)
+            if self.execute_sequentially:
+                message = _merge_state(call, message, context)
+            if emit and channel:
+                channel.end()
+                emit(message)
+            return message, context
+
+        if self.execute_sequentially:
+            messages = [(await run(call))[0] for call in calls]
+        else:
+            outcomes = await gather([run(call) for call in calls])
+            messages = [_merge_state(call, *outcome) for call, outcome in zip(calls, outcomes, strict=True)]
+        if self.raise_on_failure and (failed := next((each for each in messages if each.is_error), None)):
+            raise failed.error or ToolInvocationError(f"Tool {failed.name!r} failed: {failed.text}")
+        return messages
+
+    def context_for(self, call_id: str, channel: Channel, state: State | None) -> Context:
+        return Context(call_id, channel, state, self._call_nested)
+
+    def find(self, name: str, caller: Caller) -> Tool | None:
+        """The tool of that name or alias, if it is loaded and the caller may use it."""
+        if self._indexed_at != changes.revision:
+            self._reindex()
+        tool = self._index.get(name) or self._index.get(self.aliases.get(name, ""))
+        return tool if tool is not None and (caller.allowed is None or caller.may_use("tools", tool.name)) else None
+
+    async def resolve(self, name: str, caller: Caller) -> Tool:
+        """Like `find`, but waits for a source that is still loading."""
+        await self.tools.settle("tools", self.aliases.get(name, name))
+        self._reindex()
+        if (tool := self.find(name, caller)) is None:
+            usable = [known for known in self._index if caller.may_use("tools", known)]
+            raise MCPToolNotFoundError(f"There is no tool named {shorten(name)!r}.{suggest(name, usable)}")
+        return tool
+
+    def _reindex(self) -> None:
+        revision = changes.revision
+        self._index = {item.name: item for item in reversed(list(self.tools.loaded())) if isinstance(item, Tool)}
+        self._indexed_at = revision
+
+    async def call(self, call: ToolCall, context: Context) -> ToolMessage:
+        """Run one call. A failure is its error result; only cancellation and `InputRequired` are raised."""
+        try:
+            caller = context.channel.caller
+            try:
+                tool = self.find(call.name, caller) or await self.resolve(call.name, caller)
+            except MCPToolNotFoundError as unknown:
+                if self.unknown_tools_handler is None:
+                    return ToolMessage.failure(call, unknown)
+                answer = await call_either(self.unknown_tools_handler, call.name, _as_text(call.arguments))
+                return ToolMessage.of(call, to_result(answer))
+            arguments = call.arguments
+            if self.tool_arguments_handler is not None:
+                arguments = await call_either(self.tool_arguments_handler, tool.name, _as_text(arguments))
+            if type(arguments) is not dict:
+                arguments = _decoded(tool.name, arguments)
+            if tool.hidden:
+                arguments = _with_state(tool, arguments, context.state)
+            if self._middlewares:
+                arguments = tool.decoded(arguments)
+            return await self._chain(ToolCall(call.id, tool.name, arguments, tool=tool, context=context))
+        except BaseException as error:
+            return _failed(call, error)
+
+    async def _call_nested(self, name: str, arguments: Mapping[str, Any], context: Context) -> ToolMessage:
+        return await self.call(ToolCall(context.call_id, name, arguments), context)
+
+    async def _open(self) -> None:
+        await self.tools.warm_up_async()
+        self._warmed_at = changes.revision
+
+    async def _shut(self) -> None:
+        self._warmed_at = -1
+        await self.tools.close_async()
+
+    def _to_data(self) -> Json:
+        return {
+            "tools": [member.to_dict() for member in self.tools.members],
+            **{key: dump_optional(getattr(self, key)) for key in _HANDLERS},
+            **{key: getattr(self, key) for key in ("execute_sequentially", "max_concurrency", "raise_on_failure")},
+            "aliases": dict(self.aliases),
+            "middlewares": [
+                each.to_dict() if hasattr(each, "to_dict") else serialize_callable(each) for each in self.middlewares
+            ],
+        }
+
+    @classmethod
+    def _from_data(cls, data: Json) -> Self:
+        data["tools"] = [from_dict(each) for each in data["tools"]]
+        data["middlewares"] = [
+            deserialize_callable(each) if isinstance(each, str) else from_dict(each)
+            for each in data.get("middlewares", ())
+        ]
+        return cls(**{**data, **{key: load_optional(data.get(key)) for key in _HANDLERS}})
+
+
+async def _run_tool(call: ToolCall) -> ToolMessage:
+    try:
+        return ToolMessage.of(call, await call.tool.call_async(call.arguments, call.context))
+    except BaseException as error:
+        return _failed(call, error)
+
+
+async def _enter(middleware: Middleware, call_next: CallNext, call: ToolCall) -> ToolMessage:
+    try:
+        message = await middleware(call, call_next)
+        if not isinstance(message, ToolMessage):
+            raise TypeError(f"a middleware returned {type(message).__name__} instead of a ToolMessage")
+    except BaseException as error:
+        return _failed(call, error)
+    return message
+
+
+def _failed(call: ToolCall, error: BaseException) -> ToolMessage:
+    failure = as_failure(f"Tool {call.name!r}", error)
+    if not isinstance(failure, ToolInvocationError):
+        raise failure
+    return ToolMessage.failure(call, failure)
+
+
+def _calls_of(calls: Calls) -> list[ToolCall]:
+    if isinstance(calls, Message):
+        if calls.role != "assistant":
+            raise ValueError(f"Only an assistant's message holds tool calls; this one's role is {calls.role!r}.")
+        calls = calls.tool_calls
+    listed = list(calls)
+    if not all(isinstance(call, ToolCall) for call in listed):
+        raise TypeError("Expected an assistant Message or a list of ToolCall.")
+    return listed
+
+
+def _as_text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json_text(arguments or {})
+
+
+def _decoded(name: str, arguments: Any) -> Json:
+    if isinstance(arguments, str):
+        try:
+            arguments = decode_json(arguments) if arguments.strip() else {}
+        except ValueError as error:
+            raise ToolArgumentError(
+                f"The arguments for {name!r} are not valid JSON ({error}). Send the call again with one whole object."
+            ) from None
+    if arguments is not None and not isinstance(arguments, Mapping):
+        raise ToolArgumentError(f"The arguments for {name!r} must be a JSON object of named values.")
+    return dict(arguments or {})
+
+
+def _with_state(tool: Tool, arguments: Json, state: State | None) -> Json:
+    values: Mapping[str, Any] = state or {}
+    filled = {name: values[key] for key, name in (tool.inputs_from_state or {}).items() if key in values}
+    if missing := [key for key, name in tool.required_state().items() if name not in filled]:
+        raise ToolInvocationError(f"Tool {tool.name!r} cannot run: the State has no {missing[0]!r}.")
+    return {**{name: value for name, value in arguments.items() if name not in tool.hidden}, **filled}
+
+
+def _merge_state(call: ToolCall, message: ToolMessage, context: Context) -> ToolMessage:
+    """Apply a call's writes: all of them, or none if the call or a handler failed."""
+    state = context.state
+    if state is None or message.is_error or not context.writes:
+        return message
+    before = dict(state.data)
+    try:
+        for write in context.writes:
+            state.set(*write)
+    except Exception as error:
+        state.data = before
+        return ToolMessage.failure(call, as_failure(f"Tool {call.name!r} ran, but writing its result to State", error))
+    return message

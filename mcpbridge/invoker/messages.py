@@ -1,0 +1,92 @@
+"""What goes into an invoker and what comes out."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Self
+
+from mcpbridge.core.content import TextContent
+from mcpbridge.core.context import Context
+from mcpbridge.core.errors import describe
+from mcpbridge.core.result import ToolResult
+from mcpbridge.tools.tool import Tool
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """A model's request. `arguments` is a mapping or JSON text.
+
+    A middleware gets the call with the tool's real name, decoded arguments, and `tool` and `context` set.
+    """
+
+    id: str
+    name: str
+    arguments: Any = field(default_factory=dict)
+    _: KW_ONLY
+    tool: Tool = field(default=None, repr=False, compare=False)  # type: ignore[assignment]
+    context: Context = field(default=None, repr=False, compare=False)  # type: ignore[assignment]
+
+    @property
+    def shown_arguments(self) -> Mapping[str, Any]:
+        """The arguments without those from State, which no model, caller or log should see."""
+        return {name: value for name, value in self.arguments.items() if name not in self.tool.hidden}
+
+
+@dataclass
+class Message:
+    """A chat message. Only an assistant's can hold tool calls."""
+
+    role: str
+    content: str | None = None
+    tool_calls: Sequence[ToolCall] = ()
+
+
+@dataclass(kw_only=True)
+class ToolMessage(ToolResult):
+    """The result of one call."""
+
+    tool_call_id: str
+    name: str
+    error: BaseException | None = field(default=None, repr=False, compare=False)
+    """The exception behind an error result, where there was one."""
+
+    @classmethod
+    def of(cls, call: ToolCall, result: ToolResult | str) -> Self:
+        if isinstance(result, str):
+            result = ToolResult([TextContent(result)])
+        return cls(
+            result.content,
+            result.structured,
+            result.is_error,
+            result.meta,
+            value=result.value,
+            tool_call_id=call.id,
+            name=call.name,
+        )
+
+    @classmethod
+    def failure(cls, call: ToolCall, reason: BaseException | str) -> Self:
+        """An error result whose text a model can read."""
+        error = None if isinstance(reason, str) else reason
+        text = reason if isinstance(reason, str) else describe(reason)
+        return cls([TextContent(text)], is_error=True, tool_call_id=call.id, name=call.name, error=error)
+
+
+@dataclass(frozen=True)
+class ToolChunk:
+    """One value that a generator tool yielded."""
+
+    tool_call_id: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class ToolProgress:
+    tool_call_id: str
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+CallNext = Callable[[ToolCall], Awaitable[ToolMessage]]
+Middleware = Callable[[ToolCall, CallNext], Awaitable[ToolMessage]]
+Event = ToolChunk | ToolProgress | ToolMessage

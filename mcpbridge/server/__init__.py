@@ -1,0 +1,1 @@
+"""Toolsets as MCP servers."""

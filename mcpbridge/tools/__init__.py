@@ -1,0 +1,1 @@
+"""Tools, resources, prompts and the toolsets that hold them."""

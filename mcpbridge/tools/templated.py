@@ -1,0 +1,93 @@
+"""What resources and prompts share: a function over text arguments, and completions for those arguments."""
+
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from typing import Any, Self
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.context import Context
+from mcpbridge.core.errors import ResourceNotFoundError, ToolArgumentError
+from mcpbridge.core.serialization import Serializable, deserialize_callable, serialize_callable
+from mcpbridge.core.threads import call_either
+from mcpbridge.tools.docstrings import description_of
+from mcpbridge.tools.from_function import name_of
+from mcpbridge.tools.running import as_failure, is_async, run_function
+from mcpbridge.tools.signature import Signature
+
+Completer = Iterable[str] | Callable[[str, dict[str, str]], Any]
+"""The choices for an argument, or a function of what has been typed and the other arguments that gives them."""
+
+
+class Templated(Serializable):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        title: str | None = None,
+        completions: Mapping[str, Completer] | None = None,
+        icons: list[Json] | None = None,
+        meta: Json | None = None,
+    ) -> None:
+        self.function = function
+        self.name = name or name_of(function)
+        self.description = description_of(function) if description is None else description
+        self.title, self.icons, self.meta = title, icons, meta
+        self.completions = {key: each if callable(each) else list(each) for key, each in (completions or {}).items()}
+        self._signature = Signature.of(function)
+        if unknown := self.completions.keys() - self._signature.parameters.keys():
+            raise ValueError(f"{self.name!r} has completions for {min(unknown)!r}, which is not one of its parameters.")
+
+    async def complete_async(self, argument: str, typed: str, others: Mapping[str, str] | None = None) -> Json:
+        """MCP's `completion` for one argument: `values`, and perhaps `total` and `hasMore`."""
+        completer = self.completions.get(argument, ())
+        if callable(completer):
+            values = [str(value) for value in await call_either(completer, typed, dict(others or {}))]
+        else:
+            values = [value for value in completer if value.lower().startswith(typed.lower())]
+        return {"values": values[:100], "total": len(values), "hasMore": len(values) > 100}  # 100 is MCP's limit
+
+    def replaced(self, **attributes: Any) -> Self:
+        """A copy with other attributes, such as the name or URI that a gateway shows it under."""
+        twin = copy(self)
+        vars(twin).update(attributes)
+        return twin
+
+    async def _run(self, arguments: Mapping[str, Any], context: Context | None) -> Any:
+        signature = self._signature
+        given = {*arguments, *signature.context_names, *signature.state_names}
+        try:
+            if missing := [name for name, each in signature.parameters.items() if each.required and name not in given]:
+                raise ToolArgumentError(f"{missing[0]!r} is required.")
+            converted = signature.convert(arguments)
+        except ToolArgumentError as error:
+            raise ToolArgumentError(f"Invalid arguments for {self.name!r}: {error}") from None
+        try:
+            return await run_function(
+                self.function, is_async(self.function), signature, converted, context or Context()
+            )
+        except ResourceNotFoundError:
+            raise
+        except BaseException as error:
+            raise as_failure(repr(self.name), error)  # noqa: B904 - as_failure sets the cause
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def _to_data(self) -> Json:
+        return {
+            "function": serialize_callable(self.function),
+            **{key: getattr(self, key) for key in ("name", "description", "title", "icons", "meta")},
+            "completions": {
+                key: serialize_callable(each) if callable(each) else each for key, each in self.completions.items()
+            },
+        }
+
+    @classmethod
+    def _from_data(cls, data: Json) -> Self:
+        completions = {
+            key: deserialize_callable(each) if isinstance(each, str) else each
+            for key, each in data.get("completions", {}).items()
+        }
+        return cls(**{**data, "function": deserialize_callable(data["function"]), "completions": completions})

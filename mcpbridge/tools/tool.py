@@ -1,0 +1,306 @@
+"""Something that a model can call."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from copy import copy, deepcopy
+from typing import Any, Self
+
+from mcpbridge.core.concurrency import run_blocking
+from mcpbridge.core.content import Json
+from mcpbridge.core.context import Context
+from mcpbridge.core.errors import ToolArgumentError, ToolInvocationError, describe
+from mcpbridge.core.result import ToolResult
+from mcpbridge.core.schema import without_properties, wrap_result_schema
+from mcpbridge.core.serialization import (
+    Serializable,
+    deserialize_callable,
+    dump_optional,
+    load_optional,
+    serialize_callable,
+)
+from mcpbridge.core.validation import Validator
+from mcpbridge.tools import mappings
+from mcpbridge.tools.lifecycle import Lifecycle, warm_up_once
+from mcpbridge.tools.outputs import json_value, to_result
+from mcpbridge.tools.running import as_failure, drain, is_async, run_function
+from mcpbridge.tools.signature import Signature
+
+
+class Tool(Lifecycle, Serializable):
+    """A name, a description and a JSON Schema of `parameters`, over a sync function, an async one or both.
+
+    `annotations`, `icons` and `meta` are MCP's, as in `annotations={"readOnlyHint": True}`.
+
+    Raises:
+        ValueError: A function is missing or of the wrong kind, a schema is invalid, or a mapping is malformed or
+            names something that does not exist.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        parameters: Json,
+        function: Callable[..., Any] | None = None,
+        *,
+        async_function: Callable[..., Any] | None = None,
+        outputs_to_string: Mapping[str, Any] | None = None,
+        inputs_from_state: Mapping[str, str] | None = None,
+        outputs_to_state: Mapping[str, Mapping[str, Any]] | None = None,
+        output_schema: Json | None = None,
+        title: str | None = None,
+        annotations: Json | None = None,
+        icons: list[Json] | None = None,
+        meta: Json | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise ValueError("A tool needs a name.")
+        self.name, self.description, self.title = name, description, title
+        self.function, self.async_function = function, async_function
+        self.annotations, self.icons, self.meta = annotations, icons, meta
+        self.outputs_to_string, self.outputs_to_state = outputs_to_string, outputs_to_state
+        self.inputs_from_state = inputs_from_state
+        self._declared = {"parameters": parameters, "output_schema": output_schema}
+        try:
+            self._signature = self._read_signature()
+            self._set_parameters(parameters)
+            self._set_output(output_schema)
+        except ValueError as error:
+            raise ValueError(f"Tool {name!r}: {error}") from error
+
+    def _read_signature(self) -> Signature:
+        function = self.function or self.async_function
+        if not callable(function):
+            raise ValueError("give it a function or an async_function.")
+        if self.function is not None and is_async(self.function):
+            raise ValueError("function is async; pass it as async_function.")
+        if self.async_function is not None and not is_async(self.async_function):
+            raise ValueError("async_function is not async; pass it as function.")
+        return Signature.of(function)
+
+    def _set_parameters(self, parameters: Json) -> None:
+        self._validator = _compiled("parameters", parameters)
+        if parameters.get("type", "object") != "object":
+            raise ValueError("parameters must be the schema of an object.")
+        known = {*self._signature.parameters, *parameters.get("properties", ())}
+        mappings.check_inputs_from_state(
+            self.inputs_from_state, known if known or not self._signature.takes_any else None
+        )
+        self.hidden = frozenset((self.inputs_from_state or {}).values())
+        """The parameters that a model neither sees nor sets."""
+        self.parameters = parameters
+        if self.hidden:
+            self.parameters = without_properties(parameters, self.hidden)
+            self._validator = Validator(self.parameters)
+
+    def _set_output(self, schema: Json | None) -> None:
+        self._output_validator = None
+        self._wraps = False
+        self.output_schema = None
+        if schema is not None:
+            self._output_validator = _compiled("output_schema", schema)
+        outputs = self._known_outputs()
+        mappings.check_outputs_to_string(self.outputs_to_string, outputs)
+        mappings.check_outputs_to_state(self.outputs_to_state, outputs)
+        if schema is not None and not self.outputs_to_string:
+            self._wraps = schema.get("type") != "object"
+            self.output_schema = wrap_result_schema(schema) if self._wraps else schema
+
+    def _known_outputs(self) -> Collection[str] | None:
+        schema = self._declared["output_schema"] or {}
+        return None if schema.get("additionalProperties") else schema.get("properties")
+
+    @property
+    def tool_spec(self) -> Json:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+
+    @property
+    def uses_context(self) -> bool:
+        """Whether a call can send its caller anything besides the result."""
+        functions = (self.function, self.async_function)
+        streams = any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in functions)
+        return streams or bool(self._signature.context_names) or type(self).call_async is not Tool.call_async
+
+    def required_state(self) -> dict[str, str]:
+        """The part of `inputs_from_state` that the tool cannot run without."""
+        required = {name for name, parameter in self._signature.parameters.items() if parameter.required}
+        required.update((self._declared["parameters"] or {}).get("required", ()))
+        return {key: name for key, name in (self.inputs_from_state or {}).items() if name in required}
+
+    def renamed(self, name: str) -> Self:
+        """The same tool under another name."""
+        twin = copy(self)
+        twin.name = name
+        return twin
+
+    def invoke(self, /, **arguments: Any) -> Any:
+        """Call the tool on this thread and return its plain value.
+
+        Raises:
+            ToolInvocationError: The arguments do not fit, the tool failed, or it is async only.
+        """
+        if self.function is None:
+            raise ToolInvocationError(f"Tool {self.name!r} is async. Use `await tool.invoke_async(...)`.")
+        context = Context()
+        try:
+            if self._needs_warm_up():
+                run_blocking(warm_up_once(self))
+            value = self._signature.bind(self.function, self._converted(arguments), context)()
+            if inspect.isgenerator(value):
+                value = drain(value, context)
+        except (Exception, SystemExit) as error:
+            raise as_failure(f"Tool {self.name!r}", error)  # noqa: B904 - as_failure sets the cause
+        return self._plain(value)
+
+    async def invoke_async(self, /, **arguments: Any) -> Any:
+        """Like `invoke`. A sync function runs on a worker thread."""
+        return self._plain(await self._run(arguments, Context()))
+
+    async def call_async(self, arguments: Mapping[str, Any], context: Context | None = None) -> ToolResult:
+        """Call the tool and return all that it answered, shaped by `outputs_to_string`.
+
+        Raises:
+            ToolInvocationError: The arguments do not fit, or the tool failed without a result.
+        """
+        context = context or Context()
+        value = await self._run(arguments, context)
+        try:
+            return self._result(value, context)
+        except ToolInvocationError:
+            raise
+        except Exception as error:
+            message = f"Tool {self.name!r} ran, but its result cannot be used: {describe(error)}"
+            raise ToolInvocationError(message) from error
+
+    async def _run(self, arguments: Mapping[str, Any], context: Context) -> Any:
+        try:
+            if self._needs_warm_up():
+                await warm_up_once(self)
+            function = self.async_function or self.function
+            assert function is not None
+            on_loop = function is self.async_function
+            return await run_function(function, on_loop, self._signature, self._converted(arguments), context)
+        except BaseException as error:
+            raise as_failure(f"Tool {self.name!r}", error)  # noqa: B904 - as_failure sets the cause
+
+    def _needs_warm_up(self) -> bool:
+        return type(self) is not Tool
+
+    def _converted(self, arguments: Mapping[str, Any]) -> Json:
+        try:
+            return self._signature.convert(self._checked(arguments), self.hidden)
+        except ToolArgumentError as error:
+            raise ToolArgumentError(f"Invalid arguments for {self.name!r}: {error}") from None
+
+    def _checked(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The arguments, with JSON text decoded where the schema wants something else."""
+        shown = (
+            {name: value for name, value in arguments.items() if name not in self.hidden} if self.hidden else arguments
+        )
+        if self._validator.accepts(shown):
+            return arguments
+        # A program may pass the dataclasses and models themselves; their JSON form is what gets checked.
+        as_json = json_value(dict(shown))
+        decoded = self._validator.decode_strings(as_json)
+        if problems := self._validator.problems(decoded):
+            unknown = [name for name in shown if name not in self.parameters.get("properties", shown)]
+            raise ToolArgumentError(
+                "; ".join([*problems, *(f"there is no parameter {name!r}" for name in unknown[:5])])
+            )
+        return {**arguments, **{name: value for name, value in decoded.items() if value != as_json[name]}}
+
+    def decoded(self, arguments: Json) -> Json:
+        """The arguments as they will run. Ones that do not fit are left for the call to refuse."""
+        try:
+            return dict(self._checked(arguments))
+        except ToolArgumentError:
+            return arguments
+
+    def _result(self, value: Any, context: Context) -> ToolResult:
+        if self.outputs_to_string or self.outputs_to_state:
+            if isinstance(value, ToolResult) and value.is_error:
+                return to_result(value)
+            plain = self._plain(value)
+            writes = mappings.state_writes(self.outputs_to_state or {}, plain)
+            result = mappings.shaped(self.outputs_to_string, plain) if self.outputs_to_string else self._whole(value)
+            context.writes.extend(writes)
+            return result
+        return self._whole(value)
+
+    def _whole(self, value: Any) -> ToolResult:
+        result = to_result(value, wrap=self._wraps)
+        if self._output_validator is not None and not result.is_error:
+            structured = result.structured
+            if self._wraps and isinstance(structured, dict):
+                structured = structured.get("result")
+            if problems := self._output_validator.problems(structured):
+                raise ToolInvocationError(
+                    f"Tool {self.name!r} ran, but its result does not fit its declared type: {'; '.join(problems)}"
+                )
+        return result
+
+    def _plain(self, value: Any) -> Any:
+        if not isinstance(value, ToolResult):
+            return value
+        if value.is_error:
+            raise ToolInvocationError(f"Tool {self.name!r} failed: {value.text or 'it gave no reason.'}")
+        return value.plain
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        """Call the function itself, unchecked, as if it had not been decorated."""
+        function = self.function or self.async_function
+        return function(*arguments, **named) if function else self.invoke(*arguments, **named)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def _identity(self) -> tuple[Any, ...]:
+        return (self.tool_spec, self.function, self.async_function, self.output_schema, self._options())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return copy(self)  # what it holds is compiled, connected or never changed
+
+    def _options(self) -> Json:
+        names = ("outputs_to_string", "inputs_from_state", "outputs_to_state", "title", "annotations", "icons", "meta")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def _options_data(self) -> Json:
+        """The optional arguments that every kind of tool takes, as JSON."""
+        return deepcopy(_converting_handlers(self._options(), serialize_callable))
+
+    @staticmethod
+    def _load_options(data: Json) -> Json:
+        return _converting_handlers(data, deserialize_callable)
+
+    def _to_data(self) -> Json:
+        return {
+            "name": self.name,
+            "description": self.description,
+            **deepcopy(self._declared),
+            "function": dump_optional(self.function),
+            "async_function": dump_optional(self.async_function),
+            **self._options_data(),
+        }
+
+    @classmethod
+    def _from_data(cls, data: Json) -> Self:
+        functions = {key: load_optional(data.get(key)) for key in ("function", "async_function")}
+        return cls(**{**cls._load_options(data), **functions})
+
+
+def _converting_handlers(options: Json, convert: Callable[[Any], Any]) -> Json:
+    keys = options.keys() & {"outputs_to_string", "outputs_to_state"}
+    return {**options, **{key: mappings.with_handlers(options[key], convert) for key in keys}}
+
+
+def _compiled(what: str, schema: Json) -> Validator:
+    try:
+        return Validator(schema)
+    except ValueError as error:
+        raise ValueError(f"{what} is not a valid JSON Schema: {error}") from None

@@ -1,0 +1,247 @@
+"""A source of tools, resources and prompts."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self, TypeVar, overload
+
+from mcpbridge.core.concurrency import gather, run_blocking
+from mcpbridge.core.content import Json
+from mcpbridge.core.context import Kind
+from mcpbridge.core.errors import MCPToolNotFoundError
+from mcpbridge.core.serialization import Serializable, from_dict
+from mcpbridge.core.text import suggest
+from mcpbridge.tools import changes, haystack_shapes
+from mcpbridge.tools.lifecycle import Lifecycle, close_once, warm_up_began, warm_up_once
+from mcpbridge.tools.prompt import Prompt
+from mcpbridge.tools.resource import Resource
+from mcpbridge.tools.tool import Tool
+
+Item = Tool | Resource | Prompt
+ItemT = TypeVar("ItemT", Tool, Resource, Prompt)
+
+
+class UnknownToolKey(MCPToolNotFoundError, KeyError):
+    __str__ = Exception.__str__
+
+
+class Toolset(Lifecycle, Serializable):
+    """A collection of tools, which may also hold resources, prompts and other toolsets.
+
+    A subclass either passes its tools to `__init__`, or assigns `self.tools` in `warm_up`.
+    """
+
+    def __init__(self, tools: Iterable[Any] = ()) -> None:
+        if isinstance(tools, Tool):
+            raise TypeError("Toolset takes a list: write Toolset([tool]).")
+        self._members = _Announcing([tools] if isinstance(tools, Toolset) else map(adopt, tools))
+        _check_names(self._member_items())
+
+    @property
+    def members(self) -> list["Item | Toolset"]:
+        """What was put in, with nested toolsets whole."""
+        if "_members" not in vars(self):  # a subclass need not call __init__
+            self._members = _Announcing()
+        return self._members
+
+    @property
+    def tools(self) -> list[Tool]:
+        if all(isinstance(member, Tool) for member in self.members):
+            return self.members  # type: ignore[return-value]  # the list itself, so that appending to it works
+        return list(self)
+
+    @tools.setter
+    def tools(self, tools: Iterable[Any]) -> None:
+        kept = [member for member in self.members if isinstance(member, Resource | Prompt)]
+        self.members[:] = [*Toolset(tools).members, *kept]
+
+    @property
+    def resources(self) -> list[Resource]:
+        return self._read("resources", Resource)
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        return self._read("prompts", Prompt)
+
+    @property
+    def instructions(self) -> str | None:
+        """What the servers behind this toolset tell a model about their use."""
+        return "\n\n".join(filter(None, (part.instructions for part in self._parts()))) or None
+
+    def add(self, tool: Any) -> None:
+        """Add a tool, resource, prompt or toolset. A toolset stays lazy and live.
+
+        Raises:
+            ValueError: The name is taken.
+            TypeError: It is none of those.
+        """
+        member = adopt(tool)
+        _check_names([*self.loaded(), *Toolset([member]).loaded()])
+        self.members.append(member)
+
+    def remove(self, member: "str | Item | Toolset") -> None:
+        """Remove what `add` added, by name or by instance."""
+        kept = [each for each in self.members if each is not member and getattr(each, "name", None) != member]
+        if len(kept) == len(self.members):
+            raise UnknownToolKey(f"{member!r} is not a member of this toolset.")
+        self.members[:] = kept
+
+    def __add__(self, other: Any) -> "Toolset":
+        return Toolset([self, *(other if isinstance(other, list | tuple) else [other])])
+
+    def __radd__(self, other: Any) -> "Toolset":
+        return Toolset([*(other if isinstance(other, list | tuple) else [other]), self])
+
+    def __iter__(self) -> Iterator[Tool]:
+        self._load()
+        return iter([item for item in self.loaded() if isinstance(item, Tool)])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __bool__(self) -> bool:
+        return self._is_cold() or any(self.loaded())
+
+    def __contains__(self, item: object) -> bool:
+        return any(tool.name == item if isinstance(item, str) else tool == item for tool in self)
+
+    @overload
+    def __getitem__(self, key: int | str) -> Tool: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[Tool]: ...
+    def __getitem__(self, key: int | str | slice) -> Tool | list[Tool]:
+        tools = list(iter(self))
+        if not isinstance(key, str):
+            return tools[key]
+        named = {tool.name: tool for tool in tools}
+        if key not in named:
+            raise UnknownToolKey(f"There is no tool named {key!r}.{suggest(key, named)}")
+        return named[key]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({list(self.members)!r})"
+
+    # What the invoker and the server use. None of it blocks.
+
+    def loaded(self) -> Iterator[Item]:
+        """All that is known now, without I/O."""
+        return self._member_items()
+
+    async def settle(self, kind: Kind, name: str | None = None) -> None:
+        """Wait until `loaded` is worth reading for that kind: all of it, or just for the given name or URI."""
+        await gather([part.settle(kind, name) for part in self._parts()])
+
+    def claim_resource(self, uri: str) -> Resource | None:
+        """What can read a URI that no listing covers, such as a link in a server's result."""
+        return next(filter(None, (part.claim_resource(uri) for part in self._parts())), None)
+
+    def relay_questions(self) -> None:
+        """Prepare to pass servers' questions on to callers. A server calls this before warming up."""
+        for part in self._parts():
+            part.relay_questions()
+
+    async def health(self) -> dict[str, Json]:
+        """For each server behind this toolset, `{"ok": bool, ...}`."""
+        reports = await gather([part.health() for part in self._parts()])
+        return {name: report for each in reports for name, report in each.items()}
+
+    def _parts(self) -> list["Toolset"]:
+        return [member for member in self.members if isinstance(member, Toolset)]
+
+    def _member_items(self) -> Iterator[Item]:
+        for member in list(self.members):
+            if not isinstance(member, Toolset):
+                yield member
+            elif type(member).__iter__ is Toolset.__iter__:
+                yield from member.loaded()
+            else:
+                yield from member
+
+    def _is_cold(self) -> bool:
+        """Whether reading has to warm up first, so as not to be silently empty."""
+        if self.members:
+            return any(part._is_cold() for part in self._parts())
+        return self._has_own_warm_up() and not warm_up_began(self)
+
+    def _load(self) -> None:
+        if self._is_cold():
+            run_blocking(warm_up_once(self))
+
+    def _read(self, kind: Kind, cls: type[ItemT]) -> list[ItemT]:
+        self._load()
+        run_blocking(self.settle(kind))
+        return [item for item in self.loaded() if isinstance(item, cls)]
+
+    async def _open(self) -> None:
+        await gather([warm_up_once(member) for member in self._living()])
+        _check_names(self.loaded())
+
+    async def _shut(self) -> None:
+        await gather([close_once(member) for member in self._living()])
+
+    def _living(self) -> list[Lifecycle]:
+        """The members that have anything to warm up or close."""
+        return [
+            member
+            for member in self.members
+            if isinstance(member, Lifecycle) and (type(member) is not Tool or member._has_own_warm_up())
+        ]
+
+    def _to_data(self) -> Json:
+        # A subclass that loads at warm-up will load again, so what it loaded is not saved.
+        return {} if self._has_own_warm_up() else {"tools": [member.to_dict() for member in self.members]}
+
+    @classmethod
+    def _from_data(cls, data: Json) -> Self:
+        if "tools" not in data:
+            return cls(**data)
+        tools = [from_dict(each) for each in data.pop("tools")]
+        if data or cls.__init__ is Toolset.__init__:
+            return cls(tools, **data)
+        made = cls.__new__(cls)  # its own __init__ would load again, and may need arguments that were not saved
+        Toolset.__init__(made, tools)
+        return made
+
+
+def adopt(candidate: Any) -> Item | Toolset:
+    """`candidate` as something that a Toolset holds."""
+    if isinstance(candidate, Item | Toolset):
+        return candidate
+    if haystack_shapes.is_haystack(type(candidate), "Tool") or haystack_shapes.is_haystack(type(candidate), "Toolset"):
+        from mcpbridge.tools.haystack_adapters import adapt  # it subclasses Toolset
+
+        return adapt(candidate)
+    hint = " Decorate a function with @tool." if callable(candidate) else ""
+    raise TypeError(f"Expected a Tool, Toolset, Resource or Prompt, not {type(candidate).__name__}.{hint}")
+
+
+def as_toolset(tools: Any) -> Toolset:
+    """Whatever was passed as `tools=`: a Toolset, a Tool, a mixed list or None."""
+    return Toolset(tools if isinstance(tools, list | tuple) else [] if tools is None else [tools])
+
+
+def _check_names(items: Iterable[Item]) -> None:
+    counts = Counter(
+        ("resource", item.uri)
+        if isinstance(item, Resource)
+        else ("tool" if isinstance(item, Tool) else "prompt", item.name)
+        for item in items
+    )
+    if repeated := [f"{kind} {name!r}" for (kind, name), count in counts.items() if count > 1]:
+        raise ValueError(f"Duplicate names: {', '.join(repeated)}. Rename one, or give its MCPToolset a prefix.")
+
+
+def _announcing(method: Callable[..., Any]) -> Callable[..., Any]:
+    def changed(members: list[Any], *arguments: Any) -> Any:
+        result = method(members, *arguments)
+        changes.lists_changed()
+        return result
+
+    return changed
+
+
+class _Announcing(list[Any]):
+    """A list whose changes reach the invokers and servers that hold its toolset."""
+
+
+for _name in ("append", "extend", "insert", "remove", "pop", "clear", "__setitem__", "__delitem__", "__iadd__"):
+    setattr(_Announcing, _name, _announcing(getattr(list, _name)))

@@ -1,0 +1,46 @@
+"""Lets pydantic read `typing.TypedDict`, which it refuses before Python 3.12."""
+
+import dataclasses
+import sys
+from typing import Any, get_args, get_type_hints, is_typeddict
+
+import typing_extensions
+
+_HOOK = "__get_pydantic_core_schema__"
+
+
+def admit_typed_dicts(annotation: Any, seen: set[int] | None = None) -> None:
+    """Point each standard TypedDict inside `annotation` at a twin from `typing_extensions`."""
+    seen = set() if seen is None else seen
+    if sys.version_info >= (3, 12) or id(annotation) in seen:
+        return
+    inner = list(get_args(annotation))
+    if isinstance(annotation, type) and (
+        typing_extensions.is_typeddict(annotation) or dataclasses.is_dataclass(annotation)
+    ):
+        seen.add(id(annotation))
+        try:
+            hints = get_type_hints(annotation, localns={annotation.__name__: annotation}, include_extras=True)
+        except NameError:
+            return  # pydantic names the missing type
+        inner += hints.values()
+        if is_typeddict(annotation) and _HOOK not in vars(annotation):
+            _add_twin(annotation, hints)
+    for member in inner:
+        admit_typed_dicts(member, seen)
+
+
+def _add_twin(original: Any, hints: dict[str, Any]) -> None:
+    make: Any = typing_extensions.TypedDict
+    optional: Any = typing_extensions.NotRequired
+    fields = {
+        name: optional[hint] if name in original.__optional_keys__ and not _is_marked(hint) else hint
+        for name, hint in hints.items()
+    }
+    twin = make(original.__name__, fields)
+    twin.__doc__, twin.__module__ = original.__doc__, original.__module__
+    setattr(original, _HOOK, staticmethod(lambda _source, handler: handler.generate_schema(twin)))
+
+
+def _is_marked(hint: Any) -> bool:
+    return typing_extensions.get_origin(hint) in (typing_extensions.Required, typing_extensions.NotRequired)
