@@ -48,6 +48,10 @@ class ToolArgumentError(ToolInvocationError):
     """The arguments do not fit the tool, so it did not run."""
 
 
+class ToolRefusedError(ToolInvocationError):
+    """A rule, such as an approval or a rate limit, stopped the call or its result."""
+
+
 class ToolTimeoutError(ToolInvocationError):
     """The call took too long. It may have run."""
 

@@ -62,7 +62,8 @@ def from_dict(data: Mapping[str, Any], *, allowed_modules: Iterable[str] = ()) -
 
 def generate_qualified_class_name(cls: type) -> str:
     """The name that a class is saved under. Ours get the short public one, which survives moving a file."""
-    if EXPORTS.get(cls.__name__) == cls.__module__:
+    home = EXPORTS.get(cls.__name__)
+    if home is not None and f"{cls.__module__}.".startswith(f"{home}."):
         return f"mcpbridge.{cls.__name__}"
     return f"{cls.__module__}.{cls.__qualname__}"
 

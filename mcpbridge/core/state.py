@@ -45,6 +45,25 @@ class State(Mapping[str, Any]):
         return f"State(keys={list(self.data)})"  # values are often credentials
 
 
+class DraftState(State):
+    """A view whose `set`s reach the State behind it only at `commit`."""
+
+    def __init__(self, behind: State) -> None:
+        super().__init__(behind.data, handlers=behind.handlers)
+        self._behind = behind
+        self._writes: list[StateWrite] = []
+
+    def set(self, key: str, value: Any, handler: Merge | None = None) -> None:
+        if key in self.data and (handler or key in self.handlers):
+            self.data[key] = _copied(self.data[key])  # a handler may change the current value in place
+        super().set(key, value, handler)
+        self._writes.append(StateWrite(key, value, handler))
+
+    def commit(self) -> None:
+        for write in self._writes:
+            self._behind.set(*write)
+
+
 def _copied(value: Any) -> Any:
     try:
         return deepcopy(value)

@@ -149,20 +149,21 @@ class ToolInvoker(Lifecycle, Serializable):
         if self._indexed_at != changes.revision:
             self._reindex()
         tool = self._index.get(name) or self._index.get(self.aliases.get(name, ""))
-        return tool if tool is not None and (caller.allowed is None or caller.may_use("tools", tool.name)) else None
+        return tool if tool is not None and (caller.allowed is None or tool.usable_by(caller)) else None
 
     async def resolve(self, name: str, caller: Caller) -> Tool:
         """Like `find`, but waits for a source that is still loading."""
         await self.tools.settle("tools", self.aliases.get(name, name))
         self._reindex()
         if (tool := self.find(name, caller)) is None:
-            usable = [known for known in self._index if caller.may_use("tools", known)]
+            usable = [known for known, each in self._index.items() if each.usable_by(caller)]
             raise MCPToolNotFoundError(f"There is no tool named {shorten(name)!r}.{suggest(name, usable)}")
         return tool
 
     def _reindex(self) -> None:
         revision = changes.revision
-        self._index = {item.name: item for item in reversed(list(self.tools.loaded())) if isinstance(item, Tool)}
+        items = [*self.tools.loaded(), *self.tools.unlisted()]
+        self._index = {item.name: item for item in reversed(items) if isinstance(item, Tool)}
         self._indexed_at = revision
 
     async def call(self, call: ToolCall, context: Context) -> ToolMessage:

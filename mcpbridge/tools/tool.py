@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Context
+from mcpbridge.core.context import Caller, Context
 from mcpbridge.core.errors import ToolArgumentError, ToolInvocationError, describe
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.schema import without_properties, wrap_result_schema
@@ -35,6 +35,9 @@ class Tool(Lifecycle, Serializable):
         ValueError: A function is missing or of the wrong kind, a schema is invalid, or a mapping is malformed or
             names something that does not exist.
     """
+
+    forwards = False
+    """True for a tool that only hands its call on to another, as search's `call_tool` does."""
 
     def __init__(
         self,
@@ -120,6 +123,10 @@ class Tool(Lifecycle, Serializable):
         functions = (self.function, self.async_function)
         streams = any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in functions)
         return streams or bool(self._signature.context_names) or type(self).call_async is not Tool.call_async
+
+    def usable_by(self, caller: Caller) -> bool:
+        """Whether that caller may see and call this tool."""
+        return caller.may_use("tools", self.name)
 
     def required_state(self) -> dict[str, str]:
         """The part of `inputs_from_state` that the tool cannot run without."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
 from typing import Any, Self, TypeVar, overload
 
 from mcpbridge.core.concurrency import gather, run_blocking
@@ -85,6 +86,19 @@ class Toolset(Lifecycle, Serializable):
             raise UnknownToolKey(f"{member!r} is not a member of this toolset.")
         self.members[:] = kept
 
+    def to_haystack(self) -> Any:
+        """These tools as a Toolset that a Haystack Agent can run. Nothing connects until it is warmed up.
+
+        Raises:
+            ImportError: Haystack is not installed.
+        """
+        try:
+            return import_module("mcpbridge.integrations.haystack").to_haystack(self)  # a layer above this one
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] != "haystack":
+                raise
+            raise ImportError("to_haystack() needs the haystack extra: pip install 'mcpbridge[haystack]'") from error
+
     def __add__(self, other: Any) -> "Toolset":
         return Toolset([self, *(other if isinstance(other, list | tuple) else [other])])
 
@@ -125,6 +139,10 @@ class Toolset(Lifecycle, Serializable):
     def loaded(self) -> Iterator[Item]:
         """All that is known now, without I/O."""
         return self._member_items()
+
+    def unlisted(self) -> Iterator[Tool]:
+        """The tools that can be called though no listing shows them, as behind a search."""
+        return (tool for part in self._parts() for tool in part.unlisted())
 
     async def settle(self, kind: Kind, name: str | None = None) -> None:
         """Wait until `loaded` is worth reading for that kind: all of it, or just for the given name or URI."""

@@ -1,0 +1,115 @@
+"""Keeping a long result from filling a model's context."""
+
+import json
+from bisect import bisect_left
+from dataclasses import KW_ONLY, dataclass, replace
+from itertools import islice
+from typing import Any
+
+from mcpbridge.core.content import AudioContent, Content, EmbeddedResource, ImageContent, Json, TextContent, as_text
+from mcpbridge.core.errors import ToolRefusedError
+from mcpbridge.core.threads import in_thread
+from mcpbridge.core.validation import Validator
+from mcpbridge.invoker.messages import CallNext, ToolCall, ToolMessage
+from mcpbridge.invoker.middleware.base import ScopedMiddleware
+
+_SHORT = 200  # names, ids and records up to this long stay whole while dropping list items is enough
+
+
+@dataclass
+class SizeCap(ScopedMiddleware):
+    """Cuts a result's text to `max_chars`, and adds a note of how much was cut.
+
+    Longer structured content is dropped, unless the tool has an output schema. Then it is shortened so that it
+    still fits the schema; where that cannot be done, the result becomes an error, which clients do not check.
+    Images, sounds and blobs over `max_media_bytes` are left out. `plain`, which programs read, stays whole.
+    """
+
+    max_chars: int = 50_000
+    _: KW_ONLY
+    max_media_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_number("max_chars", self.max_chars, whole=True)
+        if self.max_media_bytes is not None:
+            self._require_number("max_media_bytes", self.max_media_bytes, whole=True, zero=True)
+
+    async def _handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+        message = await call_next(call)
+        too_long = message.structured is not None and _size(message.structured) > self.max_chars
+        content, notes = self._cut(message.content or ([TextContent(message.text)] if too_long else []))
+        if not notes and not too_long:
+            return message
+        capped = replace(message, value=message.plain)
+        if too_long:
+            schema = None if message.is_error else call.tool.output_schema
+            capped.structured = None
+            if schema is not None:
+                capped.structured = await in_thread(lambda: _shortened(message.structured, schema, self.max_chars))
+            fate = "left out" if capped.structured is None else "shortened"
+            notes.append(f"The structured content, {_size(message.structured)} characters, was {fate}.")
+            if schema is not None and capped.structured is None:
+                notes.append(reason := f"Tool {call.name!r} ran, but its result is too long. Ask for less.")
+                capped.is_error, capped.error = True, ToolRefusedError(reason)
+        capped.content = [*content, TextContent(f"[{' '.join(notes)}]")]
+        return capped
+
+    def _cut(self, blocks: list[Content]) -> tuple[list[Content], list[str]]:
+        kept: list[Content] = []
+        notes, seen = [], 0
+        for block in blocks:
+            if (size := _media_bytes(block)) is not None:
+                if self.max_media_bytes is None or size <= self.max_media_bytes:
+                    kept.append(block)
+                else:
+                    notes.append(f"Left out {as_text(block)}, {size} bytes.")
+                continue
+            text, room = as_text(block), self.max_chars - seen
+            seen += len(text)
+            if len(text) <= room:
+                kept.append(block)
+            elif room > 0:
+                kept.append(TextContent(text[:room], annotations=block.annotations))
+        if seen > self.max_chars:
+            notes.insert(0, f"Cut {seen - self.max_chars} of {seen} characters.")
+        return kept, notes
+
+
+def _media_bytes(block: Content) -> int | None:
+    match block:
+        case ImageContent() | AudioContent():
+            data = block.data
+        case EmbeddedResource() if block.resource.blob is not None:
+            data = block.resource.blob
+        case _:
+            return None
+    return len(data.rstrip("=")) * 3 // 4
+
+
+def _size(value: Any) -> int:
+    return len(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def _shortened(value: Any, schema: Json, max_chars: int) -> Any:
+    """The most of `value` that fits both the size and the schema, or None."""
+    validator = Validator(schema)
+
+    def longest(floor: int) -> Any:
+        lengths = range(1, max_chars + 1)
+        fitting = bisect_left(lengths, True, key=lambda length: _size(_trimmed(value, length, floor)) > max_chars)
+        return _trimmed(value, fitting, floor) if fitting else None
+
+    return next((each for each in map(longest, (_SHORT, 0)) if each is not None and validator.accepts(each)), None)
+
+
+def _trimmed(value: Any, length: int, floor: int) -> Any:
+    """`value` with lists cut to `length`, and strings and objects to that or to `floor`."""
+    most = max(length, floor)
+    if isinstance(value, str):
+        return value if len(value) <= most else f"{value[: most - 1]}…"
+    if isinstance(value, list):
+        return [_trimmed(item, length, floor) for item in value[:length]]
+    if isinstance(value, dict):
+        return {key: _trimmed(item, length, floor) for key, item in islice(value.items(), most)}
+    return value

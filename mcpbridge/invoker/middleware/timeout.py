@@ -1,0 +1,39 @@
+"""Giving up on a call that takes too long."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from mcpbridge.core.errors import ConfigError, ToolTimeoutError
+from mcpbridge.invoker.messages import CallNext, ToolCall, ToolMessage
+from mcpbridge.invoker.middleware.base import ScopedMiddleware
+
+
+@dataclass
+class Timeout(ScopedMiddleware):
+    """Cancels a call after `seconds`, or after the time of the first glob in `per_tool` that fits.
+
+    A sync tool's thread cannot be stopped: it runs on, sees `Context.cancelled`, and its result is dropped.
+    """
+
+    seconds: float = 30
+    per_tool: Mapping[str, float] = field(default_factory=dict, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_number("seconds", self.seconds)
+        if not isinstance(self.per_tool, Mapping) or not all(isinstance(glob, str) for glob in self.per_tool):
+            raise ConfigError('Timeout: per_tool must map names to seconds, as in {"build_*": 600}.')
+        self.per_tool = dict(self.per_tool)
+        for glob, seconds in self.per_tool.items():
+            self._require_number(f"per_tool[{glob!r}]", seconds)
+
+    async def _handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+        seconds = next((own for glob, own in self.per_tool.items() if fnmatchcase(call.name, glob)), self.seconds)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                return await call_next(call)
+        reason = f"Tool {call.name!r} timed out after {seconds:g} s. It may have done some or all of its work."
+        return ToolMessage.failure(call, ToolTimeoutError(reason))
