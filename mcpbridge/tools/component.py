@@ -1,9 +1,11 @@
 """Declaring a class with a typed `run` as a component."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+INPUT_TYPES = "__mcpbridge_input_types__"
 OUTPUT_TYPES = "__mcpbridge_output_types__"
 
 
@@ -22,6 +24,22 @@ class _Component:
             return run
 
         return declare
+
+    def set_output_types(self, instance: Any, /, **types: Any) -> None:
+        """Like `output_types`, for one instance."""
+        vars(instance)[OUTPUT_TYPES] = types
+
+    def set_input_types(self, instance: Any, /, **types: Any) -> None:
+        """Declare required inputs of one instance, whose `run` takes `**kwargs`."""
+        vars(instance).setdefault(INPUT_TYPES, {})
+        for name, annotation in types.items():
+            self.set_input_type(instance, name, annotation)
+
+    def set_input_type(self, instance: Any, name: str, type: Any, default: Any = inspect.Parameter.empty) -> None:
+        """Declare one input of an instance whose `run` takes `**kwargs`. `Annotated[T, "text"]` describes it."""
+        if not any(each.kind is each.VAR_KEYWORD for each in inspect.signature(instance.run).parameters.values()):
+            raise ValueError(f"{instance.__class__.__name__}.run cannot receive {name!r}: give it **kwargs.")
+        vars(instance).setdefault(INPUT_TYPES, {})[name] = (type, default)
 
 
 component = _Component()
