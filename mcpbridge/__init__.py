@@ -40,6 +40,7 @@ if TYPE_CHECKING:
         ToolArgumentError as ToolArgumentError,
         ToolConnectionError as ToolConnectionError,
         ToolInvocationError as ToolInvocationError,
+        ToolRefusedError as ToolRefusedError,
         ToolTimeoutError as ToolTimeoutError,
     )
     from mcpbridge.core.questions import Answer as Answer, Question as Question
@@ -73,6 +74,7 @@ if TYPE_CHECKING:
     from mcpbridge.tools.component import component as component
     from mcpbridge.tools.component_tool import ComponentTool as ComponentTool
     from mcpbridge.tools.from_function import create_tool_from_function as create_tool_from_function, tool as tool
+    from mcpbridge.tools.haystack_adapters import HaystackTool as HaystackTool, HaystackToolset as HaystackToolset
     from mcpbridge.tools.helpers import (
         deserialize_tools_or_toolset_inplace as deserialize_tools_or_toolset_inplace,
         flatten_tools_or_toolsets as flatten_tools_or_toolsets,

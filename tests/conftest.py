@@ -1,3 +1,57 @@
+import json
 import os
+import textwrap
+
+import pytest
+
+from tests.support.processes import CLI
+from tests.support.rogue import Rogue
+from tests.support.wire import Wire
 
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "False"
+
+
+@pytest.fixture
+def rogue(tmp_path):
+    servers = Rogue(tmp_path)
+    yield servers
+    servers.end_all()
+
+
+@pytest.fixture
+def connect(rogue):
+    """Makes MCPToolsets that are closed afterwards: over an endpoint, or over a rogue server with these flags."""
+    from mcpbridge import MCPToolset
+
+    made = []
+
+    def make(*flags, **options):
+        endpoint = flags[0] if flags and hasattr(flags[0], "resolve") and hasattr(flags[0], "label") else None
+        made.append(MCPToolset(endpoint or rogue.endpoint(*flags), **options))
+        return made[-1]
+
+    yield make
+    for toolset in made:
+        toolset.close()
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Runs `mcpbridge serve` over stdio, from another folder, on Python source, a config mapping or a path."""
+    wires = []
+
+    def start(target, *flags, env=None, **options):
+        path = target
+        if isinstance(target, str):
+            path = tmp_path / "my_tools.py"
+            path.write_text("from mcpbridge import tool\n" + textwrap.dedent(target))
+        elif isinstance(target, dict):
+            path = tmp_path / "config.json"
+            path.write_text(json.dumps(target))
+        environment = {**os.environ, "PYTHONUNBUFFERED": "", **(env or {})}
+        wires.append(Wire([*CLI, "serve", path, *flags], cwd="/", env=environment, **options))
+        return wires[-1]
+
+    yield start
+    for wire in wires:
+        wire.close()

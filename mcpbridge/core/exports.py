@@ -8,7 +8,7 @@ _NAMES_BY_MODULE = {
     "core.context": "Caller Context",
     "core.errors": """ConfigError InputRequired MCPBridgeError MCPConnectionError MCPToolNotFoundError
         MissingCapabilityError ResourceNotFoundError SchemaGenerationError SerializationError ToolArgumentError
-        ToolConnectionError ToolInvocationError ToolTimeoutError""",
+        ToolConnectionError ToolInvocationError ToolRefusedError ToolTimeoutError""",
     "core.questions": "Answer Question",
     "core.result": "ToolResult",
     "core.secrets": "NotSecret Secret",
@@ -19,6 +19,7 @@ _NAMES_BY_MODULE = {
     "tools.pipeline": "Pipeline",
     "tools.pipeline_tool": "PipelineTool",
     "tools.from_function": "create_tool_from_function tool",
+    "tools.haystack_adapters": "HaystackTool HaystackToolset",
     "tools.helpers": """deserialize_tools_or_toolset_inplace flatten_tools_or_toolsets serialize_tools_or_toolset
         warm_up_tools""",
     "tools.prompt": "Prompt PromptMessage PromptResult prompt",

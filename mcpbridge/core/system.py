@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import select
 import signal
 import stat
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -14,6 +16,12 @@ if sys.platform == "win32":
     OWN_PROCESS_GROUP: dict[str, Any] = {
         "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
     }
+
+    REUSE_ADDRESS = False  # here it would let two servers take one port
+
+    def has_hung_up(descriptor: int, seconds: float) -> bool:
+        time.sleep(seconds)  # a pipe cannot be watched without reading it
+        return False
 
     def new_event_loop() -> asyncio.AbstractEventLoop:
         return asyncio.new_event_loop()
@@ -39,6 +47,13 @@ if sys.platform == "win32":
 
 else:
     OWN_PROCESS_GROUP: dict[str, Any] = {"start_new_session": True}
+    REUSE_ADDRESS = True
+
+    def has_hung_up(descriptor: int, seconds: float) -> bool:
+        """Wait for the other end of a pipe or socket to close, without reading from it."""
+        watcher = select.poll()
+        watcher.register(descriptor, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+        return bool(watcher.poll(seconds * 1000))
 
     def new_event_loop() -> asyncio.AbstractEventLoop:
         import uvloop

@@ -1,0 +1,60 @@
+# Each target does its own set-up. All need Python 3.11+; those that use peers also need npm and git.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+export HAYSTACK_TELEMETRY_ENABLED := False
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint format peers interop
+
+demo: $(VENV)/.runs
+	@$(BIN)/python examples/round_trip.py
+
+test: $(READY)
+	$(BIN)/pytest -q -n 3 --dist worksteal
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/mypy --platform win32
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff check --fix --exit-zero --quiet
+	$(BIN)/ruff format
+
+interop: $(READY) peers
+	$(BIN)/pytest -q -n 2 -m interop
+
+peers: .peers/node/.ready .peers/time/.ready .peers/git/.ready .peers/sdk1/.ready
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runs: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -c constraints.txt -e .
+	@touch $@
+
+$(READY): pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
+	@touch $@ $(VENV)/.runs
+
+.peers/node/.ready: tests/interop/package.json
+	mkdir -p $(@D) && cp $< $(@D)
+	cd $(@D) && npm install --silent --no-audit --no-fund
+	@touch $@
+
+# Each Python peer has a virtualenv of its own, since they need different versions of the SDK.
+PEER_time := mcp-server-time==2026.10.19
+PEER_git := mcp-server-git==2026.10.19
+PEER_sdk1 := mcp==1.30.0
+
+.peers/%/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q $(PEER_$*)
+	@touch $@

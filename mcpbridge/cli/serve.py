@@ -1,0 +1,76 @@
+"""mcpbridge serve"""
+
+import logging
+import os
+import threading
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from mcpbridge.cli.terminal import TargetArgument, TimeoutOption, fail, wants_traceback
+from mcpbridge.server.descriptors import claim_stdio
+from mcpbridge.server.limits import Limits
+
+
+class Transport(StrEnum):
+    stdio = "stdio"
+    http = "http"
+    sse = "sse"
+
+
+def serve(
+    target: TargetArgument,
+    transport: Annotated[Transport, typer.Option(help="http and sse both serve /mcp and /sse.")] = Transport.stdio,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    name: Annotated[str, typer.Option(help="What the server calls itself.")] = "mcpbridge",
+    search: Annotated[bool, typer.Option("--search", help="Offer one tool to search and one to call.")] = False,
+    pin: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="With --search, tools that stay listed.")
+    ] = None,
+    allow_host: Annotated[list[str] | None, typer.Option(help="A Host header to accept besides loopback.")] = None,
+    allow_origin: Annotated[list[str] | None, typer.Option(help="A web origin to accept besides loopback.")] = None,
+    allow_unauthenticated: Annotated[
+        bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback without authorization.")
+    ] = False,
+    timeout: TimeoutOption = 30,
+    max_message_bytes: int = Limits.max_message_bytes,
+    max_depth: int = Limits.max_depth,
+    max_calls: int = Limits.max_calls,
+    max_sessions: int = Limits.max_sessions,
+    shutdown_seconds: float = Limits.shutdown_seconds,
+) -> None:
+    """Serve a target over MCP."""
+    if transport is Transport.stdio:
+        claim_stdio()  # before the user's file is imported, since that may print
+    if not wants_traceback.is_set():
+        logging.getLogger("mcpbridge").setLevel(logging.INFO)
+    try:
+        limits = Limits(max_message_bytes, max_depth, max_calls, max_sessions, shutdown_seconds)
+    except ValueError as error:
+        fail(str(error))
+
+    from mcpbridge.config.targets import load_toolset, parse_target
+
+    parsed = parse_target(target, commands=True)
+    tools = load_toolset(parsed, connection_timeout=timeout, invocation_timeout=timeout, safe_names=True)
+    if search:
+        from mcpbridge.invoker.search import SearchableToolset
+
+        tools = SearchableToolset(tools, pinned=pin or ())
+
+    from mcpbridge.server.server import ToolServer
+
+    ToolServer(tools, name=name, limits=limits).run(
+        transport.value,
+        host=host,
+        port=port,
+        allowed_hosts=allow_host or (),
+        allowed_origins=allow_origin or (),
+        allow_unauthenticated=allow_unauthenticated,
+    )
+    # The tools are closed. A thread that one of them left running must not keep the process alive.
+    deadline = threading.Timer(2, os._exit, [0])
+    deadline.daemon = True
+    deadline.start()

@@ -1,0 +1,94 @@
+"""A program's own way to hear from a server, for calls whose caller offers none."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.errors import ToolInvocationError, describe
+from mcpbridge.core.questions import Answer, Question
+from mcpbridge.core.redaction import get_logger
+from mcpbridge.core.threads import call_either
+from mcpbridge.tools.outputs import json_value
+
+logger = get_logger("mcpbridge.client")
+_running: set[asyncio.Future[Any]] = set()
+
+
+@dataclass(frozen=True)
+class Callbacks:
+    """Each may be sync or async."""
+
+    elicitation_callback: Callable[[Question], Any] | None = None
+    """Returns an `Answer`, or just the form's data to accept."""
+    sampling_callback: Callable[[Question], Any] | None = None
+    """Returns the model's text, or MCP's whole result."""
+    roots_callback: Callable[[], Any] | None = None
+    """Returns folders, as paths or `file://` URIs."""
+    progress_callback: Callable[[float, float | None, str | None], Any] | None = None
+    log_callback: Callable[[str, Any], Any] | None = None
+    """Takes a level and a message. Like `progress_callback` it runs on the connection's loop, so it must be quick."""
+
+    @cached_property
+    def capabilities(self) -> Json:
+        given = {
+            "elicitation": self.elicitation_callback,
+            "sampling": self.sampling_callback,
+            "roots": self.roots_callback,
+        }
+        return {name: {"form": {}, "url": {}} if name == "elicitation" else {} for name in given if given[name]}
+
+    async def answer(self, question: Question) -> Json:
+        if not question.fits(self.capabilities):
+            raise question.refusal()
+        callback = getattr(self, f"{question.capability}_callback")
+        try:
+            if question.capability == "roots":
+                return {"roots": [_root(each) for each in await call_either(callback)]}
+            reply = await call_either(callback, question)
+            return _elicited(question, reply) if question.capability == "elicitation" else _sampled(reply)
+        except Exception as error:
+            raise ToolInvocationError(f"The {question.capability}_callback failed: {describe(error)}") from error
+
+
+def tell(callback: Callable[..., Any], *arguments: Any) -> None:
+    """Deliver news in order. A callback's failure is logged and costs the call nothing."""
+
+    def log_failure(done: asyncio.Future[Any]) -> None:
+        _running.discard(done)
+        if not done.cancelled() and (error := done.exception()):
+            logger.warning("A callback failed: %s", describe(error))
+
+    try:
+        if asyncio.iscoroutine(work := callback(*arguments)):
+            _running.add(task := asyncio.ensure_future(work))
+            task.add_done_callback(log_failure)
+    except Exception as error:
+        logger.warning("A callback failed: %s", describe(error))
+
+
+def _elicited(question: Question, reply: Any) -> Json:
+    answer = (
+        reply if isinstance(reply, Answer) else Answer("decline") if reply in (None, False) else Answer("accept", reply)
+    )
+    if not answer or "requestedSchema" not in question.params:
+        return {"action": answer.action}
+    fields = question.params["requestedSchema"].get("properties", {})
+    defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
+    given = {} if answer.data in (None, True) else json_value(answer.data)
+    return {"action": "accept", "content": {**defaults, **given}}
+
+
+def _sampled(reply: Any) -> Json:
+    if isinstance(reply, str):
+        return {"role": "assistant", "content": {"type": "text", "text": reply}, "model": "unknown"}
+    return dict(reply)
+
+
+def _root(folder: Any) -> Json:
+    if isinstance(folder, dict):
+        return folder
+    return {"uri": folder if str(folder).startswith("file://") else Path(folder).absolute().as_uri()}

@@ -1,0 +1,193 @@
+"""What a server offers now: its listings, kept current, filtered, and held against the lock."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from mcpbridge.client import lock
+from mcpbridge.client.callbacks import tell
+from mcpbridge.client.connection import Rejected
+from mcpbridge.client.remote import RemotePrompt, RemoteResource, RemoteTool
+from mcpbridge.client.session import Session
+from mcpbridge.core.content import Json
+from mcpbridge.core.context import Kind
+from mcpbridge.core.errors import MCPToolNotFoundError, ToolInvocationError, describe
+from mcpbridge.core.redaction import get_logger
+from mcpbridge.core.text import printable, shorten, suggest
+from mcpbridge.core.validation import Validator
+from mcpbridge.tools import changes
+
+if TYPE_CHECKING:
+    from mcpbridge.client.toolset import MCPToolset
+
+logger = get_logger("mcpbridge.client")
+Updated = Callable[[str], Any]
+
+
+class Catalog:
+    """Changed only on the connection's loop. Readers on other threads see whole listings, old or new."""
+
+    def __init__(self, toolset: "MCPToolset") -> None:
+        self._toolset = toolset
+        self.items: dict[Kind, dict[str, Any]] = {}
+        """By kind, then by the server's own name or URI. A kind is absent until it has been listed."""
+        self.offered: dict[str, Json] = {}
+        """The definitions that pass the filters, whatever the lock says."""
+        self.withheld: dict[str, str] = {}
+        self.locked: Json | None = None
+        self.instructions: str | None = None
+        self.warnings: list[str] = []
+        self._stale: set[Kind] = set()
+        self._refreshes: dict[tuple[Session, Kind], asyncio.Task[None]] = {}
+        self._followers: dict[str, list[Updated]] = {}
+        self._unfollow: dict[str, Callable[[], object]] = {}
+
+    async def session_opened(self, session: Session) -> None:
+        definitions = await session.list_all("tools/list")
+        try:
+            self.set_tools(definitions, session.instructions, first="tools" not in self.items)
+        except (ValueError, MCPToolNotFoundError) as error:
+            raise Rejected from error
+        for kind in self.items.keys() - {"tools"}:
+            self.list_changed(session, kind)
+        for uri in self._followers:
+            session.spawn(self._subscribe(session, uri))
+
+    def list_changed(self, session: Session, kind: Kind) -> None:
+        self._stale.add(kind)
+        if (session, kind) not in self._refreshes and session.version:
+            self._refreshes[session, kind] = task = session.spawn(self._refresh(session, kind))
+            task.add_done_callback(lambda _: self._refreshes.pop((session, kind)))
+
+    async def refreshed(self, session: Session, kind: Kind) -> None:
+        if task := self._refreshes.get((session, kind)):
+            await asyncio.wait([task])
+
+    async def _refresh(self, session: Session, kind: Kind) -> None:
+        pause = 0.0
+        while kind in self._stale:
+            await asyncio.sleep(pause)  # a server that answers each listing with a change must not spin us
+            pause = min(pause * 2 + 0.01, 1)
+            self._stale.discard(kind)
+            try:
+                async with asyncio.timeout(session.options.timeout):
+                    await self._load(session, kind)
+            except Exception as error:
+                self._warn(f"Cannot list its {kind}: {describe(error)}")
+                if kind == "tools":  # reopening lists them before any call can run
+                    self._toolset.connection.retire(session)
+
+    async def _load(self, session: Session, kind: Kind) -> None:
+        if kind == "tools":
+            self.set_tools(await session.list_all("tools/list"), session.instructions)
+        elif kind == "prompts":
+            self._set(kind, {each["name"]: each for each in await session.list_all("prompts/list")}, RemotePrompt)
+        else:
+            listed = [*await session.list_all("resources/list"), *await session.list_all("resources/templates/list")]
+            self._set(kind, {each.get("uriTemplate") or each["uri"]: each for each in listed}, RemoteResource)
+
+    def set_tools(self, definitions: list[Json], instructions: str | None, *, first: bool = False) -> None:
+        """On the `first` listing, options that do not fit the server are errors. Later they cost only that tool."""
+        selection, names = self._toolset.selection, [each["name"] for each in definitions]
+        if first and (missing := [name for name in selection.tool_names or () if name not in names]):
+            raise MCPToolNotFoundError(
+                f"{self._toolset.name} has no tool named {missing[0]!r}.{suggest(missing[0], names)} "
+                f"It has: {shorten(', '.join(names), 500) or 'none'}."
+            )
+        for warning in selection.unmatched(names):
+            self._warn(warning)
+        offered: dict[str, Json] = {}
+        taken: set[str] = set()
+        for definition in filter(selection.offers, definitions):
+            name = selection.tool_name(definition["name"])
+            if fault := "another tool has that name." if name in taken else self._fault(definition):
+                self._warn(f"Skipped the tool {definition['name']!r}: {fault}")
+            else:
+                offered[definition["name"]] = definition
+                taken.add(name)
+        self.offered = offered
+        self.withheld = {name: reason for name, each in offered.items() if (reason := self._drift(each))}
+        for name, reason in self.withheld.items():
+            self._warn(f"Withheld the tool {name!r}: {reason}")
+        if self.locked is not None and any(lock.differences(self.locked.get("instructions"), instructions)):
+            self._warn("Withheld its instructions, which differ from the lock file.")
+            instructions = None
+        self.instructions = instructions
+        self._set(
+            "tools", {name: each for name, each in offered.items() if name not in self.withheld}, RemoteTool, first
+        )
+
+    def _fault(self, definition: Json) -> str | None:
+        if self.offered.get(definition["name"]) == definition:
+            return None
+        for key in definition.keys() & {"inputSchema", "outputSchema"}:
+            try:
+                Validator(definition[key])
+            except ValueError as error:
+                return f"its {key} is not a valid JSON Schema: {error}"
+        return None if definition["name"] else "it has no name."
+
+    def _drift(self, definition: Json) -> str | None:
+        if self.locked is None:
+            return None
+        fix = "Review it with `mcpbridge lock --check`, and approve it with `mcpbridge lock`."
+        if definition["name"] not in self.locked["tools"]:
+            return f"it is not in the lock file. {fix}"
+        # Only where it changed: the new text is what a model must not read.
+        changed = lock.differences(self.locked["tools"][definition["name"]], lock.locked_form(definition))
+        places = {change.partition(":")[0].partition(".")[0].partition("[")[0] for change in changed}
+        return f"its {' and '.join(sorted(places))} changed since the lock file was written. {fix}" if places else None
+
+    def _set(self, kind: Kind, definitions: dict[str, Json], make: Callable[..., Any], strict: bool = False) -> None:
+        known, items = self.items.get(kind, {}), {}
+        for name, definition in definitions.items():
+            try:
+                unchanged = name in known and known[name].definition == definition
+                items[name] = known[name] if unchanged else make(self._toolset, definition)
+            except ValueError as error:
+                if strict:
+                    raise
+                self._warn(f"Skipped {name!r}: {error}")
+        self.items = {**self.items, kind: items}
+        if list(map(id, items.values())) != list(map(id, known.values())):
+            changes.lists_changed()
+
+    async def admit(self, session: Session, name: str) -> None:
+        """Refuse a call to a tool that the latest listing does not offer."""
+        if self.locked is not None:
+            await self.refreshed(session, "tools")
+            if session is not self._toolset.connection.current:
+                raise ToolInvocationError(f"Tool {name!r} did not run: it cannot be checked against the lock file.")
+        if name not in self.items["tools"]:
+            reason = self.withheld.get(name, "the server no longer offers it.")
+            raise ToolInvocationError(f"Tool {name!r} on {self._toolset.name} did not run: {reason}")
+
+    async def follow(self, session: Session, uri: str, callback: Updated) -> None:
+        followers = self._followers.setdefault(uri, [])
+        followers.append(callback)
+        try:
+            if len(followers) == 1:
+                await self._subscribe(session, uri)
+        except BaseException:
+            self.unfollow(uri, callback)
+            raise
+
+    async def _subscribe(self, session: Session, uri: str) -> None:
+        self._unfollow[uri] = await session.follow(uri)
+
+    def unfollow(self, uri: str, callback: Updated) -> None:
+        followers = self._followers.get(uri, [])
+        if callback in followers:
+            followers.remove(callback)
+            if not followers:
+                del self._followers[uri]
+                self._unfollow.pop(uri, lambda: None)()
+
+    def resource_updated(self, uri: str) -> None:
+        for callback in list(self._followers.get(uri, ())):
+            tell(callback, uri)
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings = [*self.warnings[-999:], warning]
+            logger.warning("[%s] %s", self._toolset.name, printable(warning))

@@ -1,0 +1,119 @@
+"""The two HTTP transports, with what the SDK drops: the status of a refusal."""
+
+import re
+from base64 import b64encode
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from http.client import responses
+from ssl import SSLContext
+from typing import Any
+
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from mcpbridge.client.endpoints import HttpServerInfo
+from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.redaction import get_logger, remember_secret
+
+for _name in ("httpx2", "mcp.client.sse", "mcp.client.streamable_http"):
+    get_logger(_name)  # they log whole URLs
+
+_ADVICE = {
+    401: "Check its token or headers; if it uses OAuth, run `mcpbridge login` with the same target.",
+    403: "The credentials lack a permission, or the server refuses this client.",
+    404: "Check the URL's path, which often ends in /mcp or /sse.",
+    405: "The URL may be for the other transport (Streamable HTTP or SSE).",
+}
+
+
+@dataclass
+class Attempt:
+    """What HTTP said to the request that the current task sent."""
+
+    status: int | None = None
+    had_session: bool = False
+
+    def __str__(self) -> str:
+        return f"it answered HTTP {self.status} {responses.get(self.status or 0, '')}. {self.advice}".strip()
+
+    @property
+    def advice(self) -> str:
+        return _ADVICE.get(self.status or 0, "")
+
+
+attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
+
+
+@asynccontextmanager
+async def http_streams(
+    endpoint: HttpServerInfo, *, sse: bool, limit: int, timeout: float, on_lost: Callable[[str], None]
+) -> AsyncIterator[Any]:
+    resolved = endpoint.resolve()
+    url, headers = _url_and_headers(resolved)
+
+    async def note_status(response: httpx2.Response) -> None:
+        request, current = response.request, attempt.get() or Attempt()
+        if request.url.host != url.host or (request.method != "POST" and not sse):
+            return
+        current.status = response.status_code if response.is_error else None
+        current.had_session = "mcp-session-id" in request.headers
+        if (
+            sse
+            and request.method == "POST"
+            and response.is_error
+            and not (endpoint.auth and response.status_code in (401, 403))
+        ):
+            on_lost(str(current))  # the SDK stops sending, and would leave the call waiting
+
+    def make_client(**_: Any) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            headers=headers,
+            auth=endpoint.auth.build(str(url), endpoint.environment()) if endpoint.auth else None,
+            timeout=httpx2.Timeout(None, connect=timeout),  # each call has its own deadline
+            # Idle connections go before a server's usual 5 s, so that no call is sent on one just as it closes.
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=3),
+            verify=_tls_context(),
+            event_hooks={"response": [note_status]},
+        )
+
+    if sse:
+        factory: Any = make_client
+        async with sse_client(str(url), httpx_client_factory=factory, max_sse_event_size=limit) as streams:
+            yield streams
+    else:
+        async with (
+            make_client() as client,
+            streamable_http_client(
+                str(url), http_client=client, max_sse_event_size=limit, keep_open_on_network_error=True
+            ) as streams,
+        ):
+            yield streams
+
+
+@cache
+def _tls_context() -> SSLContext:
+    return httpx2.create_ssl_context()
+
+
+def _url_and_headers(resolved: dict[str, Any]) -> tuple[httpx2.URL, dict[str, str]]:
+    try:
+        url = httpx2.URL(str(resolved["url"]).strip())
+    except httpx2.InvalidURL as error:
+        raise ConfigError(f"its URL is not valid: {error}") from None
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ConfigError("its URL must start with http:// or https:// and name a host.")
+    headers = {name: str(value).strip() for name, value in resolved["headers"].items() if value is not None}
+    if not any(name.lower() == "authorization" for name in headers):
+        if resolved["token"]:
+            headers["Authorization"] = f"Bearer {resolved['token'].strip()}"
+        elif url.userinfo:
+            remember_secret(basic := b64encode(f"{url.username}:{url.password}".encode()).decode())
+            headers["Authorization"] = f"Basic {basic}"
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[\t -~]*", value):
+            raise ConfigError(f"the header {name!r} holds a line break or another character that HTTP forbids.")
+    return url.copy_with(userinfo=b""), headers

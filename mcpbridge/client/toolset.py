@@ -1,0 +1,340 @@
+"""An MCP server as a Toolset."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any, Self
+
+from mcpbridge.client import lock as locks
+from mcpbridge.client.callbacks import Callbacks
+from mcpbridge.client.catalog import Catalog
+from mcpbridge.client.connection import Connection
+from mcpbridge.client.endpoints import ServerInfo
+from mcpbridge.client.exchange import Exchange
+from mcpbridge.client.remote import RemoteResource
+from mcpbridge.client.selection import MAPPINGS, Selection
+from mcpbridge.client.session import Era, Options, Session
+from mcpbridge.core.concurrency import run_blocking, running_loop
+from mcpbridge.core.content import Json
+from mcpbridge.core.context import Context, Kind
+from mcpbridge.core.errors import ConfigError, MCPBridgeError, describe
+from mcpbridge.core.names import matches
+from mcpbridge.core.serialization import deserialize_callable, from_dict, serialize_callable
+from mcpbridge.core.text import suggest
+from mcpbridge.protocol.errors import RemoteError
+from mcpbridge.protocol.framing import MAX_MESSAGE_BYTES
+from mcpbridge.tools.resource import Resource
+from mcpbridge.tools.tool import Tool
+from mcpbridge.tools.toolset import Item, Toolset
+
+_SELECTION = [each.name for each in fields(Selection)]
+_CALLBACKS = [each.name for each in fields(Callbacks)]
+
+
+class MCPToolset(Toolset):
+    """A server's tools. Nothing connects until they are warmed up, read or called, and only the endpoint is saved.
+
+    Args:
+        server_info: Where the server is.
+        tool_names: Offer only these. It is an error if the server lacks one.
+        connection_timeout: Seconds to start, connect and list.
+        invocation_timeout: Seconds for a call, not counting waits for a person's answer. None is no limit.
+        eager_connect: Warm up now.
+        name: What errors, logs and a lock file call the server.
+        protocol: "legacy" skips the probe for 2026-07-28, for old servers that it upsets.
+        max_message_bytes: The largest message to take from the server.
+        lock: The path of a lock file. Tools that differ from it are withheld.
+        on_demand: List from the lock file, and start the server only for a call.
+        idle_timeout: Seconds without a call after which the connection closes until the next.
+        options: `include`, `exclude`, `read_only`, `prefix`, `rename`, `safe_names`, `descriptions`,
+            `fixed_arguments`, `retry`; `inputs_from_state`, `outputs_to_state` and `outputs_to_string` by tool name;
+            `elicitation_callback`, `sampling_callback`, `roots_callback`, `progress_callback` and `log_callback`.
+    """
+
+    def __init__(
+        self,
+        server_info: ServerInfo,
+        tool_names: Sequence[str] | None = None,
+        *,
+        connection_timeout: float = 30,
+        invocation_timeout: float | None = 30,
+        eager_connect: bool = False,
+        name: str | None = None,
+        protocol: Era = "auto",
+        max_message_bytes: int = MAX_MESSAGE_BYTES,
+        lock: str | os.PathLike[str] | None = None,
+        on_demand: bool = False,
+        idle_timeout: float | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        if not isinstance(server_info, ServerInfo):
+            raise TypeError("server_info must be a StdioServerInfo, a StreamableHttpServerInfo or an SSEServerInfo.")
+        for unknown in options.keys() - {*_SELECTION, *_CALLBACKS}:
+            raise TypeError(f"MCPToolset has no option {unknown!r}.{suggest(unknown, _SELECTION + _CALLBACKS)}")
+        if any(each is not None and not each > 0 for each in (connection_timeout, invocation_timeout, idle_timeout)):
+            raise ValueError("A timeout must be a positive number of seconds.")
+        if protocol not in ("auto", "legacy"):
+            raise ValueError('protocol must be "auto" or "legacy".')
+        self.server_info, self.name = server_info, name or server_info.label
+        self.invocation_timeout, self.idle_timeout, self.on_demand = invocation_timeout, idle_timeout, on_demand
+        self.lock = None if lock is None else os.fspath(lock)
+        self._given = {"name": name, "eager_connect": eager_connect}
+        given = {key: value for key, value in options.items() if value is not None}
+        self.selection = Selection(tool_names, **{key: given[key] for key in _SELECTION if key in given})
+        callbacks = Callbacks(**{key: given[key] for key in _CALLBACKS if key in given})
+        self.catalog = Catalog(self)
+        self.connection = Connection(
+            Options(server_info, self.name, connection_timeout, protocol, max_message_bytes, callbacks), self.catalog
+        )
+        self._warm = False
+        self._idle_timer: asyncio.TimerHandle | None = None
+        if eager_connect:
+            self.warm_up()
+
+    @property
+    def tools(self) -> list[Tool]:
+        return list(self)
+
+    @tools.setter
+    def tools(self, tools: Any) -> None:
+        raise AttributeError("An MCPToolset's tools come from its server. Use `+` to add your own.")
+
+    def add(self, tool: Any) -> None:
+        raise TypeError("An MCPToolset's tools come from its server. Write `toolset + tool` to add your own.")
+
+    @property
+    def instructions(self) -> str | None:
+        return self.catalog.instructions
+
+    def subscribe(self, uri: str, callback: Callable[[str], Any]) -> Callable[[], None]:
+        return run_blocking(self.subscribe_async(uri, callback))
+
+    async def subscribe_async(self, uri: str, callback: Callable[[str], Any]) -> Callable[[], None]:
+        """Call `callback(uri)` when that resource changes, across reconnections. Returns the way to stop."""
+        connection = self.connection
+
+        async def follow() -> None:
+            session = await connection.session()
+            try:
+                async with asyncio.timeout(self.invocation_timeout):
+                    await self.catalog.follow(session, uri, callback)
+            except Exception as error:
+                raise MCPBridgeError(f"Cannot subscribe to {uri} on {self.name}: {describe(error)}") from None
+
+        def stop() -> None:
+            connection.loop.call_soon_threadsafe(self.catalog.unfollow, uri, callback)
+
+        await self._ensure_warm()
+        await connection.run(follow())
+        return stop
+
+    def write_lock(self, path: str | os.PathLike[str]) -> None:
+        """Approve the server's tools as they are now. Other servers in the file stay as they are."""
+        entry = run_blocking(self.lock_entry())
+        others = locks.read_lock(path) if os.path.exists(path) else {}  # noqa: PTH110
+        locks.write_lock(path, {**others, self.name: entry})
+
+    async def lock_entry(self) -> Json:
+        """What a lock file would hold for this server, freshly listed."""
+
+        async def fetch() -> None:
+            session = await self.connection.session()
+            await self.catalog.refreshed(session, "tools")
+
+        await self.connection.run(fetch())
+        tools = {name: locks.locked_form(each) for name, each in self.catalog.offered.items()}
+        session = self.connection.current
+        return locks.without_secrets({"tools": tools, "instructions": session and session.instructions})  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        return f"MCPToolset({self.server_info!r})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # it stands for one connection
+
+    def loaded(self) -> Iterator[Item]:
+        return (item for items in self.catalog.items.values() for item in items.values())
+
+    async def settle(self, kind: Kind, name: str | None = None) -> None:
+        """Resources and prompts are listed only when they are wanted, and afresh, since few servers announce them."""
+
+        async def fetch() -> None:
+            session = self.connection.live
+            if (
+                kind != "tools"
+                and not self.on_demand
+                and (session is None or name is None or kind not in self.catalog.items)
+            ):
+                with suppress(MCPBridgeError):  # what was listed before still stands
+                    self.catalog.list_changed(session := await self.connection.session(), kind)
+            if session is not None:
+                await self.catalog.refreshed(session, kind)
+
+        await self._ensure_warm()
+        await self.connection.run(fetch())
+
+    def claim_resource(self, uri: str) -> Resource | None:
+        session = self.connection.current
+        if session is not None and "resources" not in session.capabilities:
+            return None
+        return RemoteResource(self, {"uri": uri, "name": uri})
+
+    def relay_questions(self) -> None:
+        self.connection.options.relays = True
+
+    async def health(self) -> dict[str, Json]:
+        """Asks the server, since an open connection proves little. One that starts on demand is not started."""
+        session = self.connection.live
+        report: Json = {"ok": True, "state": "up" if session else "idle"}
+        if session is None and not self.on_demand and not self.idle_timeout:
+            report = {"ok": False, "state": "down", "error": self.connection.last_error or "It is not connected."}
+        elif session is not None:
+            report |= {"transport": session.transport, "protocol": session.version}
+            try:
+                await Exchange(self.connection, "server/discover" if session.modern else "ping", {}, Context(), 2).run()
+            except RemoteError:
+                pass  # any answer shows that it is there
+            except MCPBridgeError as error:
+                report |= {"ok": False, "state": "down", "error": str(error)}
+        return {
+            self.name: {
+                **report,
+                "tools": len(self.catalog.items.get("tools", ())),
+                "withheld": sorted(self.catalog.withheld),
+            }
+        }
+
+    async def request(
+        self,
+        method: str,
+        params: Json,
+        context: Context | None = None,
+        repeatable: bool = False,
+        guard: Callable[[Session], Awaitable[None]] | None = None,
+    ) -> Json:
+        if not self._warm:
+            await self.connection.run(self._read_lock())
+        try:
+            timeout = self.invocation_timeout
+            return await Exchange(
+                self.connection, method, params, context or Context(), timeout, repeatable, guard
+            ).run()
+        finally:
+            if self.idle_timeout:
+                self.connection.loop.call_soon_threadsafe(self._restart_idle_timer)
+
+    def blocking_loop(self) -> asyncio.AbstractEventLoop | None:
+        """Where a sync call runs: on the connection's own loop, which saves a hop, unless that is the one it blocks."""
+        loop = self.connection.loop
+        if loop is running_loop():
+            raise RuntimeError("A blocking call here would stop the connection that it needs. Await invoke_async.")
+        return loop
+
+    def _restart_idle_timer(self) -> None:
+        def stop_if_idle() -> None:
+            if session := self.connection.live:
+                self._restart_idle_timer() if session.in_flight else self.connection.retire(session)
+
+        if self._idle_timer is not None:
+            self._idle_timer.cancel()
+        if self.idle_timeout:
+            self._idle_timer = self.connection.loop.call_later(self.idle_timeout, stop_if_idle)
+
+    def _is_cold(self) -> bool:
+        return not self._warm
+
+    async def _ensure_warm(self) -> None:
+        if not self._warm:
+            await self._open()
+
+    async def _open(self) -> None:
+        async def connect() -> None:
+            await self._read_lock()
+            if not self.on_demand:
+                await self.connection.session()
+                self._restart_idle_timer()
+            self._warm = True
+
+        if not self._warm:
+            await self.connection.run(connect())
+
+    async def _read_lock(self) -> None:
+        catalog = self.catalog
+        if self.lock is not None and not self.connection.in_use:
+            servers = locks.read_lock(self.lock)
+            unnamed = next(iter(servers.values())) if len(servers) == 1 and not self._given["name"] else None
+            entry = servers.get(self.name, unnamed)
+            catalog.locked = entry or {"tools": {}}
+            if self.on_demand and entry is not None:
+                catalog.set_tools(list(entry["tools"].values()), entry.get("instructions"), first=True)
+        if self.on_demand and "tools" not in catalog.items:
+            raise ConfigError(
+                f"{self.name} starts on demand, so its tools are listed from a lock file, and none holds them. "
+                "Run `mcpbridge lock CONFIG`, or call write_lock(path) and pass lock=path."
+            )
+
+    async def _shut(self) -> None:
+        async def disconnect() -> None:
+            self._warm = False
+            if self._idle_timer is not None:
+                self._idle_timer.cancel()
+            await self.connection.close()
+
+        if self._warm or self.connection.in_use:
+            await self.connection.run(disconnect())
+
+    def _to_data(self) -> Json:
+        return {**self._connection_data(), **self.selection.to_data()}
+
+    def _connection_data(self) -> Json:
+        options = self.connection.options
+        callbacks = {key: getattr(options.callbacks, key) for key in _CALLBACKS}
+        optional = {
+            **self._given,
+            **{key: getattr(self, key) for key in ("lock", "on_demand", "idle_timeout")},
+            **{key: callback and serialize_callable(callback) for key, callback in callbacks.items()},
+            "protocol": options.protocol != "auto" and options.protocol,
+            "max_message_bytes": options.max_message_bytes != MAX_MESSAGE_BYTES and options.max_message_bytes,
+        }
+        return {
+            "server_info": self.server_info.to_dict(),
+            "connection_timeout": options.timeout,
+            "invocation_timeout": self.invocation_timeout,
+            **{key: value for key, value in optional.items() if value},
+        }
+
+    def single_tool_data(self, name: str, offered_as: str) -> Json:
+        """The arguments of an MCPTool for one of these tools."""
+        selection = self.selection
+        own = {key: selection.of_tool(key, name) for key in (*MAPPINGS, "fixed_arguments", "descriptions")}
+        by_name: Json = {key: {name: value} for key, value in own.items() if value}
+        saved = Selection(**by_name).to_data()
+        data = {
+            **self._connection_data(),
+            **{key.removesuffix("s") if key == "descriptions" else key: value[name] for key, value in saved.items()},
+        }
+        extra = {
+            "server_name": data.pop("name", None),
+            "rename": offered_as != name and offered_as,
+            "retry": matches(name, selection.retry),
+        }
+        return {"name": name, **data, **{key: value for key, value in extra.items() if value}}
+
+    @staticmethod
+    def load_arguments(data: Mapping[str, Any]) -> Json:
+        callbacks = {key: deserialize_callable(data[key]) for key in _CALLBACKS if data.get(key)}
+        return {
+            **Selection.load_data(dict(data)),
+            **callbacks,
+            "server_info": from_dict(data["server_info"]),
+            "eager_connect": False,
+        }
+
+    @classmethod
+    def _from_data(cls, data: Json) -> Self:
+        toolset = cls(**cls.load_arguments(data))
+        toolset._given["eager_connect"] = data.get("eager_connect", False)  # loading never connects
+        return toolset

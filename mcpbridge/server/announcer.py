@@ -1,0 +1,83 @@
+"""Telling callers of both eras that a list or a resource has changed."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from mcp.server import subscriptions as events
+from mcp.shared.subscriptions import event_to_notification
+
+from mcpbridge.server.channel import Peer
+from mcpbridge.tools import changes
+from mcpbridge.tools.prompt import Prompt
+from mcpbridge.tools.resource import Resource
+from mcpbridge.tools.tool import Tool
+from mcpbridge.tools.toolset import Toolset
+
+_EVENTS: dict[type, events.ServerEvent] = {
+    Tool: events.ToolsListChanged(),
+    Resource: events.ResourcesListChanged(),
+    Prompt: events.PromptsListChanged(),
+}
+_GATHER_SECONDS = 0.02
+
+
+class Announcer:
+    def __init__(self, tools: Toolset) -> None:
+        self._tools = tools
+        self.bus = events.InMemorySubscriptionBus()
+        self.sessions: set[Peer] = set()
+        """Callers from before 2026-07-28. Newer ones listen on the bus."""
+        self._listed: dict[type, list[Any]] = {}
+        self._pending: set[str | None] = set()
+        self._sending: dict[object, tuple[asyncio.Task[None], dict[events.ServerEvent, None]]] = {}
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+
+        def on_change(uri: str | None) -> None:
+            if uri not in self._pending:
+                self._pending.add(uri)
+                with suppress(RuntimeError):  # the loop has closed
+                    loop.call_soon_threadsafe(loop.call_later, _GATHER_SECONDS, self._announce, uri)
+
+        self._listed = self._snapshot()
+        stop = changes.listen(on_change)
+        try:
+            yield
+        finally:
+            stop()
+            for task, _ in self._sending.values():
+                task.cancel()
+
+    def _snapshot(self) -> dict[type, list[Any]]:
+        items = list(self._tools.loaded())
+        return {cls: [item for item in items if isinstance(item, cls)] for cls in _EVENTS}
+
+    def _announce(self, uri: str | None) -> None:
+        self._pending.discard(uri)
+        if uri is None:
+            before, self._listed = self._listed, self._snapshot()
+            news = [_EVENTS[cls] for cls in _EVENTS if list(map(id, before[cls])) != list(map(id, self._listed[cls]))]
+        else:
+            news = [events.ResourceUpdated(uri)]
+        for listener in (None, *(peer for peer in self.sessions if uri is None or uri in peer.subscriptions)):
+            if news and listener not in self._sending:
+                self._sending[listener] = (asyncio.create_task(self._send(listener)), {})
+            for event in news:
+                self._sending[listener][1][event] = None
+
+    async def _send(self, peer: Peer | None) -> None:
+        """One task for each listener, with repeats merged, so that one who stops reading holds up nobody."""
+        unsent = self._sending[peer][1]
+        try:
+            while unsent:
+                del unsent[event := next(iter(unsent))]
+                if peer is None:
+                    await self.bus.publish(event)
+                else:
+                    await peer.session.send_notification(event_to_notification(event, {}))
+        finally:
+            del self._sending[peer]

@@ -1,0 +1,195 @@
+"""The SDK's low-level Server, with each method handed to the Service."""
+
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server import NotificationOptions, Server
+from mcp.server.context import CallNext, HandlerResult
+from mcp.server.models import InitializationOptions
+from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
+from mcp.server.subscriptions import ListenHandler
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.context import LOG_LEVELS, Caller
+from mcpbridge.core.errors import ConfigError, MCPBridgeError, ResourceNotFoundError
+from mcpbridge.core.questions import CAPABILITY_OF
+from mcpbridge.core.version import __version__
+from mcpbridge.protocol import wire
+from mcpbridge.protocol.framing import cleaned
+from mcpbridge.server.announcer import Announcer
+from mcpbridge.server.channel import ANSWER_SECONDS, Peer, Request, SessionChannel
+from mcpbridge.server.service import Handler, Service, protocol_error
+from mcpbridge.tools.prompt import Prompt
+from mcpbridge.tools.resource import Resource
+from mcpbridge.tools.tool import Tool
+
+CALLER = "mcpbridge.caller"
+"""The key in an ASGI scope under which authorization leaves the verified Caller."""
+ON_VETTED = "mcpbridge.on_vetted"
+"""The key under which a transport asks to hear of a `tools/call` that the SDK has found in order."""
+_UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
+_MOST_SUBSCRIPTIONS = 1024
+
+
+class Handlers(Server[Any]):
+    def __init__(self, service: Service, name: str, instructions: str | None, state_keys: Sequence[str]) -> None:
+        super().__init__(name, version=__version__, get_tool_input_schema=self._input_schema)
+        self.service, self._own_instructions = service, instructions
+        self.announcer = Announcer(service.tools)
+        self.listen_streams = 0
+        self._listen = ListenHandler(self.announcer.bus, max_subscriptions=service.limits.max_sessions)
+        try:
+            security = RequestStateSecurity(keys=state_keys or [os.urandom(32)], ttl=ANSWER_SECONDS)
+        except ValueError as error:
+            raise ConfigError(f"MCPBRIDGE_STATE_KEYS: {error}") from None
+        self.boundary = RequestStateBoundary(security, default_audience=name)
+        self.middleware += [self._on_handshake, self.boundary]
+        page = types.PaginatedRequestParams
+        methods: dict[str, tuple[Any, Callable[[Request, Any], Awaitable[Any]]]] = {
+            "tools/list": (page, self._list_tools),
+            "prompts/list": (page, self._list_prompts),
+            "resources/list": (page, partial(self._list_resources, "resources")),
+            "resources/templates/list": (page, partial(self._list_resources, "resourceTemplates")),
+            "tools/call": (types.CallToolRequestParams, partial(self._run, service.call_tool)),
+            "prompts/get": (types.GetPromptRequestParams, partial(self._run, service.get_prompt)),
+            "resources/read": (types.ReadResourceRequestParams, partial(self._run, service.read_resource)),
+            "completion/complete": (types.CompleteRequestParams, partial(self._run, service.complete)),
+            "resources/subscribe": (types.SubscribeRequestParams, self._subscribe),
+            "resources/unsubscribe": (types.UnsubscribeRequestParams, self._unsubscribe),
+            "subscriptions/listen": (types.SubscriptionsListenRequestParams, self._serve_listen),
+            "logging/setLevel": (types.SetLevelRequestParams, self._set_level),
+        }
+        for method, (params_type, handler) in methods.items():
+            self.add_request_handler(method, params_type, partial(_answer, handler))
+
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        self._update_instructions()
+        return super().create_initialization_options(NotificationOptions(True, True, True))
+
+    def end_listening(self) -> None:
+        self._listen.close()
+
+    def _update_instructions(self) -> None:
+        self.instructions = self._own_instructions or self.service.tools.instructions
+
+    async def _on_handshake(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+        if ctx.method == "server/discover":
+            self._update_instructions()
+        elif ctx.method == "initialize":
+            self.peer_of(ctx)
+        return await call_next(ctx)
+
+    def peer_of(self, ctx: Request) -> Peer:
+        # The SDK gives handlers no public way to their connection, whose end we have to hear of.
+        connection, session = ctx.session._connection, ctx.session
+        modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+        caller = getattr(ctx.request, "scope", {}).get(CALLER) or Caller()
+        caller = replace(caller, client=session.client_params and session.client_params.client_info.name)
+        declared = session.client_capabilities.model_dump(exclude_none=True) if session.client_capabilities else {}
+        capabilities = {name: declared[name] for name in CAPABILITY_OF.values() if name in declared}
+        if modern:
+            level = (ctx.meta or {}).get(types.LOG_LEVEL_META_KEY)
+            shared = connection.outbound if connection.has_standalone_channel else connection
+            return Peer(session, shared, True, caller, capabilities, level if level in LOG_LEVELS else None)
+        if "peer" not in connection.state:
+            connection.state["peer"] = peer = Peer(session, connection, False, caller, capabilities, "debug")
+            self.announcer.sessions.add(peer)
+            connection.exit_stack.callback(self._forget, peer)
+        peer = connection.state["peer"]
+        peer.caller, peer.capabilities = caller, capabilities  # a refreshed token may allow other things
+        return peer  # type: ignore[no-any-return]
+
+    def _forget(self, peer: Peer) -> None:
+        peer.closed = True
+        self.announcer.sessions.discard(peer)
+        while peer.subscriptions:
+            peer.subscriptions.popitem()[1]()
+
+    def _input_schema(self, name: str) -> Json | None:
+        tool = self.service.invoker.find(name, Caller())
+        return None if tool is None else tool.parameters
+
+    async def _run(self, handler: Handler, ctx: Request, _: Any) -> Json:
+        peer = self.peer_of(ctx)
+        from_transport: Any = getattr(ctx.request, "scope", ctx.lifespan_context)
+        on_vetted = from_transport.get(ON_VETTED)
+        if on_vetted is not None and ctx.method == "tools/call":
+            on_vetted(ctx, peer)
+        channel = SessionChannel(peer, ctx)
+        try:
+            result = await self.service.run(handler, ctx.request_id, dict(ctx.params or {}), channel)
+            await channel.flush()
+        finally:
+            channel.end()
+        return {**result, **_UNCACHED} if "contents" in result else result
+
+    async def _list_tools(self, ctx: Request, _: Any) -> Json:
+        tools = await self.service.listed("tools", Tool, self.peer_of(ctx).caller)
+        return {"tools": [wire.encode_tool(tool) for tool in tools], **_UNCACHED}
+
+    async def _list_prompts(self, ctx: Request, _: Any) -> Json:
+        prompts = await self.service.listed("prompts", Prompt, self.peer_of(ctx).caller)
+        return {"prompts": [wire.encode_prompt(prompt) for prompt in prompts], **_UNCACHED}
+
+    async def _list_resources(self, key: str, ctx: Request, _: Any) -> Json:
+        resources = await self.service.listed("resources", Resource, self.peer_of(ctx).caller)
+        wanted = [each for each in resources if each.is_template == (key == "resourceTemplates")]
+        return {key: [wire.encode_resource(each) for each in wanted], **_UNCACHED}
+
+    async def _follow(self, uri: str, peer: Peer) -> Callable[[], None]:
+        await self.service.started.wait()
+        resource, _ = await self.service.resource_at(uri, peer.caller)
+        return await resource.follow(uri)
+
+    async def _subscribe(self, ctx: Request, params: types.SubscribeRequestParams) -> Json:
+        peer = self.peer_of(ctx)
+        if len(peer.subscriptions) >= _MOST_SUBSCRIPTIONS:
+            raise MCPError(types.INVALID_PARAMS, f"A session may have at most {_MOST_SUBSCRIPTIONS} subscriptions.")
+        stop = await self._follow(params.uri, peer)
+        if peer.closed or peer.subscriptions.setdefault(params.uri, stop) is not stop:
+            stop()
+        return {}
+
+    async def _unsubscribe(self, ctx: Request, params: types.UnsubscribeRequestParams) -> Json:
+        self.peer_of(ctx).subscriptions.pop(params.uri, lambda: None)()
+        return {}
+
+    async def _serve_listen(self, ctx: Request, params: types.SubscriptionsListenRequestParams) -> Any:
+        if self.listen_streams >= self.service.limits.max_sessions:
+            raise MCPError(types.INTERNAL_ERROR, self.service.limits.refusal("max_sessions"))
+        peer, followed = self.peer_of(ctx), []
+        self.listen_streams += 1
+        try:
+            with ExitStack() as stops:
+                for uri in (params.notifications.resource_subscriptions or [])[:_MOST_SUBSCRIPTIONS]:
+                    try:
+                        stops.callback(await self._follow(uri, peer))
+                    except ResourceNotFoundError:
+                        continue  # the acknowledgement says which were taken
+                    followed.append(uri)
+                params.notifications.resource_subscriptions = followed
+                return await self._listen(ctx, params)
+        finally:
+            self.listen_streams -= 1
+
+    async def _set_level(self, ctx: Request, params: types.SetLevelRequestParams) -> Json:
+        self.peer_of(ctx).log_level = params.level
+        return {}
+
+
+async def _answer(handler: Callable[[Request, Any], Awaitable[Any]], ctx: Request, params: Any) -> Any:
+    modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+    try:
+        result = await handler(ctx, params)
+    except MCPBridgeError as error:
+        raise protocol_error(error, dict(ctx.params or {}), modern=modern) from None
+    if not isinstance(result, dict):
+        return result
+    return cleaned({"resultType": "complete", **result} if modern else result)

@@ -1,0 +1,53 @@
+"""What one server takes on."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+_DEEPEST = 150  # the JSON parser itself stops at 200, envelope included
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each is also a flag of `mcpbridge serve`, such as `--max-calls`."""
+
+    max_message_bytes: int = 32 * 1024 * 1024
+    max_depth: int = 100
+    """How deeply arguments may nest."""
+    max_calls: int = 1024
+    """Calls, reads and prompts in flight, over all callers."""
+    max_sessions: int = 1024
+    """Open sessions, SSE streams and subscription streams."""
+    shutdown_seconds: float = 10
+    """How long calls in flight may go on after SIGTERM."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if not getattr(self, field.name) > 0:
+                raise ValueError(f"{field.name} must be positive.")
+        if self.max_depth > _DEEPEST:
+            raise ValueError(f"max_depth can be at most {_DEEPEST}.")
+
+    def refusal(self, name: str) -> str:
+        what = {
+            "max_message_bytes": "The message is too large",
+            "max_depth": "The message is nested too deeply",
+            "max_calls": "Too many calls are in flight; try again shortly",
+            "max_sessions": "Too many sessions are open; try again later",
+        }[name]
+        return f"{what}. The limit is {getattr(self, name)} ({name}, --{name.replace('_', '-')})."
+
+    def parse_refusal(self, error: ValueError) -> str:
+        return self.refusal("max_depth") if "recursion limit" in str(error) else "Parse error"
+
+    def is_too_deep(self, arguments: dict[str, Any]) -> bool:
+        level: list[Any] = [arguments]
+        for _ in range(self.max_depth):
+            level = [
+                item
+                for each in level
+                for item in (each.values() if type(each) is dict else each)
+                if type(item) is dict or type(item) is list
+            ]
+            if not level:
+                return False
+        return True

@@ -1,0 +1,64 @@
+"""Running a server as a program's main job: signals, and ending even when a tool will not."""
+
+import asyncio
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from mcpbridge.core import system
+
+_STUCK_SECONDS = 3.0
+
+
+def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_input: int | None) -> None:
+    """The first SIGTERM or Ctrl-C calls `stop`. Another cancels `work`, which still closes the tools."""
+    loop = system.new_event_loop()
+    main = loop.create_task(work)
+    told_to_end = threading.Event()
+
+    def on_signal(*_: object) -> None:
+        loop.call_soon_threadsafe(main.cancel) if told_to_end.is_set() else stop()
+        told_to_end.set()
+
+    def end_if_stuck() -> None:
+        # An async tool that blocks the loop would keep the end of input, or a signal, from ever being seen.
+        while not told_to_end.is_set() and not loop.is_closed():
+            if watched_input is None:
+                told_to_end.wait(1)
+            elif system.has_hung_up(watched_input, 1):
+                break
+        with suppress(RuntimeError):  # the loop has closed, as it should
+            while True:
+                loop.call_soon_threadsafe((alive := threading.Event()).set)
+                if not alive.wait(_STUCK_SECONDS) and loop.is_running():
+                    _exit_with_children()
+                time.sleep(0.2)
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM) if on_main_thread}
+    if on_main_thread:
+        threading.Thread(target=end_if_stuck, name="mcpbridge-watchdog", daemon=True).start()
+    try:
+        with suppress(asyncio.CancelledError):
+            loop.run_until_complete(main)
+    finally:
+        for task in (left := asyncio.all_tasks(loop)):
+            task.cancel()
+        if left:
+            loop.run_until_complete(asyncio.wait(left, timeout=1))
+        for each, handler in previous.items():
+            signal.signal(each, handler)
+        loop.close()
+
+
+def _exit_with_children() -> None:
+    import psutil
+
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            child.kill()
+    os._exit(0)

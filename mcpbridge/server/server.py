@@ -1,0 +1,181 @@
+"""A Toolset as an MCP server."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from mcpbridge.core.errors import ConfigError, root_cause
+from mcpbridge.core.redaction import get_logger, remember_secret
+from mcpbridge.core.state import State
+from mcpbridge.invoker.invoker import ToolInvoker
+from mcpbridge.invoker.messages import Middleware
+from mcpbridge.server.descriptors import claim_stdio
+from mcpbridge.server.handlers import Handlers
+from mcpbridge.server.http_guard import is_loopback
+from mcpbridge.server.limits import Limits
+from mcpbridge.server.main_loop import run_main
+from mcpbridge.server.service import Service
+from mcpbridge.server.stdio import StdioConnection
+
+if TYPE_CHECKING:
+    from mcpbridge.server.http_app import HttpApp
+
+logger = get_logger("mcpbridge.server")
+Transport = Literal["stdio", "http", "sse"]
+
+
+class HttpOptions(TypedDict, total=False):
+    host: str
+    port: int
+    allowed_hosts: Sequence[str]
+    allowed_origins: Sequence[str]
+    allow_unauthenticated: bool
+    on_listening: Callable[[str], object]
+
+
+class ToolServer:
+    """Serves tools, resources and prompts to callers of both protocol eras.
+
+    Args:
+        tools: A Toolset, or a list of tools, toolsets, resources and prompts.
+        name: What the server calls itself.
+        instructions: What a model is told about using it. By default, what the servers behind it say.
+        middlewares: As for `ToolInvoker`.
+        state: Values for `inputs_from_state`. Each call gets a fresh copy.
+        limits: What the server takes on.
+        state_keys: Secrets that seal a call's state between rounds; replicas must share them. The first seals and
+            all open. By default they are MCPBRIDGE_STATE_KEYS, separated by commas, or else one made at random.
+    """
+
+    def __init__(
+        self,
+        tools: Any,
+        *,
+        name: str = "mcpbridge",
+        instructions: str | None = None,
+        middlewares: Sequence[Middleware] = (),
+        state: Mapping[str, Any] | None = None,
+        limits: Limits | None = None,
+        state_keys: Sequence[str] | None = None,
+    ) -> None:
+        self.name, self.instructions, self.limits = name, instructions, limits or Limits()
+        self.invoker = ToolInvoker(tools, middlewares=middlewares)
+        self._state = state if isinstance(state, State) else State(state)
+        from_environment = os.environ.get("MCPBRIDGE_STATE_KEYS", "").replace(",", " ").split()
+        self._state_keys = list(from_environment if state_keys is None else state_keys)
+        for key in self._state_keys:
+            remember_secret(key)
+        self._stop: Callable[[], object] = lambda: None
+
+    def run(self, transport: Transport = "stdio", **options: Unpack[HttpOptions]) -> None:
+        """Serve until the end of input, SIGTERM, Ctrl-C or `stop`."""
+        watched_input = claim_stdio()[0] if transport == "stdio" else None
+        run_main(self.run_async(transport, **options), self.stop, watched_input)
+
+    async def run_async(self, transport: Transport = "stdio", **options: Unpack[HttpOptions]) -> None:
+        """Serve until the end of input, cancellation or `stop`.
+
+        "http" and "sse" both serve `/mcp` and `/sse`, by default on 127.0.0.1, port 8000. `on_listening` is called
+        with the URL, which is how to learn the port after asking for port 0.
+
+        Raises:
+            ConfigError: The port is taken, a tool needs State that it was not given, or an option is unsafe.
+        """
+        if transport not in ("stdio", "http", "sse"):
+            raise ConfigError(f"There is no transport {transport!r}. Use stdio, http or sse.")
+        for unknown in options.keys() - HttpOptions.__optional_keys__:
+            raise TypeError(f"run() has no option {unknown!r}.")
+        loop, stopped = asyncio.get_running_loop(), asyncio.Event()
+        self._stop = lambda: loop.call_soon_threadsafe(stopped.set)
+        try:
+            await (
+                self._serve_stdio(stopped) if transport == "stdio" else self._serve_http(stopped, transport, options)
+            )
+        except BaseExceptionGroup as group:
+            raise root_cause(group) from None
+
+    def stop(self) -> None:
+        """Take no more calls, let those in flight finish, close the tools and end `run`. Safe from any thread."""
+        with suppress(RuntimeError):  # it has stopped already
+            self._stop()
+
+    def asgi_app(self, *, allowed_hosts: Sequence[str] = (), allowed_origins: Sequence[str] = ()) -> "HttpApp":
+        """An ASGI app to run, or to mount in Starlette or FastAPI. Loopback hosts and origins are always allowed."""
+        from mcpbridge.server.http_app import HttpApp
+
+        return HttpApp(self._serving, allowed_hosts, allowed_origins)
+
+    @asynccontextmanager
+    async def _serving(self) -> AsyncIterator[Handlers]:
+        service = Service(self.invoker, self._state, self.limits)
+        handlers = Handlers(service, self.name, self.instructions, self._state_keys)
+        try:
+            with handlers.announcer.running():
+                yield handlers
+        finally:
+            await self.invoker.close_async()
+
+    async def _serve_stdio(self, stopped: asyncio.Event) -> None:
+        async with self._serving() as handlers:
+            connection, service = StdioConnection(handlers, *claim_stdio()), handlers.service
+
+            async def start() -> None:
+                await service.start()
+                await asyncio.Future()
+
+            async def stop() -> None:
+                await stopped.wait()
+                await service.drain(self.limits.shutdown_seconds)
+
+            async def end() -> None:
+                await _first(connection.ended.wait(), stop())
+                await connection.finish()
+
+            await _first(start(), connection.serve(), end())
+
+    async def _serve_http(self, stopped: asyncio.Event, transport: Transport, options: HttpOptions) -> None:
+        from mcpbridge.server.http_listener import bind, listening
+
+        host = options.get("host", "127.0.0.1")
+        if not is_loopback(host) and not options.get("allow_unauthenticated"):
+            raise ConfigError(
+                f"Anyone who can reach {host} could call these tools. Set up authorization, or pass "
+                "--allow-unauthenticated (allow_unauthenticated=True) if something else guards the port."
+            )
+        hosts = [host, *options.get("allowed_hosts", ())]
+        app = self.asgi_app(allowed_hosts=hosts, allowed_origins=options.get("allowed_origins", ()))
+        serving = asyncio.Event()
+
+        async def serve() -> None:
+            # The port closes last, after the calls and streams on it have ended.
+            async with AsyncExitStack() as port, app.lifespan():
+                await port.enter_async_context(listening(app, listener))
+                serving.set()
+                address = f"[{host}]" if ":" in host else host
+                url = f"http://{address}:{listener.getsockname()[1]}/{'sse' if transport == 'sse' else 'mcp'}"
+                logger.info("Serving %s at %s", self.name, url)
+                options.get("on_listening", str)(url)
+                await stopped.wait()
+
+        async def stop_during_warm_up() -> None:
+            await stopped.wait()
+            if serving.is_set():
+                await asyncio.Future()
+
+        with bind(host, options.get("port", 8000)) as listener:
+            await _first(serve(), stop_during_warm_up())
+
+
+async def _first(*works: Awaitable[Any]) -> None:
+    """Run until one ends, then cancel the others and wait for them. Raises what the first one raised."""
+    tasks = [asyncio.ensure_future(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=5)
+    for task in done:
+        task.result()

@@ -1,0 +1,126 @@
+"""Serving one caller over stdin and stdout."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+import mcp_types as types
+from mcp.server.runner import serve_dual_era_loop
+from mcp.shared.dispatcher import as_request_id, coerce_request_id
+from pydantic_core import from_json
+
+from mcpbridge.core.content import Json
+from mcpbridge.protocol.framing import Inbox, Outbox, dumps, error_message, line_of, salvage_id, typed_message
+from mcpbridge.protocol.pipes import LineReader, Writer
+from mcpbridge.server.channel import Peer, Request, WireChannel
+from mcpbridge.server.handlers import ON_VETTED, Handlers
+from mcpbridge.server.shortcut import Vetted, is_traced
+
+_HIGH_WATER = 4 * 1024 * 1024
+_HANDSHAKE_WAIT = 2.0  # for warm-up, so that the handshake can carry what it loads, or not be answered if it fails
+_LAST_ANSWERS_WAIT = 1.0
+
+
+class StdioConnection:
+    def __init__(self, handlers: Handlers, read_from: int, write_to: int) -> None:
+        self._handlers, self._limits = handlers, handlers.service.limits
+        self._loop = asyncio.get_running_loop()
+        self.ended = asyncio.Event()
+        self._inbox = Inbox()
+        self._vetted: Vetted | None = None
+        self._calls: dict[int | str, asyncio.Task[None]] = {}
+        self._with_sdk: set[int | str] = set()
+        self._reader = LineReader(
+            read_from, self._limits.max_message_bytes, self._on_line, self._on_too_long, self.ended.set
+        )
+        self._writer = Writer(write_to, self._reader.resume, self.ended.set)
+
+    async def serve(self) -> None:
+        """Runs until it is cancelled."""
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._handlers.service.started.wait(), _HANDSHAKE_WAIT)
+            state = {ON_VETTED: self._on_vetted}
+            await serve_dual_era_loop(self._handlers, self._inbox, Outbox(self._send_for_sdk), lifespan_state=state)
+        finally:
+            self._reader.stop()
+            for task in self._calls.values():
+                task.cancel()
+            self._writer.flush()
+            self._writer.stop()
+
+    async def finish(self) -> None:
+        """Give quick requests that came just before the end of input their answers."""
+        deadline = self._loop.time() + _LAST_ANSWERS_WAIT
+        while (self._calls or self._with_sdk or self._writer.backlog) and self._loop.time() < deadline:
+            await asyncio.sleep(0.005)
+
+    def _on_line(self, line: bytes) -> None:
+        try:
+            message = from_json(line)
+        except ValueError as error:
+            if b'"method"' in line and (request_id := salvage_id(line)) is not None:
+                self._refuse(request_id, types.PARSE_ERROR, self._limits.parse_refusal(error))
+            return
+        method = message.get("method") if type(message) is dict else None
+        if method == "tools/call" and (vetted := self._vetted) is not None and vetted.covers(message):
+            key = coerce_request_id(message["id"])
+            self._calls[key] = self._loop.create_task(self._call(vetted, key, message["id"], message["params"]))
+        else:
+            self._pass_to_sdk(message, method)
+
+    async def _call(self, vetted: Vetted, key: int | str, request_id: int | str, params: Json) -> None:
+        channel = WireChannel(
+            vetted.peer, params["_meta"].get("progressToken") if "_meta" in params else None, self._notify
+        )
+        answer = await vetted.answer(request_id, params, channel)
+        if self._calls.pop(key, None) is not None or not asyncio.current_task().cancelling():  # type: ignore[union-attr]
+            self._write(answer + b"\n")
+
+    def _pass_to_sdk(self, message: Any, method: Any) -> None:
+        try:
+            typed = typed_message(message)
+        except ValueError:
+            if method is not None and "id" in message:
+                self._refuse(as_request_id(message["id"]), types.INVALID_REQUEST, "Invalid request")
+            return
+        if isinstance(typed, types.JSONRPCRequest):
+            if method == "initialize":
+                self._vetted = None
+            if method != "subscriptions/listen":
+                self._with_sdk.add(coerce_request_id(typed.id))
+        elif method == "notifications/cancelled":
+            cancelled = as_request_id((message.get("params") or {}).get("requestId"))
+            if cancelled is not None:
+                self._with_sdk.discard(key := coerce_request_id(cancelled))
+                if task := self._calls.pop(key, None):
+                    task.cancel()
+        self._inbox.put(typed)
+
+    def _on_vetted(self, request: Request, peer: Peer) -> None:
+        self._vetted = None if is_traced() else Vetted(self._handlers, request, peer)
+
+    def _on_too_long(self, ends: bytes) -> None:
+        self._refuse(salvage_id(ends), types.INVALID_REQUEST, self._limits.refusal("max_message_bytes"))
+
+    def _refuse(self, request_id: int | str | None, code: int, reason: str) -> None:
+        self._write(dumps(error_message(request_id, code, reason)) + b"\n")
+
+    def _send_for_sdk(self, message: types.JSONRPCMessage) -> None:
+        if isinstance(message, types.JSONRPCResponse | types.JSONRPCError) and message.id is not None:
+            self._with_sdk.discard(coerce_request_id(message.id))
+        if not isinstance(message, types.JSONRPCNotification) or self._has_room(message.method):
+            self._write(line_of(message))
+
+    def _notify(self, method: str, params: Json) -> None:
+        if self._has_room(method):
+            self._write(dumps({"jsonrpc": "2.0", "method": method, "params": params}) + b"\n")
+
+    def _has_room(self, method: str) -> bool:
+        """A caller who stops reading loses progress and logs, never an answer."""
+        return self._writer.backlog < _HIGH_WATER or method not in ("notifications/progress", "notifications/message")
+
+    def _write(self, line: bytes) -> None:
+        self._writer.write(line)
+        if self._writer.backlog > self._limits.max_message_bytes:
+            self._reader.pause()  # take no more work until the answers have been read

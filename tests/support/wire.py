@@ -1,0 +1,99 @@
+"""A stdio server spoken to in raw JSON-RPC, with no SDK in between."""
+
+import json
+import subprocess
+import tempfile
+from contextlib import suppress
+
+CLIENT = {"name": "wire", "version": "1"}
+
+
+def envelope(capabilities=None):
+    """What each 2026-07-28 request carries in `_meta`."""
+    return {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": capabilities or {},
+        "io.modelcontextprotocol/clientInfo": CLIENT,
+    }
+
+
+def text(reply):
+    return reply["result"]["content"][0]["text"]
+
+
+def failed(reply):
+    return "error" in reply or reply["result"].get("isError", False)
+
+
+class Wire:
+    def __init__(self, command, modern=False, capabilities=None, **popen):
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._stderr}
+        self.process = subprocess.Popen(list(map(str, command)), **pipes, **popen)
+        self.modern, self.capabilities = modern, capabilities or {}
+        self.last_id = 0
+        self.heard = []
+        """The notifications and requests that `receive` passed over."""
+        if modern:
+            self.handshake = self.request("server/discover")
+        else:
+            hello = {"protocolVersion": "2025-11-25", "capabilities": self.capabilities, "clientInfo": CLIENT}
+            self.handshake = self.request("initialize", **hello)
+            self.write({"method": "notifications/initialized"})
+
+    @property
+    def stderr(self):
+        self._stderr.seek(0)
+        return self._stderr.read().decode(errors="replace")
+
+    def write_raw(self, data):
+        self.process.stdin.write(data)
+        self.process.stdin.flush()
+
+    def write(self, message):
+        self.write_raw(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+    def send(self, method, /, **params):
+        self.last_id += 1
+        if self.modern:
+            params["_meta"] = {**envelope(self.capabilities), **params.get("_meta", {})}
+        self.write({"id": self.last_id, "method": method, "params": params})
+        return self.last_id
+
+    def read(self):
+        line = self.process.stdout.readline()
+        assert line, f"the server closed its output:\n{self.stderr}"
+        return json.loads(line)
+
+    def receive(self):
+        """The next response."""
+        while "method" in (message := self.read()):
+            self.heard.append(message)
+        return message
+
+    def request(self, method, /, **params):
+        self.send(method, **params)
+        return self.receive()
+
+    def call(self, name, /, **arguments):
+        return self.request("tools/call", name=name, arguments=arguments)
+
+    def tools(self):
+        return {tool["name"]: tool for tool in self.request("tools/list")["result"]["tools"]}
+
+    def close(self):
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
+        try:
+            self.process.wait(8)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        self.process.stdout.close()
+        self._stderr.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.close()
