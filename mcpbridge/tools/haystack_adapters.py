@@ -89,6 +89,11 @@ class HaystackTool(Tool):
 
     async def _open(self) -> None:
         await self._parts.open()
+        if self.original.parameters is not self._declared["parameters"]:  # a lazy one learns them at warm-up
+            self.description, self._declared["parameters"] = self.original.description, self.original.parameters
+            self._signature = self._read_signature()
+            self._set_parameters(self.original.parameters)
+            changes.lists_changed()
 
     async def _shut(self) -> None:
         await self._parts.shut()

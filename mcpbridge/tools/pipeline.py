@@ -20,8 +20,8 @@ from mcpbridge.tools import haystack_shapes
 from mcpbridge.tools.component_saving import dump_component, load_component
 from mcpbridge.tools.lifecycle import Lifecycle
 from mcpbridge.tools.port_types import fits, type_name
-from mcpbridge.tools.ports import Input, Ports
-from mcpbridge.tools.steps import Parts, Step
+from mcpbridge.tools.ports import OPTIONAL, Input, Ports
+from mcpbridge.tools.steps import Parts, Step, is_described_remotely
 
 WHOLE = "*"
 """The output that stands for a step's whole value."""
@@ -238,6 +238,8 @@ class Pipeline(Lifecycle, Serializable):
 
     async def _open(self) -> None:
         await self._parts.open()
+        for step in self.steps.values():
+            step.is_deferred = False
 
     async def _shut(self) -> None:
         await self._parts.shut()
@@ -257,6 +259,7 @@ class Pipeline(Lifecycle, Serializable):
         pipeline = cls(**data)
         for name, saved in components.items():
             pipeline.add_component(name, load_component(saved))
+            pipeline.steps[name].is_deferred = is_described_remotely(pipeline.get_component(name))
         for connection in connections:
             pipeline.connect(**connection)
         return pipeline
@@ -273,7 +276,7 @@ def find_input(step: str, ports: Ports, name: str) -> Input:
     if name in ports.inputs:
         return ports.inputs[name]
     if ports.takes_any and name not in ports.all:
-        return Input(name, schema={})
+        return Input(name, default=OPTIONAL, schema={})
     raise ValueError(f"Step {step!r} has no input {name!r}.{suggest(name, ports.inputs) or _listed(ports.inputs)}")
 
 

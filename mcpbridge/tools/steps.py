@@ -47,6 +47,11 @@ def run_methods(component: Any) -> tuple[Callable[..., Any] | None, Callable[...
     return component.run, twin
 
 
+def is_described_remotely(tool: Any) -> bool:
+    """Whether reading this tool's schema may connect, as with an MCPTool."""
+    return isinstance(tool, Tool) and "parameters" not in vars(tool)
+
+
 def needs_state(tool: Tool) -> bool:
     return bool(tool.inputs_from_state or tool.outputs_to_state or tool._signature.state_names)
 
@@ -54,6 +59,8 @@ def needs_state(tool: Tool) -> bool:
 class Step:
     def __init__(self, name: str, target: Any) -> None:
         self.name = name
+        self.is_deferred = False
+        """Set on loading, which must not connect: until warm-up, any input and output passes."""
         self.target: Any = adopt(target) if haystack_shapes.is_haystack(type(target), "Tool") else target
         if not isinstance(self.target, Tool):
             check_component(target)
@@ -61,11 +68,15 @@ class Step:
 
     @property
     def ports(self) -> Ports:
+        if self.is_deferred:
+            return Ports([], None, takes_any=True)
         # A remote tool's are read anew, since it may learn them at warm-up and they may change.
         return ports_of_tool(self.target, self.name) if isinstance(self.target, Tool) else self._ports
 
     @property
     def needs_state(self) -> bool:
+        if self.is_deferred:
+            return True
         return needs_state(self.target) if isinstance(self.target, Tool) else bool(self._ports.state_names)
 
     async def run(self, arguments: Json, context: Context) -> Any:

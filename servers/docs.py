@@ -1,0 +1,177 @@
+"""Search a folder of Markdown and text files: `mcpbridge serve servers/docs.py`.
+
+The folder is `DOCS_DIR`, or else this project's docs. There is one tool of each kind: `read_file` is a function,
+`search` a component and `quote` a pipeline.
+"""
+
+import os
+import re
+import threading
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from mcpbridge import ComponentTool, ConfigError, Pipeline, PipelineTool, ToolInvocationError, component, tool
+
+__all__ = ["quote", "read_file", "search"]
+
+FOLDER = Path(os.environ.get("DOCS_DIR") or Path(__file__).parents[1] / "docs").expanduser().resolve()
+SUFFIXES = (".md", ".markdown", ".txt")
+LARGEST_FILE = 2_000_000
+LONGEST_PASSAGE = 1200
+READ_ONLY = {"readOnlyHint": True, "openWorldHint": False}
+
+
+@dataclass
+class Passage:
+    path: str
+    line: int
+    heading: str
+    text: str
+    score: float = 0
+
+
+def locate(folder: Path, path: str) -> Path | None:
+    """The real file behind `path`, if it is a visible text file and, with every link followed, inside the folder."""
+    try:
+        real = (folder / path).resolve()
+        is_hidden = any(part.startswith(".") for part in real.relative_to(folder).parts)
+        return real if not is_hidden and real.suffix.lower() in SUFFIXES and real.is_file() else None
+    except (OSError, ValueError, RuntimeError):  # outside, not a possible name, or a loop of links
+        return None
+
+
+def text_of(file: Path) -> str:
+    return file.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def listing(folder: Path) -> dict[Path, tuple[int, int]]:
+    """Each file to index, with its size and time."""
+    found = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for file in filter(None, (locate(folder, str(Path(parent, name))) for name in sorted(names))):
+            if os.access(file, os.R_OK) and (status := file.stat()).st_size <= LARGEST_FILE:
+                found[file] = (status.st_size, status.st_mtime_ns)
+    return found
+
+
+def passages_of(path: str, text: str) -> list[Passage]:
+    """A file cut at its headings, and at line ends where a section is long."""
+    passages: list[Passage] = []
+    heading, in_code, is_new = "", False, True
+    for number, line in enumerate(text.split("\n"), 1):
+        in_code ^= line.lstrip().startswith(("```", "~~~"))
+        if not in_code and (match := re.match(r"#{1,6} +(.+)", line)):
+            heading, is_new = match[1].strip(), True
+        for start in range(0, len(line) or 1, LONGEST_PASSAGE):
+            piece = line[start : start + LONGEST_PASSAGE]
+            if is_new or len(passages[-1].text) + len(piece) > LONGEST_PASSAGE:
+                passages.append(Passage(path, number, heading, piece))
+                is_new = False
+            else:
+                passages[-1].text += f"\n{piece}"
+    return [replace(passage, text=passage.text.rstrip()) for passage in passages if passage.text.strip()]
+
+
+def words_of(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold())
+
+
+@tool(annotations=READ_ONLY)
+def read_file(path: str) -> str:
+    """Read one document whole.
+
+    Args:
+        path: Its path within the folder, as search gives it.
+    """
+    if (file := locate(FOLDER, path)) is None:
+        raise ToolInvocationError(f"The folder has no Markdown or text file {path!r}. Use search to find one.")
+    if file.stat().st_size > LARGEST_FILE:
+        raise ToolInvocationError(f"{path!r} is too large: the limit is {LARGEST_FILE:,} bytes.")
+    return text_of(file)
+
+
+@component
+class Search:
+    """Find the passages of the documents that best match some words."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._lock = threading.Lock()
+        self._files: dict[Path, tuple[int, int]] | None = None
+        self._index: tuple[list[Passage], Any] = ([], None)
+
+    def warm_up(self) -> None:
+        self._current_index()
+
+    def _current_index(self) -> tuple[list[Passage], Any]:
+        """Built again whenever a file has changed."""
+        import bm25s  # it brings NumPy, which is slow to import
+
+        if not self.folder.is_dir():
+            raise ConfigError(f"There is no folder {self.folder}. Set DOCS_DIR to one with Markdown or text files.")
+        with self._lock:
+            if (files := listing(self.folder)) != self._files:
+                named = {file.relative_to(self.folder).as_posix(): file for file in files}
+                passages = [each for path, file in named.items() for each in passages_of(path, text_of(file))]
+                ranker = bm25s.BM25()
+                if passages:
+                    corpus = [words_of(f"{each.path} {each.heading} {each.text}") for each in passages]
+                    ranker.index(corpus, show_progress=False)
+                self._files, self._index = files, (passages, ranker)
+            return self._index
+
+    @component.output_types(passages=list[Passage])
+    def run(self, query: str, limit: Annotated[int, Field(ge=1, le=50)] = 5) -> dict[str, list[Passage]]:
+        """Search.
+
+        Args:
+            query: The words to look for.
+            limit: The most passages to return.
+        """
+        passages, ranker = self._current_index()
+        if not passages or not (words := words_of(query)):
+            return {"passages": []}
+        scores = ranker.get_scores(words)
+        best = [index for index in (-scores).argsort(kind="stable")[:limit] if scores[index] > 0]
+        return {"passages": [replace(passages[index], score=round(float(scores[index]), 3)) for index in best]}
+
+
+@component
+class Quoter:
+    """Picks from each passage the sentence that holds most of the query."""
+
+    @component.output_types(quotes=str, sources=list[str])
+    def run(self, query: str, passages: list[Passage]) -> dict[str, Any]:
+        wanted = set(words_of(query))
+        quotes, sources = [], []
+        for passage in passages:
+            sentences = [
+                (passage.line + offset, sentence.strip())
+                for offset, line in enumerate(passage.text.split("\n"))
+                for sentence in re.split(r"(?<=[.!?])\s+", line)
+                if sentence.strip()
+            ]
+            body = [each for each in sentences if not each[1].startswith("#")] or sentences
+            line, sentence = max(body, key=lambda each: sum(map(len, wanted.intersection(words_of(each[1])))))
+            sources.append(f"{passage.path}:{line}")
+            quotes.append(f'"{sentence}" ({sources[-1]})')
+        return {"quotes": "\n".join(quotes) or "Nothing in the documents matches.", "sources": sources}
+
+
+index = Search(FOLDER)
+search = ComponentTool(index, annotations=READ_ONLY)
+
+pipeline = Pipeline()
+pipeline.add_component("search", search)
+pipeline.add_component("quoter", Quoter())
+pipeline.connect("search.passages", "quoter.passages")
+quote = PipelineTool(
+    pipeline,
+    name="quote",
+    description="Search the documents and quote the best sentences, each with its file and line.",
+    annotations=READ_ONLY,
+)
