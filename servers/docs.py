@@ -4,6 +4,7 @@ The folder is `DOCS_DIR`, or else this project's docs. There is one tool of each
 `search` a component and `quote` a pipeline.
 """
 
+import logging
 import os
 import re
 import threading
@@ -111,6 +112,7 @@ class Search:
         """Built again whenever a file has changed."""
         import bm25s  # it brings NumPy, which is slow to import
 
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # it turns its own debug lines on
         if not self.folder.is_dir():
             raise ConfigError(f"There is no folder {self.folder}. Set DOCS_DIR to one with Markdown or text files.")
         with self._lock:

@@ -5,11 +5,13 @@ import os
 from collections.abc import Iterator
 from typing import Any, Self
 
-from haystack import dataclasses as parts, tools as theirs
+from haystack import dataclasses as parts
 from haystack.components.agents import State as AgentState
 from haystack.core import serialization_security
 from haystack.core.errors import DeserializationError
 from haystack.tools.errors import ToolInvocationError
+from haystack.tools.tool import Tool as AgentTool
+from haystack.tools.toolset import Toolset as AgentToolset
 
 from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Content, EmbeddedResource, ImageContent, Json, TextContent, as_text
@@ -37,7 +39,7 @@ def to_haystack(tools: Any) -> "BridgedToolset":
     return BridgedToolset(tools if isinstance(tools, ToolInvoker) else ToolInvoker(tools))
 
 
-class BridgedToolset(theirs.Toolset):
+class BridgedToolset(AgentToolset):
     """Lists a server's tools from warm-up on, and follows their changes."""
 
     def __init__(self, invoker: ToolInvoker) -> None:
@@ -46,7 +48,7 @@ class BridgedToolset(theirs.Toolset):
         self._bridged: dict[tuple[int, bool], _BridgedTool] = {}
 
     @property
-    def tools(self) -> list[theirs.Tool]:  # type: ignore[override]
+    def tools(self) -> list[AgentTool]:  # type: ignore[override]
         known = [
             item
             for item in self.invoker.tools.loaded()
@@ -106,7 +108,7 @@ class BridgedToolset(theirs.Toolset):
         return f"to_haystack({self.invoker.tools!r})"
 
 
-class _BridgedTool(theirs.Tool):
+class _BridgedTool(AgentTool):
     def __init__(self, invoker: ToolInvoker, tool: Tool, with_state: bool) -> None:
         self._invoker, self._tool, self._spec = invoker, tool, tool.tool_spec
 

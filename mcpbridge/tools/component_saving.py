@@ -1,7 +1,6 @@
 """Saving a component or a pipeline step, whether or not its class has a `to_dict`."""
 
 import json
-import re
 from collections.abc import Mapping
 from inspect import isroutine
 from typing import Any
@@ -10,6 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import SerializationError, ToolArgumentError
+from mcpbridge.core.redaction import named_like_credential
 from mcpbridge.core.serialization import (
     Serializable,
     deserialize_callable,
@@ -20,8 +20,6 @@ from mcpbridge.core.serialization import (
 )
 from mcpbridge.tools import haystack_shapes
 from mcpbridge.tools.signature import Signature
-
-_CREDENTIAL = re.compile(r"(^|[_-])(api[_-]?key|token|secret|secret_key|passw(or)?d|authorization)$", re.IGNORECASE)
 
 
 def dump_component(component: Any) -> Json:
@@ -95,7 +93,7 @@ def _arguments_of(component: Any) -> Json:
 
 
 def _dumped(value: Any, name: str, owner: str) -> Any:
-    if isinstance(value, str) and value and _CREDENTIAL.search(name):
+    if isinstance(value, str) and value and named_like_credential(name):
         raise SerializationError(
             f"{owner} cannot be saved: {name!r} looks like a credential. Hold it as Secret.from_env_var('NAME'), "
             "or give the class to_dict and from_dict methods."

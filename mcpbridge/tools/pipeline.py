@@ -167,10 +167,9 @@ class Pipeline(Lifecycle, Serializable):
 
         async def run(name: str) -> None:
             try:
-                if not stops:
-                    values[name] = await self.steps[name].run(self._arguments(name, data, values), context)
-                    sorter.done(name)
-                    start_ready()
+                values[name] = await self.steps[name].run(self._arguments(name, data, values), context)
+                sorter.done(name)
+                start_ready()
             except BaseException as error:
                 task = asyncio.current_task()
                 if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():

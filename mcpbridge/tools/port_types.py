@@ -12,6 +12,7 @@ from pydantic_core import SchemaError
 
 from mcpbridge.core.content import Json
 from mcpbridge.tools import haystack_shapes
+from mcpbridge.tools.annotations import Names
 from mcpbridge.tools.signature import EMPTY, union_members
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Toolset
@@ -79,14 +80,14 @@ def _class_fits(sent: Any, wanted: Any) -> bool:
     return len(items) != len(wanted_items) or all(map(fits, items, wanted_items))
 
 
-def as_schema(port_type: Any) -> Json:
+def as_schema(port_type: Any, names: Names | None = None) -> Json:
     """The type as a JSON Schema; one that admits anything where it has none."""
     if isinstance(port_type, dict):
         return port_type
     if port_type is EMPTY or isinstance(port_type, str):
         return {}
     try:
-        return schema_of(convertible(port_type))
+        return schema_of(convertible(port_type), names=names)
     except (PydanticUserError, SchemaError, TypeError, NameError):
         return {}
 

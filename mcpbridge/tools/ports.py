@@ -38,11 +38,11 @@ class Input(Parameter):
 
     @classmethod
     def typed(
-        cls, name: str, declared: Any, default: Any = EMPTY, description: str | None = None, **how: bool
+        cls, name: str, declared: Any, default: Any = EMPTY, description: str | None = None, **how: Any
     ) -> "Input":
         wanted = list[declared] if how.get("variadic") else declared
         is_state = any(haystack_shapes.is_haystack(member, "State") for member in union_members(declared))
-        return cls(name, State if is_state else convertible(wanted), default, description, declared, **how)  # type: ignore[arg-type]
+        return cls(name, State if is_state else convertible(wanted), default, description, declared=declared, **how)
 
     @property
     def is_injected(self) -> bool:
@@ -57,7 +57,7 @@ class Input(Parameter):
         if annotation is NOTHING:
             return None
         shown = replace(self, annotation=annotation)
-        return shown if shown.required or annotation is Any or as_schema(annotation) else None
+        return shown if shown.required or annotation is Any or as_schema(annotation, self.names) else None
 
 
 class Ports(Signature):
@@ -132,7 +132,7 @@ def ports_of(component: Any) -> Ports:
     declared = getattr(component, INPUT_TYPES, None)
     inputs = [
         *(
-            Input.typed(each.name, each.annotation, each.default, each.description)
+            Input.typed(each.name, each.annotation, each.default, each.description, names=each.names)
             for each in signature.parameters.values()
         ),
         *(Input.typed(name, *rest, passes_default=True) for name, rest in (declared or {}).items()),

@@ -6,6 +6,7 @@ from typing import Literal
 import pytest
 
 from mcpbridge import (
+    Answer,
     Caller,
     ComponentTool,
     Context,
@@ -271,6 +272,15 @@ def test_questions_of_overlapping_steps_are_answered_without_running_finished_st
         result.value = json_value(result.value)
     channel.replay.fresh = {key: {"action": "accept", "content": {}} for key in caught.value.questions}
     assert one_round().structured == {"a": "1 accept", "b": "1 accept"}
+    assert ran == ["scale"]
+
+
+def test_a_served_pipeline_asks_its_caller_and_runs_each_step_once():
+    ran = []
+    with serving(asking_chain(ran)) as url:
+        endpoint = StreamableHttpServerInfo(f"{url}/mcp")
+        with MCPToolset(endpoint, elicitation_callback=lambda question: Answer("decline")) as remote:
+            assert remote["chain"].invoke(point=ORIGIN) == {"a": "1 decline", "b": "1 decline"}
     assert ran == ["scale"]
 
 
