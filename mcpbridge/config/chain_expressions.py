@@ -1,0 +1,121 @@
+"""The `{from: ...}` of a chain: a JMESPath expression over `input` and the steps' values."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jmespath
+from jmespath import functions
+from jmespath.exceptions import JMESPathError
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.errors import ConfigError, ToolInvocationError
+from mcpbridge.core.text import shorten, suggest
+
+INPUT = "input"
+_LONGEST = 1000
+# In these, only the first operand reads from the top. The others read from its result.
+_RELATIVE = {"subexpression", "index_expression", "projection", "value_projection", "filter_projection", "pipe"}
+
+
+class _Functions(functions.Functions):
+    @functions.signature({"types": ["string"]})
+    def _func_from_json(self, text: str) -> Any:
+        return json.loads(text)
+
+
+_OPTIONS = jmespath.Options(custom_functions=_Functions())
+
+
+class Read(NamedTuple):
+    path: tuple[str, ...]
+    """The keys that it follows from the top, as far as they are plain."""
+    is_result: bool
+    """What is there is passed on as it is."""
+    has_fallback: bool
+
+
+class Expression:
+    """Raises ConfigError, which begins with `place`, for one that could never run."""
+
+    def __init__(self, text: Any, place: str) -> None:
+        self.text, self.place = text, place
+        if not isinstance(text, str) or not 0 < len(text) <= _LONGEST:
+            raise ConfigError(f"{place} must be a JMESPath expression of up to {_LONGEST} characters, like input.path.")
+        try:
+            self._compiled: Any = jmespath.compile(text)
+            _check_functions(self._compiled.parsed)
+            self.reads = list(_reads(self._compiled.parsed, True, False))
+        except (ValueError, RecursionError) as error:
+            reason = str(error).partition("\n")[0].removesuffix(", for expression:").rstrip(":.")
+            hint = ' Put a name that has a hyphen in double quotes: "my-step".id.' if "-" in text else ""
+            raise ConfigError(f"{place}: {shorten(text)!r} is not valid JMESPath ({reason}).{hint}") from None
+
+    def evaluate(self, values: Json) -> Any:
+        try:
+            return self._compiled.search(values, _OPTIONS)
+        except (ValueError, TypeError, RecursionError) as error:
+            # JMESPath's own wording quotes the value, which is what a chain keeps from the model.
+            name = getattr(error, "function_name", None)
+            reason = f"{name}() was given the wrong type" if isinstance(error, JMESPathError) and name else error
+            raise ToolInvocationError(f"{self.text!r} cannot be worked out: {reason}.") from None
+
+    def why_null(self, values: Json) -> str:
+        """A sentence about the first key that is not there, with a leading space; empty if that is not why."""
+        for read in (each for each in self.reads if not each.has_fallback):
+            value: Any = values
+            for depth, key in enumerate(read.path):
+                holder = ".".join(read.path[:depth])
+                if isinstance(value, str):
+                    return f" {holder} is text. If that text is JSON, write from_json({holder}).{key}."
+                if not isinstance(value, dict) or key not in value:
+                    return f" {holder} has no {key!r}.{suggest(key, value) if isinstance(value, dict) else ''}"
+                value = value[key]
+        return ""
+
+
+def _reads(node: Json, is_result: bool, has_fallback: bool) -> Iterator[Read]:
+    kind, children = node["type"], node["children"]
+    path, is_whole = _path(node)
+    if is_whole:
+        yield Read(path, is_result, has_fallback)
+    elif path:
+        yield Read(path, False, has_fallback)
+    elif kind in _RELATIVE:
+        yield from _reads(children[0], False, has_fallback)
+    elif kind == "or_expression" or (kind == "function_expression" and node["value"] == "not_null"):
+        for child in children:
+            yield from _reads(child, is_result, has_fallback or child is not children[-1])
+    elif kind != "expref":
+        for child in children:
+            yield from _reads(child, False, has_fallback)
+
+
+def _path(node: Json) -> tuple[tuple[str, ...], bool]:
+    """The plain keys that an expression begins with, and whether that is all there is to it."""
+    if node["type"] == "field":
+        return (node["value"],), True
+    if node["type"] in ("current", "identity"):
+        return (), True
+    if node["type"] not in ("subexpression", "pipe"):
+        return (), False
+    path: tuple[str, ...] = ()
+    for more, is_whole in map(_path, node["children"]):
+        path += more
+        if not is_whole:
+            return path, False
+    return path, True
+
+
+def _check_functions(node: Any) -> None:
+    if not isinstance(node, dict):
+        return  # a bound of a slice
+    if node["type"] == "function_expression":
+        name, given, known = node["value"], len(node["children"]), _Functions.FUNCTION_TABLE
+        if name not in known:
+            raise ValueError(f"there is no function {name}().{suggest(name, known)}")
+        takes = known[name]["signature"]
+        if given < len(takes) or (given > len(takes) and not takes[-1].get("variadic")):
+            raise ValueError(f"{name}() takes {len(takes)} arguments, not {given}")
+    for child in node["children"]:
+        _check_functions(child)
