@@ -4,12 +4,14 @@ import asyncio
 import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from hashlib import sha256
 from typing import Any, Literal, TypeVar
 
-from mcpbridge.core.concurrency import run_blocking
+from mcpbridge.core.concurrency import run_blocking, running_loop
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.questions import Answer, Question
@@ -63,6 +65,8 @@ class Channel:
 
 NestedCall = Callable[[str, Mapping[str, Any], "Context"], Awaitable[ToolResult]]
 _NO_CHANNEL = Channel()
+_DEEPEST_CALL = 32
+_depth = ContextVar("call_depth", default=0)
 
 
 class Context:
@@ -92,6 +96,10 @@ class Context:
     def caller(self) -> Caller:
         return self.channel.caller
 
+    def cancel(self) -> None:
+        """Say that nobody waits for the result any more."""
+        self.cancelled = True
+
     def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         self.channel.progress(progress, total, message)
 
@@ -107,7 +115,7 @@ class Context:
         return self._wait(self.elicit_async(message, schema, key=key))
 
     async def elicit_async(self, message: str, schema: Json | type | None = None, *, key: str | None = None) -> Answer:
-        """Ask the user. `schema` is a flat JSON Schema, a dataclass or a model; without it they accept or decline.
+        """Ask the user. `schema` is a flat JSON Schema or a type; without it they accept or decline.
 
         For a 2026-07-28 caller the code before this runs again, and earlier answers replay in order.
 
@@ -164,17 +172,34 @@ class Context:
         child._counts = None
         replay = self.channel.replay
         if replay is None:
-            return await step(child)
+            return await self._run_child(name, child, step)
         # Steps overlap, so their order cannot tell them apart between rounds.
-        digest = sha256(json.dumps([name, arguments], default=lambda value: type(value).__name__).encode()).hexdigest()
+        spelled = json.dumps([name, dict(arguments)], skipkeys=True, default=lambda value: type(value).__name__)
+        digest = sha256(spelled.encode()).hexdigest()
         child.path = f"{self.path}{digest[:12]}-{self._count(digest)}."
         if child.path not in replay.results:
-            replay.results[child.path] = await step(child)
+            replay.results[child.path] = await self._run_child(name, child, step)
         return replay.results[child.path]
+
+    async def _run_child(
+        self, name: str, child: "Context", step: Callable[["Context"], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        if _depth.get() >= _DEEPEST_CALL:
+            raise ToolInvocationError(f"Cannot call {name!r}: calls are nested {_DEEPEST_CALL} deep. Is there a loop?")
+        child.writes = []
+        token = _depth.set(_depth.get() + 1)
+        try:
+            result = await step(child)
+        finally:
+            with suppress(ValueError):  # an abandoned coroutine is closed from another context
+                _depth.reset(token)
+        if not result.is_error:
+            self.writes.extend(child.writes)
+        return result
 
     def fork(self) -> "Context":
         """The same call with a `cancelled` flag of its own, for one attempt at running it."""
-        twin = Context(self.call_id, self.channel, self.state, self.nested)
+        twin = _Fork(self.call_id, self.channel, self.state, self.nested)
         twin.path, twin.writes, twin._counts = self.path, self.writes, self._counter()
         return twin
 
@@ -193,3 +218,32 @@ class Context:
             work.close()
             raise ToolInvocationError("The call was cancelled.")
         return run_blocking(work, self.loop)
+
+
+class _Fork(Context):
+    """What a tool's function receives. Cancelling it also ends the questions and calls that its thread waits for."""
+
+    __slots__ = ("_awaited",)
+    _awaited: list[asyncio.Future[Any]]
+
+    def cancel(self) -> None:
+        super().cancel()
+        for task in getattr(self, "_awaited", ()):
+            task.cancel()
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        async def watched() -> T:
+            task = asyncio.ensure_future(work)
+            self._awaited = [*getattr(self, "_awaited", ()), task]
+            if self.cancelled:
+                task.cancel()
+            try:
+                return await task
+            except asyncio.CancelledError:
+                raise ToolInvocationError("The call was cancelled.") from None
+            finally:
+                self._awaited.remove(task)
+
+        if self.cancelled or self.loop is None or self.loop is running_loop():
+            return super()._wait(work)
+        return run_blocking(watched(), self.loop)

@@ -14,9 +14,14 @@ from mcpbridge.core.validation import Validator
 class Form:
     def __init__(self, schema: Json | type | None) -> None:
         self._adapter: TypeAdapter[Any] | None = None
+        self._is_single = False
         if isinstance(schema, type):
             self._adapter = TypeAdapter(schema)
             generated = inline_references(self._adapter.json_schema())
+            if generated.get("type") != "object":  # a form is an object, so a lone value gets a field
+                generated = {"properties": {"value": generated}, "required": ["value"]}
+                self._is_single = True
+            generated.setdefault("properties", {})
             schema = {**generated, "properties": {k: _without_null(v) for k, v in generated["properties"].items()}}
         self.schema: Json = {"type": "object", "properties": {}, **(schema or {})}
 
@@ -26,6 +31,7 @@ class Form:
         data = reply.get("content") or {}
         problems = Validator(self.schema).problems(data)
         if not problems:
+            data = data["value"] if self._is_single else data
             try:
                 return Answer("accept", self._adapter.validate_python(data) if self._adapter else data)
             except ValidationError as error:

@@ -1,11 +1,20 @@
 """Masking the secrets that this process has resolved, wherever a server or a library repeats them."""
 
 import logging
+import re
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
 _SHORTEST_SECRET = 4  # masking anything shorter would garble ordinary text
 _secrets: tuple[str, ...] = ()
+_CREDENTIAL = re.compile(
+    r"(password|passwd|passphrase|secret|token|(api|access|private|secret)[-_]?key|authorization|cookie|credentials?)$",
+    re.IGNORECASE,
+)
+
+
+def named_like_credential(name: str) -> bool:
+    return _CREDENTIAL.search(name) is not None
 
 
 def remember_secret(value: str) -> None:

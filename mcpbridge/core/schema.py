@@ -1,11 +1,12 @@
 """Reshaping JSON Schemas."""
 
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, TypeGuard
+from urllib.parse import unquote
 
 from mcpbridge.core.content import Json
 
-_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
 _DIRECT = {
     *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
@@ -28,6 +29,24 @@ def map_subschemas(schema: Json, change: Callable[[Json], Any]) -> Json:
         elif keyword in _BY_NAME and isinstance(value, dict):
             changed[keyword] = {name: apply(member) for name, member in value.items()}
     return changed
+
+
+def is_pointer(reference: Any) -> TypeGuard[str]:
+    """Whether a `$ref` is a path inside its own schema, not an anchor or another document."""
+    return isinstance(reference, str) and (reference == "#" or reference.startswith("#/"))
+
+
+def follow_pointer(root: Json, reference: Any) -> Json | bool | None:
+    """The schema that a `$ref` points at, or None if it points outside or at nothing."""
+    if not is_pointer(reference):
+        return None
+    found: Any = root
+    try:
+        for step in unquote(reference).split("/")[1:]:
+            found = found[int(step)] if isinstance(found, list) else found[step.replace("~1", "/").replace("~0", "~")]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return found if isinstance(found, dict | bool) else None
 
 
 def inline_references(schema: Json) -> Json:
@@ -69,13 +88,13 @@ def wrap_result_schema(schema: Json) -> Json:
     """The schema of `{"result": value}`: MCP before 2026-07-28 takes only objects as structured content."""
 
     def moved(node: Json) -> Json:
-        reference = node.get("$ref", "")
-        if reference.startswith("#") and not reference.startswith(("#/$defs/", "#/definitions/")):
+        reference = node.get("$ref")
+        if is_pointer(reference) and not reference.startswith(("#/$defs/", "#/definitions/")):
             node = {**node, "$ref": f"#/properties/result{reference[1:]}"}
         return map_subschemas(node, moved)
 
     inner = moved(schema)
-    at_root: Json = {keyword: inner.pop(keyword) for keyword in ("$schema", "$defs", "definitions") if keyword in inner}
+    at_root: Json = {key: inner.pop(key) for key in ("$schema", "$id", "$defs", "definitions") if key in inner}
     return {"type": "object", "properties": {"result": inner}, "required": ["result"], **at_root}
 
 

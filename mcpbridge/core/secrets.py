@@ -23,7 +23,7 @@ class Secret(Serializable):
     def from_env_var(cls, env_vars: str | Sequence[str], *, strict: bool = True) -> Self:
         """The first of these variables that is set. With `strict`, it is an error if none is."""
         names = (env_vars,) if isinstance(env_vars, str) else tuple(env_vars)
-        if not names:
+        if not names or not all(isinstance(name, str) and name for name in names):
             raise ValueError("Name at least one environment variable.")
         return cls(names, strict)
 

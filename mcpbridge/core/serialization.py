@@ -97,7 +97,7 @@ def import_allowed(path: str) -> Any:
                 found = reduce(getattr, attributes, import_module(module_name))
                 break
             except ModuleNotFoundError as error:
-                if error.name != module_name or "." not in module_name:
+                if not f"{module_name}.".startswith(f"{error.name}.") or "." not in module_name:
                     raise
                 module_name, _, class_name = module_name.rpartition(".")
                 attributes.insert(0, class_name)
@@ -119,6 +119,9 @@ def serialize_callable(function: Callable[..., Any]) -> str:
 
 
 def deserialize_callable(path: str) -> Callable[..., Any]:
+    if not isinstance(path, str):
+        raise SerializationError(f"A function is saved as its import path, not as {type(path).__name__}.")
+    _require_allowed(path.rpartition(".")[0], path)  # our classes load freely as types, never as a tool's function
     function: Callable[..., Any] = _unwrapped(import_allowed(path))
     if not callable(function):
         raise SerializationError(f"{path} is not callable.")
@@ -171,5 +174,5 @@ def _loading(name: str) -> Iterator[None]:
         yield
     except SerializationError:
         raise
-    except (TypeError, ValueError, LookupError, AttributeError, RecursionError) as error:
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         raise SerializationError(f"The saved {name} cannot be loaded: {describe(error)}") from error

@@ -67,5 +67,7 @@ class DraftState(State):
 def _copied(value: Any) -> Any:
     try:
         return deepcopy(value)
-    except TypeError:
-        return value
+    except Exception:  # what refuses to be copied raises whatever it likes
+        if type(value) is dict:
+            return {key: _copied(item) for key, item in value.items()}
+        return [_copied(item) for item in value] if type(value) is list else value

@@ -1,16 +1,22 @@
 """Checking values against a JSON Schema, in words that a model can act on."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
 import jsonschema_rs
 
 from mcpbridge.core.content import Json
+from mcpbridge.core.schema import follow_pointer, map_subschemas
 from mcpbridge.core.text import shorten
 
 _MOST_PROBLEMS = 5
+_DEEPEST = 200
+# With a part of the schema gone, these could refuse what the whole would accept.
+_UNSAFE_WHEN_LOOSENED = {"not", "if", "maxContains", "unevaluatedProperties", "unevaluatedItems", "$dynamicRef"}
 _DIALECTS: dict[str, Any] = {
     "https://json-schema.org/draft/2020-12/schema": jsonschema_rs.Draft202012Validator,
     "https://json-schema.org/draft/2019-09/schema": jsonschema_rs.Draft201909Validator,
@@ -25,7 +31,7 @@ class Validator:
     """A compiled schema. References to other documents are never fetched.
 
     A well-formed schema that cannot be compiled (an outside reference, a pattern in another regex dialect)
-    is checked without those parts' help: only its required keys are enforced, and the rest is left to the tool.
+    is checked without those parts, which are left to the tool.
 
     Raises:
         ValueError: `schema` is not a JSON Schema in any dialect.
@@ -34,6 +40,7 @@ class Validator:
     def __init__(self, schema: Json) -> None:
         if not isinstance(schema, dict):
             raise ValueError(f"a schema must be an object, not {type(schema).__name__}")
+        require_json(schema)
         declared = str(schema.get("$schema")).partition("://")[2].rstrip("#")
         # Real servers use older keywords without saying so, so every dialect gets its turn.
         dialects = sorted(_DIALECTS, key=lambda uri: uri.partition("://")[2] != declared)
@@ -44,10 +51,13 @@ class Validator:
             except jsonschema_rs.ValidationError as error:
                 raise ValueError(_worded(error)) from None
         compile_schema = _DIALECTS[dialect or dialects[0]]
-        try:
-            self._compiled = compile_schema({**schema, "$schema": dialect}, offline=True, validate_formats=False)
-        except (ValueError, jsonschema_rs.ReferencingError):
-            self._compiled = jsonschema_rs.Draft202012Validator({"required": schema.get("required", [])})
+        for loosened in _ever_looser(schema):
+            with suppress(ValueError, jsonschema_rs.ReferencingError):
+                self._compiled = compile_schema(
+                    {**loosened, "$schema": dialect}, offline=True, validate_formats=False
+                )
+                return
+        self._compiled = compile_schema({})
 
     def accepts(self, value: Any) -> bool:
         try:
@@ -74,6 +84,51 @@ class Validator:
         return self.decode_strings(decoded) if any(changed) else arguments
 
 
+def require_json(value: Any) -> None:
+    """Raise a `ValueError` unless `value` can be sent as it is: one bad definition would spoil a whole listing."""
+    level = [value]
+    for _ in range(_DEEPEST):
+        inner: dict[int, Any] = {}
+        for item in level:
+            if isinstance(item, dict | list | tuple):
+                if isinstance(item, dict) and not all(isinstance(key, str) for key in item):
+                    raise ValueError("its keys must be text")
+                inner.update({id(each): each for each in (item.values() if isinstance(item, dict) else item)})
+            elif not (item is None or isinstance(item, str | int) or (isinstance(item, float) and math.isfinite(item))):
+                raise ValueError(f"JSON cannot hold {item if isinstance(item, float) else type(item).__name__}")
+        if not (level := list(inner.values())):
+            return
+    raise ValueError(f"it holds itself, or is nested more than {_DEEPEST} levels deep")
+
+
+def _loosened(node: Json, root: Json) -> Json:
+    kept = {keyword: value for keyword, value in node.items() if keyword not in _UNSAFE_WHEN_LOOSENED}
+    if follow_pointer(root, kept.get("$ref")) is None:
+        kept.pop("$ref", None)
+    if "oneOf" in kept:
+        kept.setdefault("anyOf", kept.pop("oneOf"))
+    if "pattern" in kept and not is_pattern(kept["pattern"]):
+        del kept["pattern"]
+    if not all(map(is_pattern, kept.get("patternProperties", ()))):
+        del kept["patternProperties"]
+        kept.pop("additionalProperties", None)
+    return map_subschemas(kept, lambda inner: _loosened(inner, root))
+
+
+def _ever_looser(schema: Json) -> Iterator[Json]:
+    yield schema
+    yield _loosened(schema, schema)
+    yield {"required": schema.get("required", [])}
+
+
+def is_pattern(pattern: Any) -> bool:
+    try:
+        jsonschema_rs.Draft202012Validator({"pattern": pattern})
+    except ValueError:
+        return False
+    return True
+
+
 def _leaves(errors: Iterable[Any]) -> Iterator[Any]:
     for error in errors:
         if error.kind.name == "anyOf" or isinstance(error.kind, jsonschema_rs.ValidationErrorKind.OneOfNotValid):
@@ -97,7 +152,11 @@ def _decode_at(container: Any, path: Path) -> bool:
     for step in path:
         # The validator reports a property named like a number as an index.
         parent, key = container, str(step) if isinstance(container, dict) else step
+        if isinstance(parent, dict) and key not in parent:
+            return False
         container = parent[key]
+    if not isinstance(container, str):  # the fault was in a property's name
+        return False
     try:
         value = decode_json(container)
     except ValueError:
@@ -110,11 +169,13 @@ def _decode_at(container: Any, path: Path) -> bool:
 def decode_json(text: str) -> Any:
     """Strict JSON: `NaN` and runaway nesting are a `ValueError` like any other fault."""
 
-    def refuse(constant: str) -> None:
-        raise ValueError(f"{constant} is not JSON")
+    def finite(literal: str) -> float:
+        if not math.isfinite(number := float(literal)):
+            raise ValueError(f"{shorten(literal, 40)} is not a finite number")
+        return number
 
     try:
-        return json.loads(text, parse_constant=refuse)
+        return json.loads(text, parse_constant=finite, parse_float=finite)
     except RecursionError:
         raise ValueError("nested too deeply") from None
 

@@ -24,7 +24,7 @@ from mcpbridge.core.threads import call_either
 from mcpbridge.core.validation import decode_json
 from mcpbridge.invoker.messages import CallNext, Event, Message, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.streaming import Emit, StreamChannel, blocking, events_of
-from mcpbridge.tools import changes
+from mcpbridge.tools import changes, lifecycle
 from mcpbridge.tools.component import component
 from mcpbridge.tools.lifecycle import Lifecycle
 from mcpbridge.tools.outputs import json_text, to_result
@@ -63,6 +63,10 @@ class ToolInvoker(Lifecycle, Serializable):
         raise_on_failure: bool = False,
         aliases: Mapping[str, str] | None = None,
     ) -> None:
+        middlewares = tuple(middlewares)
+        for each in (*middlewares, *filter(None, (unknown_tools_handler, tool_arguments_handler))):
+            if not callable(each) or isinstance(each, type):
+                raise TypeError(f"A middleware or handler must be a function or a callable object, not {each!r}.")
         if max_concurrency < 1:
             raise ValueError("max_concurrency must be at least 1.")
         self.tools = as_toolset(tools)
@@ -72,7 +76,8 @@ class ToolInvoker(Lifecycle, Serializable):
         self.aliases = dict(aliases or {})
         self.middlewares = middlewares
         self._index: dict[str, Tool] = {}
-        self._indexed_at = self._warmed_at = -1
+        self._indexed_at = -1
+        self._warmed_at: tuple[int, int] | None = None
         self._slots: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
 
     @property
@@ -114,7 +119,7 @@ class ToolInvoker(Lifecycle, Serializable):
     async def _run_batch(self, calls: list[ToolCall], state: State | None, emit: Emit | None) -> list[ToolMessage]:
         if not calls:
             return []
-        if self._warmed_at != changes.revision:
+        if self._warmed_at != (changes.revision, lifecycle.closings):
             await self._open()
         if state is not None and not isinstance(state, State):
             raise TypeError("state must be a State: write State({...}).")
@@ -127,16 +132,21 @@ class ToolInvoker(Lifecycle, Serializable):
                 message = await self.call(call, context)
             if self.execute_sequentially:
                 message = _merge_state(call, message, context)
+                context.writes = []
             if emit and channel:
                 channel.end()
-                emit(message)
+                if not _awaits_merge(message, context):
+                    emit(message)
             return message, context
 
         if self.execute_sequentially:
             messages = [(await run(call))[0] for call in calls]
         else:
-            outcomes = await gather([run(call) for call in calls])
-            messages = [_merge_state(call, *outcome) for call, outcome in zip(calls, outcomes, strict=True)]
+            messages = []
+            for call, outcome in zip(calls, await gather([run(call) for call in calls]), strict=True):
+                messages.append(_merge_state(call, *outcome))
+                if emit and _awaits_merge(*outcome):
+                    emit(messages[-1])
         if self.raise_on_failure and (failed := next((each for each in messages if each.is_error), None)):
             raise failed.error or ToolInvocationError(f"Tool {failed.name!r} failed: {failed.text}")
         return messages
@@ -180,6 +190,8 @@ class ToolInvoker(Lifecycle, Serializable):
             arguments = call.arguments
             if self.tool_arguments_handler is not None:
                 arguments = await call_either(self.tool_arguments_handler, tool.name, _as_text(arguments))
+                if arguments is None:
+                    raise TypeError("tool_arguments_handler returned None instead of the arguments")
             if type(arguments) is not dict:
                 arguments = _decoded(tool.name, arguments)
             if tool.hidden:
@@ -195,10 +207,10 @@ class ToolInvoker(Lifecycle, Serializable):
 
     async def _open(self) -> None:
         await self.tools.warm_up_async()
-        self._warmed_at = changes.revision
+        self._warmed_at = (changes.revision, lifecycle.closings)
 
     async def _shut(self) -> None:
-        self._warmed_at = -1
+        self._warmed_at = None
         await self.tools.close_async()
 
     def _to_data(self) -> Json:
@@ -250,7 +262,7 @@ def _calls_of(calls: Calls) -> list[ToolCall]:
     if isinstance(calls, Message):
         if calls.role != "assistant":
             raise ValueError(f"Only an assistant's message holds tool calls; this one's role is {calls.role!r}.")
-        calls = calls.tool_calls
+        calls = calls.tool_calls or ()
     listed = list(calls)
     if not all(isinstance(call, ToolCall) for call in listed):
         raise TypeError("Expected an assistant Message or a list of ToolCall.")
@@ -282,10 +294,14 @@ def _with_state(tool: Tool, arguments: Json, state: State | None) -> Json:
     return {**{name: value for name, value in arguments.items() if name not in tool.hidden}, **filled}
 
 
+def _awaits_merge(message: ToolMessage, context: Context) -> bool:
+    return context.state is not None and bool(context.writes) and not message.is_error
+
+
 def _merge_state(call: ToolCall, message: ToolMessage, context: Context) -> ToolMessage:
     """Apply a call's writes: all of them, or none if the call or a handler failed."""
     state = context.state
-    if state is None or message.is_error or not context.writes:
+    if state is None or not _awaits_merge(message, context):
         return message
     before = dict(state.data)
     try:

@@ -5,6 +5,7 @@ Caches compare `revision` and servers listen, so no toolset has to know what hol
 
 from collections.abc import Callable
 from itertools import count
+from typing import Any
 
 Listener = Callable[[str | None], None]
 
@@ -33,3 +34,20 @@ def resource_updated(uri: str) -> None:
 def _tell(uri: str | None) -> None:
     for listener in list(_listeners.values()):
         listener(uri)
+
+
+class AnnouncingList(list[Any]):
+    """A list whose changes reach the invokers and servers that hold its toolset."""
+
+
+def _announcing(method: Callable[..., Any]) -> Callable[..., Any]:
+    def changed(members: list[Any], *arguments: Any) -> Any:
+        result = method(members, *arguments)
+        lists_changed()
+        return result
+
+    return changed
+
+
+for _name in ("append", "extend", "insert", "remove", "pop", "clear", "__setitem__", "__delitem__", "__iadd__"):
+    setattr(AnnouncingList, _name, _announcing(getattr(list, _name)))

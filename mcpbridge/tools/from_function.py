@@ -1,6 +1,5 @@
 """Tools from typed functions."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypedDict, Unpack, overload
@@ -9,7 +8,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.tools.docstrings import description_of
 from mcpbridge.tools.mappings import check_inputs_from_state
 from mcpbridge.tools.outputs import output_schema_of
-from mcpbridge.tools.running import is_async
+from mcpbridge.tools.running import is_async, streams
 from mcpbridge.tools.signature import Signature
 from mcpbridge.tools.tool import Tool
 
@@ -45,9 +44,8 @@ def create_tool_from_function(
     signature = Signature.of(function)
     from_state = options.get("inputs_from_state")
     check_inputs_from_state(from_state, None if signature.takes_any else signature.parameters)
-    streams = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-    if "output_schema" not in options and not streams:
-        options["output_schema"] = output_schema_of(signature.returns)
+    if "output_schema" not in options and not streams(function):
+        options["output_schema"] = output_schema_of(signature.returns, signature.names)
     return Tool(
         name,
         description_of(function) if description is None else description,

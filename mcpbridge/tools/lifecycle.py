@@ -1,19 +1,44 @@
 """Warming up and closing, for our objects and for anyone's that have methods of those names."""
 
 import asyncio
+import inspect
+import weakref
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import wraps
 from typing import Any, Self
-from weakref import finalize
 
 from mcpbridge.core.concurrency import mark_retrieved, run_blocking, wait_shared
-from mcpbridge.core.threads import call_either, in_thread
+from mcpbridge.core.errors import MCPBridgeError, describe
+from mcpbridge.core.threads import call_either
 
-_warming: dict[int, Future[None]] = {}  # by id: a user's object may be unhashable or frozen
+
+class _Attempt(Future[None]):
+    owner: object
+    """Keeps the entry in `_warming` from outliving its object, whose id could be used again."""
+
+
+_warming: dict[int, _Attempt] = {}  # by id: a user's object may be unhashable or frozen
+_inside: ContextVar[tuple[_Attempt, ...]] = ContextVar("inside_warm_ups", default=())
+_closed: ContextVar[set[int] | None] = ContextVar("closed_so_far", default=None)
 _tasks: set[asyncio.Task[None]] = set()
+closings = 0
+"""Grows whenever something is closed, so that whoever holds it warms it up again."""
 
 
 class Lifecycle:
     """`warm_up` and `close` with their async twins. A subclass overrides either twin, and the other follows."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Watch overriding methods, so that a call by hand counts like one of ours."""
+        super().__init_subclass__(**options)
+        for stem, watch in (("warm_up", _watching_warm_up), ("close", _watching_close)):
+            for name in (stem, f"{stem}_async"):
+                method = inspect.getattr_static(cls, name)
+                if inspect.isfunction(method) and method is not vars(Lifecycle)[name]:
+                    setattr(cls, name, _watched(method, watch))
 
     def warm_up(self) -> None:
         """Get ready to be called. Doing it again changes nothing."""
@@ -21,7 +46,7 @@ class Lifecycle:
 
     async def warm_up_async(self) -> None:
         if self._overrides("warm_up") and not self._overrides("warm_up_async"):
-            await in_thread(self.warm_up)
+            await call_either(self.warm_up)
         await self._open()
 
     def close(self) -> None:
@@ -29,11 +54,12 @@ class Lifecycle:
         run_blocking(self._shut() if self._overrides("close") else self.close_async())
 
     async def close_async(self) -> None:
-        try:
-            if self._overrides("close") and not self._overrides("close_async"):
-                await in_thread(self.close)
-        finally:
-            await self._shut()
+        with _watching_close(self):
+            try:
+                if self._overrides("close") and not self._overrides("close_async"):
+                    await call_either(self.close)
+            finally:
+                await self._shut()
 
     async def _open(self) -> None:
         """Our own classes warm up here. It must be idempotent."""
@@ -72,9 +98,9 @@ async def warm_up_once(target: Any) -> None:
         if type(target)._open is not Lifecycle._open:
             await target._open()
         return
-    if not _has(target, "warm_up"):
+    if not _has(target, "warm_up") or inside_warm_up(target):
         return
-    mine: Future[None] = Future()
+    mine = _Attempt()
     attempt = _warming.setdefault(id(target), mine)
     if attempt is mine:
         # In a task of its own, so that the first caller's cancellation does not fail the others.
@@ -84,33 +110,111 @@ async def warm_up_once(target: Any) -> None:
         task.add_done_callback(mark_retrieved)
     if not attempt.done() or attempt.exception():
         await wait_shared(attempt)
-    if attempt is not mine and isinstance(target, Lifecycle):
-        await target._open()  # it may have gained members since
+    if isinstance(target, Lifecycle):
+        await target._open()  # an override need not call super(), and it may have gained members since
 
 
 def warm_up_began(target: Any) -> bool:
     return id(target) in _warming
 
 
+def inside_warm_up(target: Any) -> bool:
+    """Whether the running code was called by `target`'s own warm-up, and so must not wait for it."""
+    attempt = _warming.get(id(target))
+    return attempt is not None and attempt in _inside.get() and not attempt.done()
+
+
+def warming_elsewhere(target: Any) -> bool:
+    attempt = _warming.get(id(target))
+    return attempt is not None and attempt not in _inside.get() and not attempt.done()
+
+
 async def close_once(target: Any) -> None:
     """Close `target`, so that the next `warm_up_once` runs again."""
-    _warming.pop(id(target), None)
-    if _has(target, "close"):
-        await _call(target, "close")
+    if id(target) in (_closed.get() or ()):
+        return
+    with _watching_close(target):
+        try:
+            await _call(target, "close")
+        finally:
+            if isinstance(target, Lifecycle) and target._overrides("close_async"):
+                await target._shut()  # the override need not call super()
 
 
-async def _attempt(target: Any, outcome: Future[None]) -> None:
+async def _attempt(target: Any, attempt: _Attempt) -> None:
     try:
-        await _call(target, "warm_up")
-    except BaseException as error:
-        _warming.pop(id(target), None)
-        outcome.set_exception(error)
-    else:
-        if hasattr(type(target), "__weakref__"):
-            finalize(target, _warming.pop, id(target), None)
+        with _settling(target, attempt), _within(attempt):
+            await _call(target, "warm_up")
+    except (SystemExit, KeyboardInterrupt):
+        pass  # the waiters have been told; out of a task, these would stop the loop
+
+
+@contextmanager
+def _watching_warm_up(target: Any) -> Iterator[None]:
+    mine = _Attempt()
+    attempt = _warming.setdefault(id(target), mine)
+    with _within(attempt):
+        if attempt is mine:
+            with _settling(target, mine):
+                yield
         else:
-            outcome.owner = target  # type: ignore[attr-defined]  # kept alive, so that its id is not reused
-        outcome.set_result(None)
+            yield
+
+
+@contextmanager
+def _within(attempt: _Attempt) -> Iterator[None]:
+    token = _inside.set((*_inside.get(), attempt))
+    try:
+        yield
+    finally:
+        _inside.reset(token)
+
+
+@contextmanager
+def _settling(target: Any, attempt: _Attempt) -> Iterator[None]:
+    """Tell those who wait how the block ended. A failed attempt is forgotten, so that it can be made again."""
+    key = id(target)
+    try:
+        yield
+    except BaseException as error:
+        if _warming.get(key) is attempt:
+            del _warming[key]
+        stopped = MCPBridgeError(f"The warm-up of {type(target).__name__} was stopped: {describe(error)}")
+        attempt.set_exception(error if isinstance(error, Exception) else stopped)
+        raise
+    forget = _warming.pop  # the module's names may be gone by the time that the object goes
+    attempt.owner = weakref.ref(target, lambda _: forget(key, None)) if hasattr(target, "__weakref__") else target
+    attempt.set_result(None)
+
+
+@contextmanager
+def _watching_close(target: Any) -> Iterator[None]:
+    """Within one outermost `close`, each object closes once, however many ways lead to it."""
+    global closings
+    closed = _closed.get() or set()
+    closed.add(id(target))
+    token = _closed.set(closed)
+    try:
+        yield
+    finally:
+        _closed.reset(token)
+        if not inside_warm_up(target):  # a warm-up may start by closing what it held before
+            _warming.pop(id(target), None)
+        closings += 1
+
+
+def _watched(method: Callable[..., Any], watch: Callable[[Any], AbstractContextManager[None]]) -> Callable[..., Any]:
+    @wraps(method)
+    def blocking(self: Any, /, *arguments: Any, **named: Any) -> Any:
+        with watch(self):
+            return method(self, *arguments, **named)
+
+    @wraps(method)
+    async def awaited(self: Any, /, *arguments: Any, **named: Any) -> Any:
+        with watch(self):
+            return await method(self, *arguments, **named)
+
+    return awaited if inspect.iscoroutinefunction(method) else blocking
 
 
 def _has(target: Any, method: str) -> bool:

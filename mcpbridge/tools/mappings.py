@@ -1,6 +1,8 @@
 """`outputs_to_string`, `inputs_from_state` and `outputs_to_state`: checking, applying and saving them."""
 
+import inspect
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from mcpbridge.core.content import Json, TextContent
@@ -52,6 +54,8 @@ def _check_entry(where: str, entry: Any, outputs: Collection[str] | None, keys: 
             raise ValueError(f"{where} does not take {key!r}; it takes {', '.join(keys)}.")
         if not isinstance(value, _ENTRY_TYPES[key]):
             raise ValueError(f"{where}: {key} must be a {_ENTRY_TYPES[key].__name__.lower()}.")
+    if inspect.iscoroutinefunction(entry.get("handler")):
+        raise ValueError(f"{where}: handler must not be async.")
     if outputs is not None and "source" in entry and entry["source"] not in outputs:
         source = entry["source"]
         raise ValueError(f"{where} names the output {source!r}, which does not exist.{suggest(source, outputs)}")
@@ -85,10 +89,12 @@ def _handled(entry: Mapping[str, Any], value: Any) -> Any:
 def _source(entry: Mapping[str, Any], value: Any) -> Any:
     if "source" not in entry:
         return value
-    try:
-        return value[entry["source"]] if isinstance(value, Mapping) else vars(value)[entry["source"]]
-    except (KeyError, TypeError):
-        raise ToolInvocationError(f"The tool ran, but its result has no {entry['source']!r}.") from None
+    with suppress(KeyError, AttributeError):
+        if isinstance(value, Mapping):
+            return value[entry["source"]]
+        if not inspect.isroutine(part := getattr(value, entry["source"])):
+            return part
+    raise ToolInvocationError(f"The tool ran, but its result has no {entry['source']!r}.")
 
 
 def with_handlers(mapping: Mapping[str, Any] | None, convert: Callable[[Any], Any]) -> Json | None:

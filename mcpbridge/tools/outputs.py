@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, get_args, get_origin
 
 from pydantic import PydanticUserError
@@ -11,6 +12,7 @@ from pydantic_core import PydanticSerializationError, SchemaError, from_json, to
 from mcpbridge.core.content import Content, Json, TextContent
 from mcpbridge.core.result import ToolResult
 from mcpbridge.tools import haystack_shapes
+from mcpbridge.tools.annotations import Names
 from mcpbridge.tools.signature import EMPTY
 from mcpbridge.tools.type_schemas import schema_of
 
@@ -23,7 +25,8 @@ def json_text(value: Any) -> str:
     except PydanticSerializationError as error:
         if "surrogate" not in str(error):
             raise
-    loose = json.dumps(value, ensure_ascii=False, default=lambda part: to_jsonable_python(part, fallback=_reduced))
+    reduce = partial(to_jsonable_python, bytes_mode="base64", fallback=_reduced)
+    loose = json.dumps(value, ensure_ascii=False, default=reduce)
     return json_text(from_json(loose.encode(errors="replace")))
 
 
@@ -67,7 +70,10 @@ def to_result(value: Any, *, wrap: bool = False) -> ToolResult:
     if cls is str:
         return ToolResult([TextContent(value)], {"result": json_value(value)} if wrap else None, value=value)
     if isinstance(value, ToolResult):
-        return _checked(value)
+        result = _checked(value)
+        if wrap and not isinstance(result.structured, dict | None):
+            result.structured = {"result": result.structured}
+        return result
     if (blocks := as_blocks(value)) is not None:
         return ToolResult(blocks, value=value)
     text = json_text(value)
@@ -86,12 +92,12 @@ def _checked(result: ToolResult) -> ToolResult:
     return replace(result, content=content, structured=json_value(result.structured), meta=json_value(result.meta))
 
 
-def output_schema_of(annotation: Any) -> Json | None:
+def output_schema_of(annotation: Any, names: Names | None = None) -> Json | None:
     """The schema of a return type, or None where the result is text, blocks or of unknown shape."""
     if annotation is EMPTY or annotation is Any or isinstance(annotation, str) or _is_unstructured(annotation):
         return None
     try:
-        schema = schema_of(annotation, "serialization")
+        schema = schema_of(annotation, "serialization", names)
     except (PydanticUserError, SchemaError, TypeError, NameError):
         return None
     is_text = schema.get("type") == "string" and "format" not in schema and "enum" not in schema

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, overload
 
+from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Content, Json, TextContent
 from mcpbridge.core.context import Context
+from mcpbridge.core.validation import Validator
 from mcpbridge.tools.outputs import as_blocks, text_of
 from mcpbridge.tools.templated import Templated
 
@@ -34,16 +36,21 @@ class Prompt(Templated):
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         super().__init__(function, **options)
         schema = self._signature.schema(self.name)
+        self._validator = Validator(schema)
         self.arguments: list[Json] = [
             {"name": name, "required": name in schema.get("required", ())}
             | ({"description": each["description"]} if "description" in each else {})
             for name, each in schema["properties"].items()
         ]
 
+    def get(self, arguments: Mapping[str, str] | None = None) -> PromptResult:
+        return run_blocking(self.get_async(arguments))
+
     async def get_async(
         self, arguments: Mapping[str, str] | None = None, context: Context | None = None
     ) -> PromptResult:
-        value = await self._run(arguments or {}, context)
+        # MCP sends every argument as text, so a list or an object arrives as JSON.
+        value = await self._run(self._validator.decode_strings(dict(arguments or {})), context)
         if isinstance(value, PromptResult):
             return value
         items = value if isinstance(value, list) else [value]

@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.context import Context
 from mcpbridge.tools import changes
@@ -31,13 +32,17 @@ class Resource(Templated):
     ) -> None:
         super().__init__(function, **options)
         self.uri, self.mime_type, self.size, self.annotations = uri, mime_type, size, annotations
-        variables = {name for group in re.findall(r"\{(.*?)\}", uri) for name in re.findall(r"\w+", group)}
+        variables = {name for group in re.findall(r"\{(.*?)\}", uri) for name in re.findall(r"(?<![:\w])\w+", group)}
         self.is_template = bool(variables)
         signature = self._signature
-        taken = {name: each for name, each in signature.parameters.items() if name not in signature.context_names}
+        filled = {*signature.context_names, *signature.state_names}
+        taken = {name: each for name, each in signature.parameters.items() if name not in filled}
         required = {name for name, parameter in taken.items() if parameter.required}
         if mismatched := (required - variables) | (set() if signature.takes_any else variables - taken.keys()):
             raise ValueError(f"Resource {uri!r}: {min(mismatched)!r} must be both in the URI and a parameter.")
+
+    def read(self, uri: str | None = None, variables: Mapping[str, Any] | None = None) -> list[ResourceContents]:
+        return run_blocking(self.read_async(uri, variables))
 
     async def read_async(
         self, uri: str | None = None, variables: Mapping[str, Any] | None = None, context: Context | None = None
@@ -48,7 +53,7 @@ class Resource(Templated):
         if all(isinstance(item, ResourceContents) for item in items):
             return items
         uri = uri or self.uri
-        if isinstance(value, bytes):
+        if isinstance(value, bytes | bytearray):
             blob = b64encode(value).decode()
             return [ResourceContents(uri, blob=blob, mime_type=self.mime_type or "application/octet-stream")]
         if isinstance(value, str):

@@ -11,6 +11,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import InputRequired, MCPBridgeError, ToolInvocationError, describe, root_cause
 from mcpbridge.core.threads import in_thread
+from mcpbridge.tools.annotations import innermost
 from mcpbridge.tools.signature import Signature
 
 
@@ -20,6 +21,11 @@ def is_async(function: Any) -> bool:
         inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
         for each in (function, type(function).__call__)
     )
+
+
+def streams(function: Any) -> bool:
+    function = innermost(function)
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
 async def run_function(
@@ -41,7 +47,7 @@ async def run_function(
             return await in_thread(partial(drain, value, context))
         return value
     except asyncio.CancelledError:
-        context.cancelled = True
+        context.cancel()
         raise
 
 

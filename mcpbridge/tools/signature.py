@@ -1,12 +1,11 @@
 """A function's parameters: their schema, and the conversion of JSON arguments to the types that they name."""
 
 import inspect
-import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property, partial
-from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, Self, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -16,7 +15,16 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import SchemaGenerationError, ToolArgumentError
 from mcpbridge.core.state import State
-from mcpbridge.core.text import suggest
+from mcpbridge.core.text import shorten, suggest
+from mcpbridge.core.validation import require_json
+from mcpbridge.tools.annotations import (
+    Names,
+    local_names,
+    note_of,
+    only_types,
+    resolved,
+    union_members as union_members,
+)
 from mcpbridge.tools.docstrings import parameter_descriptions
 from mcpbridge.tools.type_schemas import SIMPLE_TYPES, adapter_for, schemas_of
 
@@ -30,6 +38,8 @@ class Parameter:
     default: Any = EMPTY
     """A value, a pydantic `Field`, or `EMPTY` where the parameter is required."""
     description: str | None = None
+    names: Names | None = None
+    """Types from the function's surroundings, which the annotation's own fields may name."""
 
     def is_a(self, cls: type) -> bool:
         """Whether the annotation is `cls`, perhaps optional or annotated."""
@@ -63,20 +73,25 @@ class Parameter:
             Annotated[self.annotation, self.default] if isinstance(self.default, FieldInfo) else self.annotation
         )
         try:
-            return adapter_for(annotation)
+            return adapter_for(annotation, self.names)
         except (PydanticUserError, SchemaError, TypeError, NameError):
             return None
 
+    @cached_property
+    def literal_members(self) -> list[Enum]:
+        """The members in `Literal[Color.RED]`, which pydantic advertises by value and accepts only as themselves."""
+        literals = [member for member in union_members(self.annotation) if get_origin(member) is Literal]
+        return [choice for literal in literals for choice in get_args(literal) if isinstance(choice, Enum)]
+
     def documented(self, schema: Json) -> Json:
         """`schema` with this parameter's description and default."""
-        extras = get_args(self.annotation)[1:] if get_origin(self.annotation) is Annotated else ()
-        notes = [extra for extra in extras if isinstance(extra, str)]
-        description = next(iter(notes), None) or (not self.is_simple and self.field.description) or self.description
+        description = note_of(self.annotation) or (not self.is_simple and self.field.description) or self.description
         schema = {**schema, "description": description} if description else dict(schema)
         default = self.default if self.is_simple else self.field.default
         if not self.required and (self.is_simple or self.field.default_factory is None):
             try:
-                schema["default"] = to_jsonable_python(default, inf_nan_mode="null")
+                schema["default"] = to_jsonable_python(default)
+                require_json(schema["default"])
             except (PydanticSerializationError, ValueError):
                 schema.pop("default", None)
         return schema
@@ -90,6 +105,7 @@ class Signature:
         self.takes_any = takes_any
         self.returns = returns
         self.positional_only: list[str] = []
+        self.names: Names = {}
         self.context_names = [name for name, parameter in self.parameters.items() if parameter.is_a(Context)]
         self.state_names = [name for name, parameter in self.parameters.items() if parameter.is_a(State)]
         self._field_defaults = [
@@ -106,15 +122,19 @@ class Signature:
             return cls([], takes_any=True)
         described = parameter_descriptions(function)
         kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
+        nearby = local_names(function)
+        types = only_types(nearby)
+        fixed = function.keywords if isinstance(function, partial) else ()  # often credentials, and no model's business
         made = cls(
             (
-                Parameter(name, _resolved(parameter.annotation, function), parameter.default, described.get(name))
-                for name, parameter in signature.parameters.items()
-                if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+                Parameter(name, resolved(each.annotation, function, nearby), each.default, described.get(name), types)
+                for name, each in signature.parameters.items()
+                if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL) and name not in fixed
             ),
             takes_any=inspect.Parameter.VAR_KEYWORD in kinds.values(),
-            returns=_resolved(signature.return_annotation, function),
+            returns=resolved(signature.return_annotation, function, nearby),
         )
+        made.names = types
         made.positional_only = [name for name, kind in kinds.items() if kind is inspect.Parameter.POSITIONAL_ONLY]
         return made
 
@@ -151,7 +171,7 @@ class Signature:
             if parameter is None:
                 if not self.takes_any:
                     known = self.parameters.keys() - {*unconverted, *self.context_names, *self.state_names}
-                    raise ToolArgumentError(f"there is no parameter {name!r}.{suggest(name, known)}")
+                    raise ToolArgumentError(f"there is no parameter {shorten(str(name))!r}.{suggest(str(name), known)}")
             elif type(value) is not parameter.annotation or not parameter.is_simple:
                 value = value if name in unconverted else _converted(parameter, value)
             converted[name] = value
@@ -168,18 +188,10 @@ class Signature:
             arguments[name] = State() if context.state is None else context.state
         if self.positional_only:
             leading = [arguments.pop(name, self.parameters[name].default) for name in self.positional_only]
+            if missing := [name for name, value in zip(self.positional_only, leading, strict=True) if value is EMPTY]:
+                raise ToolArgumentError(f"{missing[0]!r} is required.")
             return partial(function, *leading, **arguments)
         return partial(function, **arguments)
-
-
-def union_members(annotation: Any) -> list[Any]:
-    """The types that an annotation allows, with `Annotated` and unions taken apart."""
-    origin = get_origin(annotation)
-    if origin is Annotated:
-        return union_members(get_args(annotation)[0])
-    if origin in (Union, UnionType):
-        return [member for choice in get_args(annotation) for member in union_members(choice)]
-    return [annotation]
 
 
 def _converted(parameter: Parameter, value: Any) -> Any:
@@ -188,32 +200,13 @@ def _converted(parameter: Parameter, value: Any) -> Any:
     try:
         return parameter.adapter.validate_python(value, strict=False)
     except ValidationError as error:
+        for member in parameter.literal_members:
+            if member.value == value:
+                return member
         problems = [
             f"{'.'.join(map(str, (parameter.name, *problem['loc'])))}: {problem['msg']}" for problem in error.errors()
         ]
         raise ToolArgumentError("; ".join(problems[:5])) from None
-
-
-def _resolved(annotation: Any, function: Any) -> Any:
-    """Evaluate one postponed annotation. One that names something unknown stays text, and spoils no other."""
-    if annotation is EMPTY or (isinstance(annotation, type) and not get_args(annotation)):
-        return annotation
-    function = inspect.unwrap(function.func if isinstance(function, partial) else function)
-    scope = getattr(function, "__globals__", None) or vars(sys.modules.get(function.__module__, inspect))
-    nearby = inspect.getclosurevars(function).nonlocals if isinstance(annotation, str) and _closed(function) else {}
-    try:
-        holder = SimpleNamespace(__annotations__={"it": annotation})
-        return get_type_hints(holder, scope, dict(nearby), include_extras=True)["it"]
-    except (NameError, AttributeError, TypeError, SyntaxError):
-        return annotation if isinstance(annotation, str) else repr(annotation)
-
-
-def _closed(function: Any) -> bool:
-    """Whether the function has enclosing variables, all of them bound by now."""
-    try:
-        return bool([cell.cell_contents for cell in getattr(function, "__closure__", None) or ()])
-    except ValueError:
-        return False
 
 
 def _has_schema(parameter: Parameter) -> bool:
@@ -225,7 +218,7 @@ def _has_schema(parameter: Parameter) -> bool:
 
 def _no_schema(owner: str, parameter: Parameter) -> SchemaGenerationError:
     if isinstance(parameter.annotation, str):
-        fix = "Define or import that type at the top level of the module, before the tool."
+        fix = "Define or import that type before the tool, and not only under TYPE_CHECKING."
     else:
         fix = "Use a JSON type, a dataclass or a pydantic model, or fill the parameter with inputs_from_state."
     return SchemaGenerationError(

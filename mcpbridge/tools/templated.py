@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from typing import Any, Self
 
+from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ResourceNotFoundError, ToolArgumentError
@@ -38,6 +39,9 @@ class Templated(Serializable):
         self._signature = Signature.of(function)
         if unknown := self.completions.keys() - self._signature.parameters.keys():
             raise ValueError(f"{self.name!r} has completions for {min(unknown)!r}, which is not one of its parameters.")
+
+    def complete(self, argument: str, typed: str, others: Mapping[str, str] | None = None) -> Json:
+        return run_blocking(self.complete_async(argument, typed, others))
 
     async def complete_async(self, argument: str, typed: str, others: Mapping[str, str] | None = None) -> Json:
         """MCP's `completion` for one argument: `values`, and perhaps `total` and `hasMore`."""

@@ -18,11 +18,13 @@ from mcpbridge.core.serialization import (
     load_optional,
     serialize_callable,
 )
-from mcpbridge.core.validation import Validator
+from mcpbridge.core.text import shorten
+from mcpbridge.core.validation import Validator, require_json
 from mcpbridge.tools import mappings
+from mcpbridge.tools.init_arguments import load_init_arguments, save_init_arguments, saves_itself
 from mcpbridge.tools.lifecycle import Lifecycle, warm_up_once
 from mcpbridge.tools.outputs import json_value, to_result
-from mcpbridge.tools.running import as_failure, drain, is_async, run_function
+from mcpbridge.tools.running import as_failure, drain, is_async, run_function, streams
 from mcpbridge.tools.signature import Signature
 
 
@@ -65,11 +67,23 @@ class Tool(Lifecycle, Serializable):
         self.inputs_from_state = inputs_from_state
         self._declared = {"parameters": parameters, "output_schema": output_schema}
         try:
+            self._check_descriptions()
             self._signature = self._read_signature()
             self._set_parameters(parameters)
             self._set_output(output_schema)
         except ValueError as error:
             raise ValueError(f"Tool {name!r}: {error}") from error
+
+    def _check_descriptions(self) -> None:
+        kinds = {"description": str, "title": str, "annotations": dict, "icons": list, "meta": dict}
+        for option, kind in kinds.items():
+            if (value := getattr(self, option)) is not None:
+                if not isinstance(value, kind):
+                    raise ValueError(f"{option} must be a {kind.__name__}, not {type(value).__name__}.")
+                try:
+                    require_json(value)
+                except ValueError as error:
+                    raise ValueError(f"{option} must be plain JSON: {error}.") from None
 
     def _read_signature(self) -> Signature:
         function = self.function or self.async_function
@@ -120,9 +134,8 @@ class Tool(Lifecycle, Serializable):
     @property
     def uses_context(self) -> bool:
         """Whether a call can send its caller anything besides the result."""
-        functions = (self.function, self.async_function)
-        streams = any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in functions)
-        return streams or bool(self._signature.context_names) or type(self).call_async is not Tool.call_async
+        yields = streams(self.function) or streams(self.async_function)
+        return yields or bool(self._signature.context_names) or type(self).call_async is not Tool.call_async
 
     def usable_by(self, caller: Caller) -> bool:
         """Whether that caller may see and call this tool."""
@@ -153,7 +166,9 @@ class Tool(Lifecycle, Serializable):
             if self._needs_warm_up():
                 run_blocking(warm_up_once(self))
             value = self._signature.bind(self.function, self._converted(arguments), context)()
-            if inspect.isgenerator(value):
+            if inspect.iscoroutine(value):  # an async function behind a sync decorator
+                value = run_blocking(value)
+            elif inspect.isgenerator(value):
                 value = drain(value, context)
         except (Exception, SystemExit) as error:
             raise as_failure(f"Tool {self.name!r}", error)  # noqa: B904 - as_failure sets the cause
@@ -207,12 +222,16 @@ class Tool(Lifecycle, Serializable):
         if self._validator.accepts(shown):
             return arguments
         # A program may pass the dataclasses and models themselves; their JSON form is what gets checked.
-        as_json = json_value(dict(shown))
-        decoded = self._validator.decode_strings(as_json)
-        if problems := self._validator.problems(decoded):
+        try:
+            as_json = json_value(dict(shown))
+            decoded = self._validator.decode_strings(as_json)
+            problems = self._validator.problems(decoded)
+        except (ValueError, RecursionError) as error:
+            raise ToolArgumentError("a value is nested too deeply, or has no JSON form.") from error
+        if problems:
             unknown = [name for name in shown if name not in self.parameters.get("properties", shown)]
             raise ToolArgumentError(
-                "; ".join([*problems, *(f"there is no parameter {name!r}" for name in unknown[:5])])
+                "; ".join([*problems, *(f"there is no parameter {shorten(str(name))!r}" for name in unknown[:5])])
             )
         return {**arguments, **{name: value for name, value in decoded.items() if value != as_json[name]}}
 
@@ -285,7 +304,15 @@ class Tool(Lifecycle, Serializable):
     def _load_options(data: Json) -> Json:
         return _converting_handlers(data, deserialize_callable)
 
+    @classmethod
+    def _builds_itself(cls) -> bool:
+        """Whether a subclass's `__init__` supplies the function, instead of taking it."""
+        parameters = inspect.signature(cls).parameters.values()
+        return not any(each.name == "function" or each.kind is each.VAR_KEYWORD for each in parameters)
+
     def _to_data(self) -> Json:
+        if self._builds_itself() and not saves_itself(self, Tool):
+            return save_init_arguments(self)
         return {
             "name": self.name,
             "description": self.description,
@@ -297,6 +324,8 @@ class Tool(Lifecycle, Serializable):
 
     @classmethod
     def _from_data(cls, data: Json) -> Self:
+        if cls._builds_itself() and "function" not in data:
+            return cls(**load_init_arguments(data))
         functions = {key: load_optional(data.get(key)) for key in ("function", "async_function")}
         return cls(**{**cls._load_options(data), **functions})
 

@@ -1,7 +1,7 @@
 """A source of tools, resources and prompts."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from typing import Any, Self, TypeVar, overload
 
@@ -12,7 +12,15 @@ from mcpbridge.core.errors import MCPToolNotFoundError
 from mcpbridge.core.serialization import Serializable, from_dict
 from mcpbridge.core.text import suggest
 from mcpbridge.tools import changes, haystack_shapes
-from mcpbridge.tools.lifecycle import Lifecycle, close_once, warm_up_began, warm_up_once
+from mcpbridge.tools.init_arguments import init_parameters, load_init_arguments, save_init_arguments, saves_itself
+from mcpbridge.tools.lifecycle import (
+    Lifecycle,
+    close_once,
+    inside_warm_up,
+    warm_up_began,
+    warm_up_once,
+    warming_elsewhere,
+)
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
@@ -31,29 +39,37 @@ class Toolset(Lifecycle, Serializable):
     A subclass either passes its tools to `__init__`, or assigns `self.tools` in `warm_up`.
     """
 
+    _given: Sequence["Item | Toolset"] = ()
+    """The members that did not come from the toolset's own warm-up."""
+
     def __init__(self, tools: Iterable[Any] = ()) -> None:
         if isinstance(tools, Tool):
             raise TypeError("Toolset takes a list: write Toolset([tool]).")
-        self._members = _Announcing([tools] if isinstance(tools, Toolset) else map(adopt, tools))
+        self._members = changes.AnnouncingList([tools] if isinstance(tools, Toolset) else map(adopt, tools))
+        self._given = list(self._members)
         _check_names(self._member_items())
 
     @property
     def members(self) -> list["Item | Toolset"]:
         """What was put in, with nested toolsets whole."""
         if "_members" not in vars(self):  # a subclass need not call __init__
-            self._members = _Announcing()
+            self._members = changes.AnnouncingList()
         return self._members
 
     @property
     def tools(self) -> list[Tool]:
-        if all(isinstance(member, Tool) for member in self.members):
+        if type(self).loaded is Toolset.loaded and all(isinstance(member, Tool) for member in self.members):
             return self.members  # type: ignore[return-value]  # the list itself, so that appending to it works
         return list(self)
 
     @tools.setter
     def tools(self, tools: Iterable[Any]) -> None:
-        kept = [member for member in self.members if isinstance(member, Resource | Prompt)]
-        self.members[:] = [*Toolset(tools).members, *kept]
+        assigned = Toolset(tools).members
+        taken = set(map(_key, assigned))
+        kept = [each for each in self.members if isinstance(each, Resource | Prompt) and _key(each) not in taken]
+        self.members[:] = [*assigned, *kept]
+        if not inside_warm_up(self):
+            self._given = list(self.members)
 
     @property
     def resources(self) -> list[Resource]:
@@ -76,8 +92,13 @@ class Toolset(Lifecycle, Serializable):
             TypeError: It is none of those.
         """
         member = adopt(tool)
-        _check_names([*self.loaded(), *Toolset([member]).loaded()])
+        if isinstance(member, Toolset) and member._holds(self):
+            raise ValueError("A toolset cannot hold itself.")
+        added = Toolset([member])
+        _check_names([*self.loaded(), *self.unlisted(), *added.loaded(), *added.unlisted()])
         self.members.append(member)
+        if not inside_warm_up(self):
+            self._given = [*self._given, member]
 
     def remove(self, member: "str | Item | Toolset") -> None:
         """Remove what `add` added, by name or by instance."""
@@ -85,6 +106,7 @@ class Toolset(Lifecycle, Serializable):
         if len(kept) == len(self.members):
             raise UnknownToolKey(f"{member!r} is not a member of this toolset.")
         self.members[:] = kept
+        self._given = [each for each in self._given if any(each is other for other in kept)]
 
     def to_haystack(self) -> Any:
         """These tools as a Toolset that a Haystack Agent can run. Nothing connects until it is warmed up.
@@ -165,24 +187,30 @@ class Toolset(Lifecycle, Serializable):
     def _parts(self) -> list["Toolset"]:
         return [member for member in self.members if isinstance(member, Toolset)]
 
+    def _holds(self, other: "Toolset") -> bool:
+        return other is self or any(part._holds(other) for part in self._parts())
+
     def _member_items(self) -> Iterator[Item]:
         for member in list(self.members):
             if not isinstance(member, Toolset):
                 yield member
-            elif type(member).__iter__ is Toolset.__iter__:
+            elif type(member).__iter__ is Toolset.__iter__ or member._is_cold():
                 yield from member.loaded()
             else:
                 yield from member
+                yield from (item for item in member.loaded() if not isinstance(item, Tool))
 
     def _is_cold(self) -> bool:
         """Whether reading has to warm up first, so as not to be silently empty."""
+        if warming_elsewhere(self):
+            return True
         if self.members:
             return any(part._is_cold() for part in self._parts())
         return self._has_own_warm_up() and not warm_up_began(self)
 
     def _load(self) -> None:
         if self._is_cold():
-            run_blocking(warm_up_once(self))
+            run_blocking(self._open() if inside_warm_up(self) else warm_up_once(self))
 
     def _read(self, kind: Kind, cls: type[ItemT]) -> list[ItemT]:
         self._load()
@@ -191,7 +219,7 @@ class Toolset(Lifecycle, Serializable):
 
     async def _open(self) -> None:
         await gather([warm_up_once(member) for member in self._living()])
-        _check_names(self.loaded())
+        _check_names([*self.loaded(), *self.unlisted()])
 
     async def _shut(self) -> None:
         await gather([close_once(member) for member in self._living()])
@@ -205,16 +233,22 @@ class Toolset(Lifecycle, Serializable):
         ]
 
     def _to_data(self) -> Json:
-        # A subclass that loads at warm-up will load again, so what it loaded is not saved.
-        return {} if self._has_own_warm_up() else {"tools": [member.to_dict() for member in self.members]}
+        if not self._has_own_warm_up():
+            return {"tools": [member.to_dict() for member in self.members]}
+        # It will load again at warm-up, so what it was built from is saved, and not what it loaded.
+        data = {} if saves_itself(self, Toolset) else save_init_arguments(self, skip=["tools"])
+        if "tools" in init_parameters(type(self)):
+            data["tools"] = [member.to_dict() for member in self._given]
+        return data
 
     @classmethod
     def _from_data(cls, data: Json) -> Self:
+        data = load_init_arguments(data)
         if "tools" not in data:
             return cls(**data)
         tools = [from_dict(each) for each in data.pop("tools")]
-        if data or cls.__init__ is Toolset.__init__:
-            return cls(tools, **data)
+        if data or init_parameters(cls) == ["tools"]:
+            return cls(tools=tools, **data)
         made = cls.__new__(cls)  # its own __init__ would load again, and may need arguments that were not saved
         Toolset.__init__(made, tools)
         return made
@@ -237,29 +271,15 @@ def as_toolset(tools: Any) -> Toolset:
     return Toolset(tools if isinstance(tools, list | tuple) else [] if tools is None else [tools])
 
 
+def _key(member: Item | Toolset) -> tuple[str, object]:
+    if isinstance(member, Toolset):
+        return "toolset", id(member)
+    if isinstance(member, Resource):
+        return "resource", member.uri
+    return "tool" if isinstance(member, Tool) else "prompt", member.name
+
+
 def _check_names(items: Iterable[Item]) -> None:
-    counts = Counter(
-        ("resource", item.uri)
-        if isinstance(item, Resource)
-        else ("tool" if isinstance(item, Tool) else "prompt", item.name)
-        for item in items
-    )
+    counts = Counter(map(_key, items))
     if repeated := [f"{kind} {name!r}" for (kind, name), count in counts.items() if count > 1]:
         raise ValueError(f"Duplicate names: {', '.join(repeated)}. Rename one, or give its MCPToolset a prefix.")
-
-
-def _announcing(method: Callable[..., Any]) -> Callable[..., Any]:
-    def changed(members: list[Any], *arguments: Any) -> Any:
-        result = method(members, *arguments)
-        changes.lists_changed()
-        return result
-
-    return changed
-
-
-class _Announcing(list[Any]):
-    """A list whose changes reach the invokers and servers that hold its toolset."""
-
-
-for _name in ("append", "extend", "insert", "remove", "pop", "clear", "__setitem__", "__delitem__", "__iadd__"):
-    setattr(_Announcing, _name, _announcing(getattr(list, _name)))

@@ -9,7 +9,7 @@ import typing_extensions
 _HOOK = "__get_pydantic_core_schema__"
 
 
-def admit_typed_dicts(annotation: Any, seen: set[int] | None = None) -> None:
+def admit_typed_dicts(annotation: Any, seen: set[int] | None = None, names: dict[str, Any] | None = None) -> None:
     """Point each standard TypedDict inside `annotation` at a twin from `typing_extensions`."""
     seen = set() if seen is None else seen
     if sys.version_info >= (3, 12) or id(annotation) in seen:
@@ -20,14 +20,16 @@ def admit_typed_dicts(annotation: Any, seen: set[int] | None = None) -> None:
     ):
         seen.add(id(annotation))
         try:
-            hints = get_type_hints(annotation, localns={annotation.__name__: annotation}, include_extras=True)
+            hints = get_type_hints(
+                annotation, localns={**(names or {}), annotation.__name__: annotation}, include_extras=True
+            )
         except NameError:
             return  # pydantic names the missing type
         inner += hints.values()
         if is_typeddict(annotation) and _HOOK not in vars(annotation):
             _add_twin(annotation, hints)
     for member in inner:
-        admit_typed_dicts(member, seen)
+        admit_typed_dicts(member, seen, names)
 
 
 def _add_twin(original: Any, hints: dict[str, Any]) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,16 +13,12 @@ from typing import Any
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, InputRequired, ToolRefusedError, ToolTimeoutError, describe
-from mcpbridge.core.redaction import MASK, get_logger, redact
+from mcpbridge.core.redaction import MASK, get_logger, named_like_credential, redact
 from mcpbridge.invoker.messages import CallNext, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
 from mcpbridge.tools.outputs import json_value
 
 logger = get_logger(__name__)
-_CREDENTIAL = re.compile(
-    r"(password|passwd|passphrase|secret|token|(api|access|private|secret)[-_]?key|authorization|cookie|credentials?)$",
-    re.IGNORECASE,
-)
 
 
 @dataclass
@@ -99,7 +94,7 @@ def _outcome(message: ToolMessage) -> str:
 def _masked(value: Any) -> Any:
     """Masked before it is encoded, since JSON spells some secrets differently."""
     if isinstance(value, dict):
-        return {redact(key): MASK if _CREDENTIAL.search(key) else _masked(item) for key, item in value.items()}
+        return {redact(key): MASK if named_like_credential(key) else _masked(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_masked(item) for item in value]
     return redact(value) if isinstance(value, str) else value

@@ -1,0 +1,96 @@
+"""Tools for OpenAI's Chat Completions and Responses APIs. The `openai` package is not imported."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from mcpbridge.core.content import ImageContent, Json
+from mcpbridge.core.validation import decode_json
+from mcpbridge.integrations.model_api import ModelAPI, field, parts_of
+from mcpbridge.integrations.schemas import portable_schema
+from mcpbridge.integrations.strict_schemas import strict_schema, without_filler_nulls
+from mcpbridge.invoker.messages import ToolCall, ToolMessage
+
+__all__ = ["ChatCompletionsTools", "ResponsesTools"]
+_MOST_CHAT_TOOLS = 128
+_MOST_IMAGE_CHARS = 20_000_000
+
+
+class _OpenAITools(ModelAPI):
+    def __init__(self, tools: Any, *, strict: bool = False) -> None:
+        """With `strict`, each tool whose schema has a strict form uses it. The others are sent as not strict."""
+        super().__init__(tools)
+        self.strict = strict
+
+    def _functions(self) -> Iterator[Json]:
+        for name, tool in self._by_safe_name().items():
+            portable = portable_schema(tool.parameters)
+            strict = strict_schema(portable) if self.strict else None
+            description = tool.description or ""
+            yield {"name": name, "description": description, "parameters": strict or portable, "strict": bool(strict)}
+
+    def _calls(self, requests: Iterable[tuple[str, Any]]) -> list[ToolCall]:
+        tools, calls = self._by_safe_name(), []
+        for call_id, function in requests:
+            name, arguments = field(function, "name"), field(function, "arguments")
+            tool = tools.get(name)
+            if tool is not None and self.strict and isinstance(arguments, str):
+                with suppress(ValueError, RecursionError):  # the invoker tells the model what is wrong
+                    if isinstance(decoded := decode_json(arguments), dict):
+                        arguments = without_filler_nulls(decoded, portable_schema(tool.parameters))
+            calls.append(ToolCall(call_id, name if tool is None else tool.name, arguments))
+        return calls
+
+
+class ChatCompletionsTools(_OpenAITools):
+    def definitions(self) -> list[Any]:
+        """The value for `tools=`. More than the API's 128 is a `ValueError`."""
+        functions = list(self._functions())
+        if len(functions) > _MOST_CHAT_TOOLS:
+            raise ValueError(
+                f"Chat Completions takes {_MOST_CHAT_TOOLS} tools, not {len(functions)}. Use a SearchableToolset."
+            )
+        return [{"type": "function", "function": function} for function in functions]
+
+    def calls(self, reply: Any) -> list[ToolCall]:
+        """The function calls in a completion's first choice, or in a message."""
+        message = field(choices[0], "message") if (choices := field(reply, "choices")) else reply
+        requests = field(message, "tool_calls") or ()
+        return self._calls((field(each, "id"), function) for each in requests if (function := field(each, "function")))
+
+    def messages(self, results: Iterable[ToolMessage]) -> list[Any]:
+        """One tool message for each result. They hold only text, so an image becomes a note."""
+        return [{"role": "tool", "tool_call_id": each.tool_call_id, "content": _output(each, -1)} for each in results]
+
+
+class ResponsesTools(_OpenAITools):
+    def definitions(self) -> list[Any]:
+        """The value for `tools=`."""
+        return [{"type": "function", **function} for function in self._functions()]
+
+    def calls(self, reply: Any) -> list[ToolCall]:
+        """The function calls in a response, or in its `output`."""
+        items = reply if isinstance(reply, list) else field(reply, "output") or ()
+        return self._calls((field(item, "call_id"), item) for item in items if field(item, "type") == "function_call")
+
+    def messages(self, results: Iterable[ToolMessage]) -> list[Any]:
+        """One input item for each result."""
+        return [
+            {"type": "function_call_output", "call_id": each.tool_call_id, "output": _output(each, _MOST_IMAGE_CHARS)}
+            for each in results
+        ]
+
+
+def _output(result: ToolMessage, most_image_chars: int) -> str | list[Json]:
+    parts = parts_of(result, most_image_chars)
+    if result.is_error:  # neither API has a flag for it
+        parts.insert(0, "Error:")
+    texts = [part for part in parts if isinstance(part, str)]
+    if len(texts) == len(parts):
+        return "\n".join(texts)
+    return [
+        {"type": "input_image", "image_url": f"data:{part.mime_type};base64,{part.data}"}
+        if isinstance(part, ImageContent)
+        else {"type": "input_text", "text": part}
+        for part in parts
+    ]

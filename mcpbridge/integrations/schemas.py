@@ -1,0 +1,102 @@
+"""A tool's schema as the model APIs take it. It may say less than the original, against which calls are checked."""
+
+import json
+from typing import Any
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.schema import follow_pointer, map_subschemas
+from mcpbridge.core.validation import is_pattern
+
+_UNIONS = ("allOf", "anyOf", "oneOf")
+_NOT_AT_ROOT = {*_UNIONS, "enum", "const", "not", "if", "then", "else", "$ref"}
+_DROPPED = {
+    *("$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$dynamicRef", "$recursiveAnchor", "$recursiveRef"),
+    *("$vocabulary", "$comment", "$defs", "definitions", "dependencies", "additionalItems", "$ref"),
+}
+# Older dialects do not know these keywords, so a valid old schema may hold anything under them.
+_NEWER = {"examples": list, "prefixItems": list, "deprecated": bool, "readOnly": bool, "writeOnly": bool}
+
+
+def portable_schema(schema: Json) -> Json:
+    """Draft 2020-12 with a plain object at the root, `items` on each array, and references only into `$defs`."""
+    references: list[str] = []
+
+    def modern(node: Any) -> Json:
+        if not isinstance(node, dict):
+            return {} if node else {"not": {}}
+        kept = map_subschemas(_updated(node), modern)
+        if follow_pointer(schema, reference := node.get("$ref")) is not None:  # one that points outside admits anything
+            if reference not in references:
+                references.append(str(reference))
+            kept["$ref"] = f"#/$defs/d{references.index(str(reference))}"
+        return kept
+
+    root = modern(_flattened(schema, schema, set()))
+    for index, reference in enumerate(references):  # grows while it is walked
+        root.setdefault("$defs", {})[f"d{index}"] = modern(follow_pointer(schema, reference))
+    return root
+
+
+def types_of(node: Json) -> list[str]:
+    declared = node.get("type", [])
+    return [declared] if isinstance(declared, str) else list(declared)
+
+
+def with_note(node: Json, note: str) -> Json:
+    return {**node, "description": f"{node.get('description', '')} {note}".strip()}
+
+
+def _updated(node: Json) -> Json:
+    kept: Json = {
+        key: value for key, value in node.items() if key not in _DROPPED and isinstance(value, _NEWER.get(key, object))
+    }
+    if isinstance(kept.get("items"), list):
+        kept["prefixItems"] = kept.pop("items")
+        if node.get("additionalItems") is False:
+            kept["maxItems"] = len(kept["prefixItems"])
+    if not kept.get("prefixItems"):
+        kept.pop("prefixItems", None)
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(kept.get(exclusive), bool) and kept.pop(exclusive) and bound in kept:
+            kept[exclusive] = kept.pop(bound)
+    if "pattern" in kept and not is_pattern(kept["pattern"]):
+        del kept["pattern"]
+    if "array" in types_of(kept) and not isinstance(kept.get("items"), dict):
+        kept["items"] = {}
+    if "object" in types_of(kept):
+        kept.setdefault("properties", {})
+    return kept
+
+
+def _flattened(node: Any, root: Json, visited: set[int]) -> Json:
+    """One object with the properties of all of a union's branches. The description says which go together."""
+    if not isinstance(node, dict) or id(node) in visited:
+        return {"properties": {}}
+    visited.add(id(node))
+    flat = {key: value for key, value in node.items() if key not in _NOT_AT_ROOT}
+    properties, required = dict(node.get("properties", {})), list(node.get("required", ()))
+    for part in (follow_pointer(root, node.get("$ref")), *node.get("allOf", ())):
+        inner = _flattened(part, root, visited)
+        properties = {**properties, **{k: v for k, v in inner["properties"].items() if not properties.get(k)}}
+        required += inner.get("required", ())
+        if "description" in inner:
+            flat = with_note(flat, inner["description"])
+    for keyword in ("anyOf", "oneOf"):
+        # Branches may share a base, which each has to see; the copy is bounded by the schema's own size.
+        branches = [
+            _flattened(each, root, set(visited) if len(visited) < 8 else visited) for each in node.get(keyword, ())
+        ]
+        for name in dict.fromkeys(name for branch in branches for name in branch["properties"]):
+            forms = {
+                json.dumps(b["properties"][name]): b["properties"][name] for b in branches if name in b["properties"]
+            }
+            properties.setdefault(name, {"anyOf": list(forms.values())} if len(forms) > 1 else forms.popitem()[1])
+        needs = [branch.get("required", []) for branch in branches]
+        required += [name for name in next(iter(needs), ()) if all(name in other for other in needs)]
+        if all(needs) and len(groups := dict.fromkeys(" and ".join(names) for names in needs)) > 1:
+            flat = with_note(flat, f"Give {'; or '.join(groups)}.")
+    flat |= {
+        "type": "object",
+        "properties": {**properties, **{name: {} for name in required if name not in properties}},
+    }
+    return {**flat, "required": list(dict.fromkeys(required))} if required else flat

@@ -1,0 +1,91 @@
+"""OpenAI's strict mode: each property is required, so null stands for one that is left out."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.schema import follow_pointer, map_subschemas
+from mcpbridge.core.validation import Validator
+from mcpbridge.integrations.schemas import types_of, with_note
+
+_KEPT = {
+    *("type", "description", "enum", "const", "anyOf", "properties", "items", "$defs"),
+    *("multipleOf", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems"),
+}
+_TOLD = ("default", "format", "pattern", "minLength", "maxLength", "uniqueItems")
+_LIMITS = {"properties": 5000, "enum values": 250, "characters": 120_000}
+_DEEPEST = 10
+
+
+class _NoStrictForm(Exception):
+    pass
+
+
+def strict_schema(portable: Json) -> Json | None:
+    """The strict form of a portable schema, or None where that would bar valid values, as in a free-form object."""
+    used: Counter[str] = Counter()
+
+    def strict(node: Json, depth: int) -> Json:
+        node = {("anyOf" if key == "oneOf" else key): value for key, value in node.items()}
+        if "$ref" in node:
+            return {"$ref": node["$ref"]}
+        types = types_of(node)
+        is_open = "object" in types and (
+            node.get("patternProperties")
+            or node.get("additionalProperties", bool(depth) and not node["properties"]) is not False
+        )
+        is_untyped = not types and "anyOf" not in node
+        is_mixed = "allOf" in node or "prefixItems" in node or ("anyOf" in node and types)
+        if is_open or is_untyped or is_mixed or depth >= _DEEPEST or True in node.get("properties", {}).values():
+            raise _NoStrictForm
+        kept = {key: value for key, value in node.items() if key in _KEPT}
+        kept = map_subschemas(kept, lambda inner: strict(inner, depth + bool(types)))
+        if told := [f"{key}: {json.dumps(node[key], ensure_ascii=False)}" for key in _TOLD if key in node]:
+            kept = with_note(kept, f"({', '.join(told)})")
+        if "object" in types:
+            properties = {name: each for name, each in kept["properties"].items() if each is not False}
+            for name in properties.keys() - set(node.get("required", ())):
+                properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
+            kept |= {"properties": properties, "required": list(properties), "additionalProperties": False}
+        names, values = kept.get("properties", ()), kept.get("enum", ())
+        used.update({"properties": len(names), "enum values": len(values)})
+        used["characters"] += sum(len(str(each)) for each in (*names, *values, kept.get("const", "")))
+        return kept
+
+    try:
+        schema = strict(portable, 0)
+    except _NoStrictForm:
+        return None
+    return schema if all(used[what] <= limit for what, limit in _LIMITS.items()) else None
+
+
+def without_filler_nulls(value: Any, portable: Json) -> Any:
+    """`value` less each null for an optional property that does not admit null, so that its default applies."""
+
+    def forms(node: Any, seen: set[int]) -> list[Json]:
+        if not isinstance(node, dict) or id(node) in seen:
+            return []
+        seen.add(id(node))
+        inner = (follow_pointer(portable, node.get("$ref")), *node.get("anyOf", ()), *node.get("oneOf", ()))
+        return [node, *(form for each in inner for form in forms(each, seen))]
+
+    def admits_null(node: Any) -> bool:
+        return Validator({"allOf": [node], "$defs": portable.get("$defs", {})}).accepts(None)
+
+    def cleaned(item: Any, nodes: list[Any]) -> Any:
+        shapes = [form for node in nodes for form in forms(node, set())]
+        if isinstance(item, list):
+            return [cleaned(each, [shape.get("items") for shape in shapes]) for each in item]
+        if not isinstance(item, dict):
+            return item
+        # Strict mode sends all of one branch's properties, which tells the branches of a union apart.
+        shapes = [shape for shape in shapes if shape.get("properties", {}).keys() == item.keys()] or shapes
+        kept = {}
+        for name, each in item.items():
+            inner = [shape["properties"][name] for shape in shapes if name in shape.get("properties", ())]
+            if each is not None or not inner or any(map(admits_null, inner)):
+                kept[name] = cleaned(each, inner)
+        return kept
+
+    return cleaned(value, [portable])

@@ -1,0 +1,85 @@
+"""Reading annotations: postponed ones, unions, and the notes in `Annotated`."""
+
+import inspect
+import sys
+from contextlib import suppress
+from functools import partial
+from types import FrameType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+from mcpbridge.core.context import Context
+from mcpbridge.core.state import State
+
+Names = dict[str, Any]
+_OURS = {"Context": Context, "State": State}  # often imported under TYPE_CHECKING only
+
+
+def innermost(function: Any) -> Any:
+    """The function behind partials, decorators and callable objects."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return innermost(function.func)
+    if not inspect.isroutine(function) and not isinstance(function, type) and callable(function):
+        return inspect.unwrap(function.__call__)
+    return function
+
+
+def local_names(function: Any) -> Names:
+    """What a function's annotations can name besides its module's globals.
+
+    For a function defined inside another, that is the other's variables, as long as it is still running.
+    """
+    function = innermost(function)
+    names: Names = {}
+    qualified = getattr(function, "__qualname__", "")
+    frame: FrameType | None = sys._getframe() if "<locals>" in qualified else None
+    while frame is not None:
+        encloses = qualified.startswith(f"{frame.f_code.co_qualname}.<locals>.")
+        if encloses and frame.f_globals.get("__name__") == function.__module__:
+            names = {**frame.f_locals, **names}
+        frame = frame.f_back
+    for index, cell in enumerate(getattr(function, "__closure__", None) or ()):
+        with suppress(ValueError):  # not bound yet
+            names[function.__code__.co_freevars[index]] = cell.cell_contents
+    if inspect.ismethod(function):
+        for owner in reversed(type(function.__self__).__mro__):
+            names |= {name: value for name, value in vars(owner).items() if isinstance(value, type)}
+    return names
+
+
+def only_types(names: Names) -> Names:
+    return {name: value for name, value in names.items() if isinstance(value, type) or get_origin(value) is not None}
+
+
+def resolved(annotation: Any, function: Any, nearby: Names) -> Any:
+    """Evaluate one postponed annotation. One that names something unknown stays text, and spoils no other."""
+    if isinstance(annotation, type) and not get_args(annotation):
+        return annotation
+    function = innermost(function)
+    scope = getattr(function, "__globals__", None) or vars(sys.modules.get(function.__module__, inspect))
+    fallback = {name: cls for name, cls in _OURS.items() if name not in scope}
+    try:
+        holder = SimpleNamespace(__annotations__={"it": annotation})
+        return get_type_hints(holder, scope, fallback | nearby, include_extras=True)["it"]
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return annotation if isinstance(annotation, str) else repr(annotation)
+
+
+def union_members(annotation: Any) -> list[Any]:
+    """The types that an annotation allows, with `Annotated` and unions taken apart."""
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        return union_members(get_args(annotation)[0])
+    if origin in (Union, UnionType):
+        return [member for choice in get_args(annotation) for member in union_members(choice)]
+    return [annotation]
+
+
+def note_of(annotation: Any) -> str | None:
+    """The text in `Annotated[T, "text"]`, also where that is optional."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return next((extra for extra in arguments[1:] if isinstance(extra, str)), None)
+    inner = [each for each in arguments if each is not type(None)]
+    wraps = origin in (Union, UnionType) or getattr(origin, "_name", None) in ("Required", "NotRequired")
+    return note_of(inner[0]) if wraps and len(inner) == 1 else None
