@@ -8,7 +8,7 @@ export HAYSTACK_TELEMETRY_ENABLED := False
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format peers interop
+.PHONY: demo test lint format peers interop conformance bench
 
 demo: $(VENV)/.runs
 	@$(BIN)/python examples/round_trip.py
@@ -29,6 +29,12 @@ format: $(READY)
 
 interop: $(READY) peers
 	$(BIN)/pytest -q -n 2 -m interop
+
+conformance: $(READY) .peers/node/.ready
+	$(BIN)/python -m tests.conformance.run
+
+bench: $(READY) .peers/node/.ready .peers/sdk/.ready .peers/fastmcp/.ready .peers/haystack/.ready
+	$(BIN)/python -m benchmarks.compare $(BENCH)
 
 peers: .peers/node/.ready .peers/time/.ready .peers/git/.ready .peers/sdk1/.ready
 
@@ -53,6 +59,9 @@ $(READY): pyproject.toml constraints.txt | $(BIN)/python
 PEER_time := mcp-server-time==2026.10.19
 PEER_git := mcp-server-git==2026.10.19
 PEER_sdk1 := mcp==1.30.0
+PEER_sdk := mcp==2.4.1
+PEER_fastmcp := fastmcp==4.2.10
+PEER_haystack := mcp-haystack==2.1.1
 
 .peers/%/.ready:
 	$(PYTHON) -m venv $(@D)

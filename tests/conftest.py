@@ -11,6 +11,11 @@ from tests.support.wire import Wire
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "False"
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_stored_tokens(tmp_path_factory):
+    os.environ["MCPBRIDGE_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
+
+
 @pytest.fixture
 def rogue(tmp_path):
     servers = Rogue(tmp_path)
@@ -26,7 +31,7 @@ def connect(rogue):
     made = []
 
     def make(*flags, **options):
-        endpoint = flags[0] if flags and hasattr(flags[0], "resolve") and hasattr(flags[0], "label") else None
+        endpoint = flags[0] if flags and hasattr(flags[0], "label") else None
         made.append(MCPToolset(endpoint or rogue.endpoint(*flags), **options))
         return made[-1]
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mcpbridge.cli import call, listing, serve
+from mcpbridge.cli import call, listing, login, serve
 from mcpbridge.cli.terminal import fail, set_up_logging, wants_traceback
 from mcpbridge.core.version import __version__
 
@@ -20,6 +20,8 @@ app = typer.Typer(
 app.command("serve")(serve.serve)
 app.command("list")(listing.list_tools)
 app.command("call")(call.call)
+app.command("login")(login.login)
+app.command("logout")(login.logout)
 
 
 def _show_version(wanted: bool) -> None:

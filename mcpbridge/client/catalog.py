@@ -86,7 +86,9 @@ class Catalog:
             listed = [*await session.list_all("resources/list"), *await session.list_all("resources/templates/list")]
             self._set(kind, {each.get("uriTemplate") or each["uri"]: each for each in listed}, RemoteResource)
 
-    def set_tools(self, definitions: list[Json], instructions: str | None, *, first: bool = False) -> None:
+    def set_tools(
+        self, definitions: list[Json], instructions: str | None, *, first: bool = False, filtered: bool = False
+    ) -> None:
         """On the `first` listing, options that do not fit the server are errors. Later they cost only that tool."""
         selection, names = self._toolset.selection, [each["name"] for each in definitions]
         if first and (missing := [name for name in selection.tool_names or () if name not in names]):
@@ -94,7 +96,7 @@ class Catalog:
                 f"{self._toolset.name} has no tool named {missing[0]!r}.{suggest(missing[0], names)} "
                 f"It has: {shorten(', '.join(names), 500) or 'none'}."
             )
-        for warning in selection.unmatched(names):
+        for warning in () if filtered else selection.unmatched(names):  # a lock file lacks what was excluded
             self._warn(warning)
         offered: dict[str, Json] = {}
         taken: set[str] = set()

@@ -24,15 +24,16 @@ _URL_PASSWORD = re.compile(r"://[^/?#@:\s]*:([^/?#\s]*)@")
 _ASSIGNMENT = re.compile(
     r"""(?<![\w.-])(?=([\w.-]{1,80})=([^&#;\s]*))|^([\w-]+):(?!//)\s*(.*)|"([\w.-]+)"\s*:\s*"([^"]*)\""""
 )
+_FLAG_AND_VALUE = re.compile(r"(?<!\S)(--[\w-]{1,80}) +([^\s-]\S*)")  # inside a shell's command line
 
 
 def names_a_credential(name: str) -> bool:
     words = [word.lower() for word in _WORD.findall(name)]
     if not words or words[0] in ("no", "max", "use", "disable", "skip") or words[-1] in _ABOUT_A_SECRET:
         return False
-    return words[-1] == "pwd" != name.lower() or any(
-        word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words
-    )
+    if "pwd" in words and name != "PWD":
+        return True
+    return any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)
 
 
 def literal_credentials(key: str, text: str) -> Iterator[tuple[str, str]]:
@@ -41,6 +42,7 @@ def literal_credentials(key: str, text: str) -> Iterator[tuple[str, str]]:
     text = _REFERENCE.sub(lambda found: found[0][1:] if found[1] else found[3] or "", text)
     pairs = [(key, text)]
     pairs += [(m[1] or m[3] or m[5], m[2] or m[4] or m[6] or "") for m in _ASSIGNMENT.finditer(text)]
+    pairs += _FLAG_AND_VALUE.findall(text)
     for name, value in pairs:
         value = _SCHEME.sub("", value).strip()
         if names_a_credential(name) and not _NOT_A_VALUE.fullmatch(value):

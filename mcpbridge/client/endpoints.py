@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 class Authorization(Protocol):
     """A serializable way to get tokens."""
 
-    def build(self, url: str, environment: Mapping[str, str]) -> "httpx2.Auth": ...
+    def build(self, url: str, environment: Mapping[str, str], *, served: bool = False) -> "httpx2.Auth": ...
+
+    def literal_credentials(self) -> list[str]: ...
 
     def to_dict(self) -> Json: ...
 
@@ -115,6 +117,9 @@ class HttpServerInfo(ServerInfo):
     @property
     def label(self) -> str:
         return str(settings.shown("url", self.url))
+
+    def literal_credentials(self) -> list[str]:
+        return [*super().literal_credentials(), *(self.auth.literal_credentials() if self.auth else ())]
 
     def _to_data(self) -> Json:
         return {**super()._to_data(), "auth": self.auth and self.auth.to_dict()}

@@ -15,6 +15,7 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
+from mcpbridge.client.auth import authorization_for
 from mcpbridge.client.endpoints import HttpServerInfo
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import get_logger, remember_secret
@@ -50,10 +51,11 @@ attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
 
 @asynccontextmanager
 async def http_streams(
-    endpoint: HttpServerInfo, *, sse: bool, limit: int, timeout: float, on_lost: Callable[[str], None]
+    endpoint: HttpServerInfo, *, sse: bool, limit: int, timeout: float, served: bool, on_lost: Callable[[str], None]
 ) -> AsyncIterator[Any]:
     resolved = endpoint.resolve()
     url, headers = _url_and_headers(resolved)
+    auth = authorization_for(endpoint, str(url), headers, served=served)
 
     async def note_status(response: httpx2.Response) -> None:
         request, current = response.request, attempt.get() or Attempt()
@@ -61,18 +63,13 @@ async def http_streams(
             return
         current.status = response.status_code if response.is_error else None
         current.had_session = "mcp-session-id" in request.headers
-        if (
-            sse
-            and request.method == "POST"
-            and response.is_error
-            and not (endpoint.auth and response.status_code in (401, 403))
-        ):
+        if sse and request.method == "POST" and response.is_error and not (auth and response.status_code in (401, 403)):
             on_lost(str(current))  # the SDK stops sending, and would leave the call waiting
 
     def make_client(**_: Any) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
             headers=headers,
-            auth=endpoint.auth.build(str(url), endpoint.environment()) if endpoint.auth else None,
+            auth=auth,
             timeout=httpx2.Timeout(None, connect=timeout),  # each call has its own deadline
             # Idle connections go before a server's usual 5 s, so that no call is sent on one just as it closes.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=3),

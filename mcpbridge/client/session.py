@@ -86,7 +86,14 @@ class Session:
                 self.transport = "sse" if sse else "http"
                 limit = options.max_message_bytes
                 streams = await stack.enter_async_context(
-                    http_streams(endpoint, sse=sse, limit=limit, timeout=options.timeout, on_lost=self.lose)
+                    http_streams(
+                        endpoint,
+                        sse=sse,
+                        limit=limit,
+                        timeout=options.timeout,
+                        served=options.relays,
+                        on_lost=self.lose,
+                    )
                 )
             self.turns = Turns(labelled=self.transport == "http")
             stack.callback(self.turns.abandon_all)

@@ -13,11 +13,11 @@ from mcpbridge.client.catalog import Catalog
 from mcpbridge.client.connection import Connection
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.exchange import Exchange
-from mcpbridge.client.remote import RemoteResource
+from mcpbridge.client.remote import RemotePrompt, RemoteResource
 from mcpbridge.client.selection import MAPPINGS, Selection
 from mcpbridge.client.session import Era, Options, Session
 from mcpbridge.core.concurrency import run_blocking, running_loop
-from mcpbridge.core.content import Json
+from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.context import Context, Kind
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, describe
 from mcpbridge.core.names import matches
@@ -25,6 +25,7 @@ from mcpbridge.core.serialization import deserialize_callable, from_dict, serial
 from mcpbridge.core.text import suggest
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.framing import MAX_MESSAGE_BYTES
+from mcpbridge.tools.prompt import PromptResult
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Item, Toolset
@@ -109,6 +110,20 @@ class MCPToolset(Toolset):
     def instructions(self) -> str | None:
         return self.catalog.instructions
 
+    def read_resource(self, uri: str) -> list[ResourceContents]:
+        return run_blocking(self.read_resource_async(uri))
+
+    async def read_resource_async(self, uri: str) -> list[ResourceContents]:
+        """Read any URI of the server's, listed or not."""
+        return await RemoteResource(self, {"uri": uri, "name": uri}).read_async()
+
+    def get_prompt(self, name: str, arguments: Mapping[str, str] | None = None) -> PromptResult:
+        return run_blocking(self.get_prompt_async(name, arguments))
+
+    async def get_prompt_async(self, name: str, arguments: Mapping[str, str] | None = None) -> PromptResult:
+        own_name = name.removeprefix(self.selection.prefixed(""))
+        return await RemotePrompt(self, {"name": own_name}).get_async(arguments)
+
     def subscribe(self, uri: str, callback: Callable[[str], Any]) -> Callable[[], None]:
         return run_blocking(self.subscribe_async(uri, callback))
 
@@ -136,6 +151,8 @@ class MCPToolset(Toolset):
         entry = run_blocking(self.lock_entry())
         others = locks.read_lock(path) if os.path.exists(path) else {}  # noqa: PTH110
         locks.write_lock(path, {**others, self.name: entry})
+        if self._warm:
+            run_blocking(self._read_lock(again=True), self.connection.loop)
 
     async def lock_entry(self) -> Json:
         """What a lock file would hold for this server, freshly listed."""
@@ -235,8 +252,11 @@ class MCPToolset(Toolset):
 
     def _restart_idle_timer(self) -> None:
         def stop_if_idle() -> None:
-            if session := self.connection.live:
-                self._restart_idle_timer() if session.in_flight else self.connection.retire(session)
+            session = self.connection.live
+            if session is not None and not session.in_flight:
+                self.connection.retire(session)
+            elif self.connection.in_use:  # busy, or still starting for a call that has given up
+                self._restart_idle_timer()
 
         if self._idle_timer is not None:
             self._idle_timer.cancel()
@@ -261,15 +281,18 @@ class MCPToolset(Toolset):
         if not self._warm:
             await self.connection.run(connect())
 
-    async def _read_lock(self) -> None:
+    async def _read_lock(self, *, again: bool = False) -> None:
         catalog = self.catalog
-        if self.lock is not None and not self.connection.in_use:
+        if self.lock is not None and (again or catalog.locked is None or not self.connection.in_use):
             servers = locks.read_lock(self.lock)
             unnamed = next(iter(servers.values())) if len(servers) == 1 and not self._given["name"] else None
             entry = servers.get(self.name, unnamed)
             catalog.locked = entry or {"tools": {}}
-            if self.on_demand and entry is not None:
-                catalog.set_tools(list(entry["tools"].values()), entry.get("instructions"), first=True)
+            if session := self.connection.live:
+                catalog.list_changed(session, "tools")
+                await catalog.refreshed(session, "tools")
+            elif self.on_demand and entry is not None:
+                catalog.set_tools(list(entry["tools"].values()), entry.get("instructions"), first=True, filtered=True)
         if self.on_demand and "tools" not in catalog.items:
             raise ConfigError(
                 f"{self.name} starts on demand, so its tools are listed from a lock file, and none holds them. "

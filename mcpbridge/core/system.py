@@ -1,6 +1,5 @@
 """All that differs between POSIX and Windows."""
 
-import asyncio
 import os
 import select
 import signal
@@ -10,7 +9,10 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import asyncio
 
 if sys.platform == "win32":
     OWN_PROCESS_GROUP: dict[str, Any] = {
@@ -23,7 +25,9 @@ if sys.platform == "win32":
         time.sleep(seconds)  # a pipe cannot be watched without reading it
         return False
 
-    def new_event_loop() -> asyncio.AbstractEventLoop:
+    def new_event_loop() -> "asyncio.AbstractEventLoop":
+        import asyncio
+
         return asyncio.new_event_loop()
 
     def after_fork(reset: Callable[[], object]) -> None:
@@ -55,7 +59,7 @@ else:
         watcher.register(descriptor, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
         return bool(watcher.poll(seconds * 1000))
 
-    def new_event_loop() -> asyncio.AbstractEventLoop:
+    def new_event_loop() -> "asyncio.AbstractEventLoop":
         import uvloop
 
         return uvloop.new_event_loop()

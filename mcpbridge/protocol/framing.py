@@ -45,7 +45,9 @@ def typed_message(data: Any) -> JSONRPCMessage:
 
 
 def line_of(message: JSONRPCMessage) -> bytes:
-    return dumps({name: getattr(message, name) for name in message.model_fields_set}) + b"\n"
+    if isinstance(message, JSONRPCError):
+        return dumps(error_message(message.id, message.error.code, message.error.message, message.error.data)) + b"\n"
+    return dumps({name: value for name, value in vars(message).items() if value is not None}) + b"\n"
 
 
 def error_message(request_id: Any, code: int, message: str, data: Any = None) -> Json:

@@ -43,7 +43,7 @@ class Vetted:
         self._request = replace(request, params=None, request=None)  # without the arguments, which may be large
         self._meta = dict((request.params or {}).get("_meta") or {})
         self._meta.pop("traceparent", None)
-        self._envelope = [self._meta.get(key, _NO_META) for key in _ENVELOPE]
+        self._envelope = [self._meta.get(key, ...) for key in _ENVELOPE]
         self._stamp = {types.SERVER_INFO_META_KEY: handlers.server_info_stamp}
 
     def covers(self, message: Json) -> bool:
@@ -63,7 +63,7 @@ class Vetted:
             type(meta) is dict
             and type(meta.get("progressToken", 0)) in (int, str)
             and "traceparent" not in meta
-            and [meta.get(key, _NO_META) for key in _ENVELOPE] == self._envelope
+            and [meta.get(key, ...) for key in _ENVELOPE] == self._envelope
         )
 
     async def answer(self, request_id: int | str, params: Json, channel: WireChannel) -> bytes:

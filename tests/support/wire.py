@@ -5,7 +5,14 @@ import subprocess
 import tempfile
 from contextlib import suppress
 
+import httpx
+
 CLIENT = {"name": "wire", "version": "1"}
+HTTP = httpx.Client(
+    headers={"Accept": "application/json, text/event-stream"},
+    limits=httpx.Limits(max_keepalive_connections=0),
+    timeout=30,
+)
 
 
 def envelope(capabilities=None):
@@ -97,3 +104,13 @@ class Wire:
 
     def __exit__(self, *error):
         self.close()
+
+
+def post(url, method, params=None, headers=None):
+    """One 2026-07-28 request over HTTP."""
+    params = {"_meta": envelope(), **(params or {})}
+    routing = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": method}
+    if name := params.get("name") or params.get("uri"):
+        routing["Mcp-Name"] = name
+    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    return HTTP.post(url, json=message, headers={**routing, **(headers or {})})

@@ -1,0 +1,143 @@
+import json
+import os
+import pty
+import shlex
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from mcpbridge.cli.main import main
+from tests.support import workshop
+from tests.support.processes import CLI, cli, free_port, run
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Runs the command line in this process, which saves importing the SDK each time."""
+
+    def invoke(*arguments):
+        monkeypatch.setattr(sys, "argv", ["mcpbridge", *map(str, arguments)])
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        monkeypatch.setattr("mcpbridge.cli.main.set_up_logging", lambda: None)
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, *capsys.readouterr()
+
+    return invoke
+
+
+def line(rogue, *flags):
+    return shlex.join([sys.executable, *rogue.entry(*flags)["args"]])
+
+
+def test_list_shows_tools_resources_and_prompts(command):
+    code, out, _ = command("list", workshop.__file__)
+    assert code == 0
+    assert all(part in out for part in ("a: integer", "Add.", "notes://by-number/{number}", "tone?"))
+    listing = json.loads(command("list", "tests.support.workshop:add", "--json")[1])
+    assert [each["inputSchema"] for each in listing["tools"]] == [workshop.add.parameters]
+
+
+def test_call_reads_values_by_the_schema(command, rogue):
+    assert command("call", workshop.__file__, "add", "a=1", "b=2") == (0, "3\n", "")
+    assert command("call", workshop.__file__, "echo", "text=007=[1]")[1] == "007=[1]\n"
+    assert json.loads(command("call", line(rogue), "add", '{"a": 1}', "b=2", "--json")[1])["content"][0]["text"] == "3"
+    assert not rogue.running()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["ad"], "Did you mean 'add'?"),
+        (["add", "a=1"], '"b" is a required property'),
+        (["add", "1"], "Argument 1 has no name"),
+        (["add", "{broken"], "not valid JSON"),
+        (["add", "a=1", "a=2"], "given twice"),
+        (["fail", "--json"], "the disk is full"),
+    ],
+)
+def test_a_failed_call_exits_non_zero_with_its_cause(command, arguments, cause):
+    code, _, err = command("call", workshop.__file__, *arguments)
+    assert (code, cause in err, "Traceback" in err) == (1, True, False)
+
+
+def test_a_servers_text_is_printed_as_text(command, rogue):
+    tricky = "[bold]\x1b[2J\x1b]0;title\x07 :smile: \u202e[/nope]"
+    target = line(
+        rogue, "--extra", json.dumps([{"name": "t", "description": tricky, "inputSchema": {"type": "object"}}])
+    )
+    for arguments in (["list", target], ["call", target, "echo", f"text={tricky}"]):
+        assert "[bold]\\x1b[2J\\x1b]0;title\\x07 :smile: \\u202e[/nope]" in command(*arguments)[1]
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (None, "There is no file"),
+        ("x = 1", "holds no tools"),
+        ("x = 1\ny = 1 / 0", "line 2: y = 1 / 0"),
+        ("def broken(:", "line 1: def broken(:"),
+        ("import no_such_package", "Install it for the Python that runs mcpbridge"),
+        ("import sys\nsys.exit()", "SystemExit"),
+        ("from mcpbridge import tool\n@tool\ndef f(x): ...", "'x' of 'f' has no type"),
+    ],
+)
+def test_a_file_that_cannot_be_served_is_explained(command, tmp_path, source, cause):
+    if source:
+        (tmp_path / "mine.py").write_text(source)
+    code, out, err = command("list", tmp_path / "mine.py")
+    assert (code, out, cause in err, "Traceback" in err) == (1, "", True, False)
+
+
+def test_a_file_imports_its_neighbours_whatever_it_is_called_and_however_it_was_saved(tmp_path):
+    (tmp_path / "neighbour.py").write_text("WORD = 'né'", encoding="utf-8")
+    source = "import json, neighbour, mcpbridge\nprint('noise')\n@mcpbridge.tool\ndef f() -> str: return json.dumps(neighbour.WORD)"
+    (tmp_path / "json.py").write_text(source, encoding="utf-8-sig", newline="\r\n")
+    assert cli("call", tmp_path / "json.py", "f", cwd="/").stdout == '"n\\u00e9"\n'
+
+
+def test_a_server_that_cannot_be_used_is_explained(command, rogue):
+    rogue.http(port := free_port(), "--status", 401)
+    causes = {
+        "no-such-program --flag": "was not found on PATH",
+        line(rogue, "--die-on-start"): "exited with code 37",
+        line(rogue, "--slow-start", 30): "did not answer within 1 s",
+        line(rogue, "--page", "${NO_SUCH_VARIABLE}"): "NO_SUCH_VARIABLE is not set",
+        f"http://127.0.0.1:{port}/mcp": "HTTP 401",
+    }
+    for target, cause in causes.items():
+        code, _, err = command("list", target, "--timeout", 1)
+        assert (code, cause in err) == (1, True), err
+
+
+def test_a_port_in_use_is_explained_and_the_traceback_comes_on_request():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = cli("serve", workshop.__file__, "--transport", "http", "--port", taken.getsockname()[1])
+    assert (done.returncode, done.stderr.count("\n"), "is in use" in done.stderr) == (1, 1, True)
+    assert "Traceback" in cli("list", "missing.py", "--debug").stderr
+
+
+def test_a_slow_start_shows_a_spinner_on_a_terminal(rogue):
+    ours, theirs = pty.openpty()
+    shown = b""
+    arguments = [*CLI, "list", line(rogue, "--slow-start", 1)]
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=theirs, env={**os.environ, "TERM": "xterm"}):
+        os.close(theirs)
+        with suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert b"Starting..." in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [(["-m", "mcpbridge", "--help"], {"mcp", "pydantic", "asyncio"}), (["-c", "from mcpbridge import tool"], {"mcp"})],
+)
+def test_light_uses_do_not_import_the_sdk(arguments, unwanted):
+    done = run(sys.executable, "-X", "importtime", *arguments)
+    imported = {each.rpartition("|")[2].strip() for each in done.stderr.splitlines()}
+    assert (done.returncode, "mcpbridge" in imported, imported & unwanted) == (0, True, set())

@@ -1,0 +1,131 @@
+import asyncio
+import json
+import socket
+import threading
+
+import httpx
+import pytest
+from httpx_sse import connect_sse
+
+from mcpbridge import (
+    ConfigError,
+    Limits,
+    MCPToolset,
+    SSEServerInfo,
+    State,
+    StreamableHttpServerInfo,
+    load_toolset,
+    tool,
+)
+from mcpbridge.server import http_shortcut
+from tests.support import workshop
+from tests.support.processes import eventually
+from tests.support.serving import serving
+from tests.support.wire import CLIENT, HTTP, post, text
+
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
+INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
+ADD = {"name": "add", "arguments": {"a": 1, "b": 2}}
+
+
+@pytest.fixture(scope="module")
+def url():
+    allowed = {"allowed_hosts": ["*.team.example"], "allowed_origins": ["https://app.example"]}
+    with serving(load_toolset(workshop.__file__), http=allowed, limits=Limits(max_message_bytes=100_000)) as url:
+        yield url
+
+
+def test_it_listens_on_loopback_and_both_spellings_answer_without_a_redirect(url):
+    assert url.startswith("http://127.0.0.1:")
+    assert [text(post(url + path, "tools/call", ADD).json()) for path in ("/mcp", "/mcp/")] == ["3", "3"]
+    assert "/mcp" in HTTP.get(url).json()["error"]["message"]
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/sse", "/messages/"])
+@pytest.mark.parametrize(
+    ("header", "status", "flag"),
+    [
+        ({"Host": "other.example"}, 421, "--allow-host"),
+        ({"Host": "localhost.other.example"}, 421, "--allow-host"),
+        ({"Origin": "https://other.example"}, 403, "--allow-origin"),
+        ({"Origin": "null"}, 403, "--allow-origin"),
+    ],
+)
+def test_a_foreign_host_or_origin_is_refused_with_the_flag_that_allows_it(url, path, header, status, flag):
+    response = HTTP.request("GET" if path == "/sse" else "POST", url + path, headers=header)
+    assert (response.status_code, flag in response.text) == (status, True)
+
+
+def test_allowed_hosts_and_origins_are_served(url):
+    response = post(f"{url}/mcp", "tools/call", ADD, {"Host": "mcp.team.example:443", "Origin": "https://app.example"})
+    assert (text(response.json()), response.headers["Access-Control-Allow-Origin"]) == ("3", "https://app.example")
+
+
+def test_the_sse_stream_is_readable_by_an_independent_client(url):
+    with httpx.Client(base_url=url) as client, connect_sse(client, "GET", "/sse") as source:
+        events = source.iter_sse()
+        endpoint = next(events)
+        assert endpoint.event == "endpoint"
+        client.post(endpoint.data, json=INITIALIZE)
+        assert next(events).json()["result"]["capabilities"]["tools"] == {"listChanged": True}
+        client.post(endpoint.data, json={"jsonrpc": "2.0", "method": "notifications/initialized"})
+        client.post(endpoint.data, json={"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": ADD})
+        answer = next(events)
+        assert (answer.event, text(answer.json())) == ("message", "3")
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/messages/"])
+def test_a_large_or_deep_body_is_refused_by_the_limits_name(url, path):
+    assert "max_message_bytes" in HTTP.post(url + path, content=b" " * 100_001).text
+    assert "max_message_bytes" in HTTP.post(url + path, content=(b" " * 1000 for _ in range(101))).text
+    assert "max_depth" in HTTP.post(url + path, content=b"[" * 5000).text
+
+
+def test_a_declared_gigabyte_is_refused_before_it_is_sent(url):
+    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=5) as connection:
+        connection.sendall(b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000000\r\n\r\n")
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_sessions_past_the_limit_are_refused_while_others_go_on():
+    with serving([workshop.add], limits=Limits(max_sessions=2)) as url:
+        old = MCPToolset(StreamableHttpServerInfo(f"{url}/mcp"), protocol="legacy")
+        with old, MCPToolset(SSEServerInfo(f"{url}/sse")):
+            for refused in (HTTP.post(f"{url}/mcp", json=INITIALIZE), HTTP.get(f"{url}/sse")):
+                assert (refused.status_code, "2 (max_sessions" in refused.text) == (503, True)
+            assert old["add"].invoke(a=1, b=2) == 3
+        assert eventually(lambda: HTTP.post(f"{url}/mcp", json=INITIALIZE).status_code == 200)
+
+
+def test_a_slow_call_on_the_fast_path_keeps_its_connection_busy(url, monkeypatch):
+    monkeypatch.setattr(http_shortcut, "_PING_SECONDS", 0.05)
+    post(f"{url}/mcp", "tools/call", {"name": "nap", "arguments": {"seconds": 0}})
+    response = post(f"{url}/mcp", "tools/call", {"name": "nap", "arguments": {"seconds": 0.4}})
+    assert response.text.startswith(": ping")
+    assert text(json.loads(response.text.rpartition("data: ")[2])) == "up"
+
+
+def test_sync_tools_never_run_on_the_event_loop():
+    @tool
+    def where() -> bool:
+        return asyncio._get_running_loop() is None and threading.current_thread().daemon
+
+    with serving([where]) as url:
+        assert [text(post(f"{url}/mcp", "tools/call", {"name": "where"}).json()) for _ in range(2)] == ["true"] * 2
+
+
+@tool(inputs_from_state={"basket": "items"})
+def put(item: str, items: list) -> list:
+    items.append(item)
+    return items
+
+
+def test_each_call_gets_a_fresh_copy_of_the_state():
+    with serving([put], state=State({"basket": ["egg"]})) as url:
+        calls = [{"name": "put", "arguments": {"item": item, "items": ["forged"]}} for item in "ab"]
+        assert [text(post(f"{url}/mcp", "tools/call", each).json()) for each in calls] == ['["egg","a"]', '["egg","b"]']
+
+
+def test_a_required_hidden_parameter_without_a_value_fails_at_start():
+    with pytest.raises(ConfigError, match="State key 'basket', which has no value"), serving([put]):
+        pass
