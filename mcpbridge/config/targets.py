@@ -54,7 +54,7 @@ def parse_target(target: str | os.PathLike[str], *, commands: bool = False) -> T
 def load_toolset(target: str | os.PathLike[str] | Target, **options: Any) -> Toolset:
     """The tools of a Python file or module, a config file or a URL. Nothing connects until they are used.
 
-    `options` are `MCPToolset`'s, and apply to a URL.
+    `options` are `MCPToolset`'s, for a URL or for each server of a config that does not set them itself.
 
     Raises:
         ConfigError: The target is missing, fails to import or parse, or holds no tools.
@@ -62,6 +62,10 @@ def load_toolset(target: str | os.PathLike[str] | Target, **options: Any) -> Too
     target = target if isinstance(target, Target) else parse_target(target)
     if target.kind in ("file", "module"):
         return load_python(target.path if target.kind == "file" else target.location, target.name)
+    if target.kind == "config":
+        from mcpbridge.config.toolset import load_config
+
+        return load_config(target.path, **options)
     from mcpbridge.client.endpoints import SSEServerInfo, StdioServerInfo, StreamableHttpServerInfo
     from mcpbridge.client.toolset import MCPToolset
 

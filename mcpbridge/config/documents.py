@@ -1,0 +1,170 @@
+"""A config file as plain data, whether it is JSON with comments, YAML or TOML."""
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.text import printable, suggest
+
+MAX_BYTES = 64 * 2**20
+_MAX_YAML_VALUES = 200_000
+
+
+class Repeating(dict[str, Any]):
+    """A JSON object that has a key twice. That matters only in the parts of a client's file that we read."""
+
+    repeated: list[str]
+
+
+class SpelledFloat(float):
+    """As text it is what was written: the version 3.10 must not reach a server as 3.1."""
+
+    spelling: str
+
+
+class SpelledInt(int):
+    """As text it is what was written, leading zeros included."""
+
+    spelling: str
+
+
+def read_document(path: str | os.PathLike[str]) -> Json:
+    """The file's top-level mapping. A blank file gives an empty one.
+
+    Raises:
+        ConfigError: It cannot be read or parsed. The error gives the line, and never quotes it.
+    """
+    path = Path(path).expanduser()
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        neighbours = [each.name for each in path.parent.glob("*.*")]
+        raise ConfigError(f"There is no file {path.absolute()}.{suggest(path.name, neighbours)}") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB for a config file.")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+    return parse_document(text, path)
+
+
+def parse_document(text: str, path: Path) -> Json:
+    """`text` in the format that the suffix of `path` names."""
+    parse = {".yaml": _yaml, ".yml": _yaml, ".toml": _toml}.get(path.suffix.lower(), _json)
+    try:
+        document = parse(text) if text.strip() else None
+    except _Fault as fault:
+        raise ConfigError(printable(f"{path}{fault}")) from None
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply.") from None
+    except ValueError:
+        raise ConfigError(f"{path} has a number or an escape that cannot be read. Put it in single quotes.") from None
+    if not isinstance(document, dict | None):
+        raise ConfigError(f'{path} must hold a mapping, with the servers under "mcpServers".')
+    return document or {}
+
+
+class _Fault(Exception):
+    def __init__(self, problem: str, line: int | None = None, column: int | None = None) -> None:
+        place = f", line {line}, column {column}" if line else ""
+        super().__init__(f"{place}: {problem[:1].lower()}{problem[1:].rstrip('.')}.")
+
+
+def _json(text: str) -> Any:
+    import jsonyx
+    from jsonyx import allow
+
+    def mapping(pairs: list[tuple[str, Any]]) -> Json:
+        if len(plain := dict(pairs)) == len(pairs):
+            return plain
+        marked = Repeating(plain)
+        marked.repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
+        return marked
+
+    try:
+        tolerated = allow.COMMENTS | allow.TRAILING_COMMA | allow.SURROGATES
+        return jsonyx.loads(text, allow=tolerated, hooks={"object": mapping, "float": _float})
+    except jsonyx.JSONSyntaxError as error:
+        fix = ". In a Windows path, double each backslash" if "escape" in error.msg or "hex" in error.msg else ""
+        raise _Fault(error.msg + fix, error.lineno, error.colno) from None
+
+
+def _toml(text: str) -> Any:
+    import tomllib
+
+    try:
+        return tomllib.loads(text, parse_float=_float)
+    except tomllib.TOMLDecodeError as error:
+        found = re.fullmatch(r"(?s)(.*) \(at line (\d+), column (\d+)\)", str(error))
+        raise (_Fault(found[1], int(found[2]), int(found[3])) if found else _Fault(str(error))) from None
+
+
+def _yaml(text: str) -> Any:
+    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml.nodes import MappingNode, SequenceNode
+
+    loader, budget = YAML(typ="safe", pure=True), iter(range(_MAX_YAML_VALUES))
+    loader.composer.warn_double_anchors = False  # the warning would quote the file
+
+    def fault(problem: str, mark: Any) -> _Fault:
+        return _Fault(problem, mark.line + 1, mark.column + 1) if mark else _Fault(problem)
+
+    def value_of(node: Any) -> Any:
+        """From the nodes, so that keys and dates stay text, and numbers keep their spelling."""
+        if next(budget, None) is None:
+            raise _Fault(f"it has more than {_MAX_YAML_VALUES} values, counting each use of an alias")
+        kind = str(node.tag).removeprefix("tag:yaml.org,2002:")
+        if isinstance(node, MappingNode):
+            return mapping_of(node)
+        if isinstance(node, SequenceNode):
+            return [value_of(each) for each in node.value]
+        if kind in ("str", "timestamp", "value", "merge"):
+            return node.value
+        if kind not in ("int", "float", "bool", "null") or node.style or node.ctag.handle == "!!":
+            raise fault("tags are not read. Put a value that starts with ! in quotes", node.start_mark)
+        return _spelled(loader.constructor.construct_object(node), node.value)
+
+    def mapping_of(node: Any) -> Json:
+        merged: Json = {}
+        own: Json = {}
+        for key, item in node.value:
+            value = value_of(item)
+            if not isinstance(key.value, str):
+                raise fault("a key must be text. Put a value that starts with { in quotes", key.start_mark)
+            if key.value in own:
+                raise fault(f"the key {key.value!r} is there twice. Rename or remove one", key.start_mark)
+            shared = value if isinstance(value, list) else [value]
+            if key.value == "<<" and all(isinstance(each, dict) for each in shared):
+                merged |= {name: inner for each in reversed(shared) for name, inner in each.items()}
+            else:
+                own[key.value] = value
+        return merged | own
+
+    try:
+        root = loader.compose(text)
+        return None if root is None else value_of(root)
+    except (YAMLError, AssertionError) as error:
+        problem = getattr(error, "problem", None) or getattr(error, "reason", None) or "this is not valid YAML"
+        unquoted = re.sub(r""" (?!'<)('[^']{3,}'|"[^"]{3,}")""", "", problem)  # it may be a secret
+        raise fault(f"{unquoted}. Check the indentation and the quotes", getattr(error, "problem_mark", None)) from None
+
+
+def _float(spelling: str) -> Any:
+    return _spelled(float(spelling), spelling)
+
+
+def _spelled(value: Any, spelling: str) -> Any:
+    if type(value) not in (int, float) or str(value) == spelling:
+        return value
+    number = SpelledInt(value) if isinstance(value, int) else SpelledFloat(value)
+    number.spelling = spelling
+    return number

@@ -1,0 +1,213 @@
+"""What a config file may say, in our own spelling. The JSON Schema for editors is generated from this."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from mcpbridge.config.shapes import ClientAuthSpec, PipelineSpec, ServingAuthSpec
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, int | float):
+        return getattr(value, "spelling", None) or json.dumps(value)
+    return value
+
+
+def _as_json(value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(value, allow_nan=False, default=str))
+    except ValueError:
+        raise ValueError("JSON has no infinite or undefined number") from None
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number of seconds")
+    return value
+
+
+def _described_by(shape: Any) -> PlainValidator:
+    """For a section that stays plain data, and is checked by what is built from it."""
+    return PlainValidator(_as_json, json_schema_input_type=shape)
+
+
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[Name], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
+Value = Annotated[Any, AfterValidator(_as_json)]
+_NULL_HAS_A_MEANING = {"invocation_timeout", "prefix"}
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, hide_input_in_errors=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, data: Any) -> Any:
+        """A key with nothing after it, as when its lines are commented out, is as good as absent."""
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None or key in _NULL_HAS_A_MEANING}
+
+
+class ServerEntry(_Section):
+    """One MCP server: a command to start, or a URL."""
+
+    type: Literal["stdio", "http", "sse"] | None = None
+    """Without it, a URL is tried as Streamable HTTP and then as SSE."""
+    command: Name | None = Field(None, repr=False)
+    """The program to start. No shell reads it."""
+    args: list[Text] = Field([], repr=False)
+    env: dict[str, Text] = Field({}, repr=False)
+    """The server gets these and a few basics, such as PATH and HOME."""
+    env_vars: Names = []
+    """Variables to pass on to the server if they are set."""
+    env_file: Name | None = Field(None, alias="envFile")
+    """A file of NAME=value lines, for the server's environment and for ${NAME} in this entry."""
+    cwd: Name | None = None
+    """Where the command runs. By default, beside this file."""
+    url: Name | None = Field(None, repr=False)
+    headers: dict[str, Text] = Field({}, repr=False)
+    token: Text | None = Field(None, repr=False)
+    """Sent as a bearer token."""
+    auth: Annotated[Any, _described_by(ClientAuthSpec | Literal["oauth"])] = Field(None, repr=False)
+    """How to get tokens for the URL."""
+    disabled: bool = False
+    include: Names | None = None
+    """Globs of the server's tools to offer. By default, all."""
+    exclude: Names = []
+    """Globs of the server's tools to hide."""
+    read_only: bool = False
+    """Offer only the tools that the server marks as read-only."""
+    prefix: str | None = None
+    """What goes before each tool's name. By default the entry's name; "" for nothing."""
+    rename: dict[str, Name] = {}
+    """New names by the server's own. The prefix still goes before them."""
+    descriptions: dict[str, str] = {}
+    """New descriptions by tool."""
+    fixed_arguments: dict[str, dict[str, Value]] = Field({}, repr=False)
+    """By tool, arguments that a model neither sees nor sets."""
+    retry: Names = []
+    """Globs of the tools that are safe to send again when the connection is lost in mid-call."""
+    connection_timeout: Seconds = 30
+    """Seconds to start, connect and list."""
+    invocation_timeout: Seconds | None = 30
+    """Seconds for a call. null is no limit."""
+    on_demand: bool = False
+    """List its tools from the lock file, and start it only for a call."""
+    idle_timeout: Seconds | None = None
+    """Seconds without a call after which it is stopped until the next."""
+    protocol: Literal["auto", "legacy"] = "auto"
+    """"legacy" skips the probe for 2026-07-28, for old servers that it upsets."""
+    max_message_bytes: Annotated[int, Field(gt=0)] | None = None
+    """The largest message to take from the server."""
+
+
+class ToolScope(_Section):
+    model_config = ConfigDict(extra="forbid")
+
+    tools: Names | None = None
+    """Globs of the served names that it applies to. By default, all."""
+
+
+class TimeoutSpec(ToolScope):
+    """Cancels a call that takes too long."""
+
+    seconds: Seconds | None = None
+    per_tool: dict[str, Seconds] | None = None
+
+
+class RetrySpec(ToolScope):
+    """Runs a failed call again. Name only tools that are safe to run twice."""
+
+    tools: Names
+    attempts: int | None = None
+    backoff: float | None = None
+    max_backoff: float | None = None
+
+
+class RateLimitSpec(ToolScope):
+    """Lets so many calls start in so many seconds."""
+
+    calls: int
+    seconds: Seconds | None = None
+    per_caller: bool | None = None
+    per_tool: bool | None = None
+
+
+class SizeCapSpec(ToolScope):
+    """Cuts long results."""
+
+    max_chars: int | None = None
+    max_media_bytes: int | None = None
+
+
+class AuditSpec(ToolScope):
+    """Appends one JSON line per call to a file, or to stderr."""
+
+    path: Name | None = None
+    arguments: bool | None = None
+
+
+class MiddlewareSpec(_Section):
+    """One middleware by name, with its options."""
+
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"minProperties": 1, "maxProperties": 1})
+
+    approval: ToolScope | None = None
+    """Asks the caller's user before each call. A caller that cannot be asked is refused."""
+    audit: AuditSpec | None = None
+    rate_limit: RateLimitSpec | None = None
+    retry: RetrySpec | None = None
+    size_cap: SizeCapSpec | None = None
+    timeout: TimeoutSpec | None = None
+
+
+def _one_by_name(item: Any) -> Any:
+    item = {item: None} if isinstance(item, str) else item
+    if not isinstance(item, dict) or len(item) != 1:
+        raise ValueError("it must be one name with its options under it, as in {audit: {path: calls.jsonl}}")
+    return {name: {} if options is None else options for name, options in item.items()}
+
+
+_BareName = Literal["approval", "audit", "size_cap", "timeout"]
+
+
+class Config(_Section):
+    """An mcpbridge config file. The keys of desktop clients' own files are read too."""
+
+    local: Names = []
+    """Python files or modules to serve: tools.py, tools.py:name or package.module:name."""
+    servers: dict[str, ServerEntry] = Field({}, alias="mcpServers")
+    pipelines: dict[str, Annotated[Any, _described_by(PipelineSpec)]] = Field({}, repr=False)
+    middleware: list[
+        Annotated[MiddlewareSpec, BeforeValidator(_one_by_name, json_schema_input_type=MiddlewareSpec | _BareName)]
+    ] = []
+    """What every call passes through. The first is outermost."""
+    auth: Annotated[Any, _described_by(ServingAuthSpec)] = Field(None, repr=False)
+    """Who may call the gateway over HTTP."""
+
+    # What the reader adds.
+    path: SkipJsonSchema[Path] = Path()
+    base: SkipJsonSchema[Path] = Path()
+    """Where relative paths start: the file's folder, or the workspace of a client's project file."""
+    warnings: SkipJsonSchema[list[str]] = []
+    refused: SkipJsonSchema[dict[str, str]] = {}
+    """Why each entry that is not in `servers` cannot be served."""
+
+    @property
+    def lock_path(self) -> Path:
+        return self.path.with_name(f"{self.path.name}.lock")
+
+
+def json_schema() -> dict[str, Any]:
+    schema = Config.model_json_schema()
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "mcpbridge config"}

@@ -1,0 +1,73 @@
+"""One server among several."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mcpbridge.client.toolset import MCPToolset
+from mcpbridge.core.content import Json
+from mcpbridge.core.context import Kind
+from mcpbridge.core.errors import ToolInvocationError
+from mcpbridge.core.serialization import generate_qualified_class_name
+
+
+class Upstream(MCPToolset):
+    """An MCPToolset whose links can be rewritten, and which can be taken out of service."""
+
+    relink: Callable[[list[Json]], Awaitable[None]] | None = None
+    """Given each object with a `uri` in a tool's or a prompt's result, to change in place."""
+    removed = False
+    _holds = 0
+
+    async def request(self, method: str, *arguments: Any, **options: Any) -> Json:
+        if self.removed:  # or a late call would start a process that nobody ends
+            raise ToolInvocationError(f"The call did not run: {self.name} has been stopped or replaced. Call again.")
+        self._holds += 1
+        try:
+            result = await super().request(method, *arguments, **options)
+        finally:
+            self._holds -= 1
+        if self.relink is not None and (links := _links(result)):
+            await self.relink(links)
+        return result
+
+    async def settle(self, kind: Kind, name: str | None = None) -> None:
+        """A listing does not wake a server that has given it before."""
+        if self.connection.live:
+            await super().settle(kind, name)
+        elif kind not in self.catalog.items and not self.removed:
+            await super().settle(kind, name)
+            self.connection.loop.call_soon_threadsafe(self._restart_idle_timer)
+
+    def relock(self, path: Path, entry: Json | None) -> None:
+        """Hold the running server against a new lock. Calls wait for that. Only on the connection's loop."""
+        self.lock, self.catalog.locked = str(path), entry or {"tools": {}}
+        if session := self.connection.live:
+            self.catalog.list_changed(session, "tools")
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Count a call as in flight while it has yet to be sent, as when it waits for approval."""
+        self._holds += 1
+        try:
+            yield
+        finally:
+            self._holds -= 1
+
+    @property
+    def is_busy(self) -> bool:
+        session = self.connection.live
+        return bool(self._holds or (session and session.in_flight))
+
+    def to_dict(self) -> Json:
+        return {**super().to_dict(), "type": generate_qualified_class_name(MCPToolset)}
+
+
+def _links(result: Json) -> list[Json]:
+    blocks = result.get("content") or [each.get("content") for each in result.get("messages") or ()]
+    links = []
+    for block in blocks:
+        if (kind := block.get("type")) in ("resource", "resource_link"):
+            links.append(block["resource"] if kind == "resource" else block)
+    return links
