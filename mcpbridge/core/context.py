@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from hashlib import sha256
 from typing import Any, Literal, TypeVar
+from urllib.parse import unquote
 
 from mcpbridge.core.concurrency import run_blocking, running_loop
 from mcpbridge.core.content import Json
@@ -35,7 +37,17 @@ class Caller:
     """Globs under `tools`, `resources` and `prompts`. None allows everything; a missing key allows nothing."""
 
     def may_use(self, kind: Kind, name: str) -> bool:
-        return self.allowed is None or any(fnmatchcase(name, glob) for glob in self.allowed.get(kind, ()))
+        if self.allowed is None:
+            return True
+        globs = self.allowed.get(kind, ())
+        if kind == "resources" and "*" not in globs and _climbs(name):
+            return False
+        return any(fnmatchcase(name, glob) for glob in globs)
+
+
+def _climbs(uri: str) -> bool:
+    """Whether a URI has a `..` segment, which a glob's `*` matches and a server may resolve to somewhere else."""
+    return ".." in re.split(r"[/\\?#]", re.sub(r"[\x00-\x20]", "", unquote(uri)))
 
 
 class Channel:

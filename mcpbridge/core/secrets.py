@@ -3,12 +3,28 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, SerializationError
 from mcpbridge.core.redaction import MASK, remember_secret
 from mcpbridge.core.serialization import Serializable
+
+
+class _Token:
+    """A literal that code which walks a dataclass's fields, such as a JSON encoder, sees only as a mask."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Token) and other.text == self.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return MASK
 
 
 @dataclass(frozen=True, repr=False)
@@ -17,7 +33,7 @@ class Secret(Serializable):
 
     env_vars: tuple[str, ...] = ()
     strict: bool = True
-    _token: str | None = field(default=None, kw_only=True)
+    _token: Any = field(default=None, kw_only=True)
 
     @classmethod
     def from_env_var(cls, env_vars: str | Sequence[str], *, strict: bool = True) -> Self:
@@ -29,10 +45,11 @@ class Secret(Serializable):
 
     @classmethod
     def from_token(cls, token: str) -> Self:
-        return cls(_token=token)
+        return cls(_token=_Token(token))
 
     def resolve_value(self, environment: Mapping[str, str] = os.environ) -> str | None:
-        value = next((environment[name] for name in self.env_vars if name in environment), self._token)
+        literal: str | None = self._token and self._token.text
+        value = next((environment[name] for name in self.env_vars if name in environment), literal)
         if value is not None:
             remember_secret(value)
         elif self.strict:

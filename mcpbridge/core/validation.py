@@ -53,9 +53,7 @@ class Validator:
         compile_schema = _DIALECTS[dialect or dialects[0]]
         for loosened in _ever_looser(schema):
             with suppress(ValueError, jsonschema_rs.ReferencingError):
-                self._compiled = compile_schema(
-                    {**loosened, "$schema": dialect}, offline=True, validate_formats=False
-                )
+                self._compiled = compile_schema({**loosened, "$schema": dialect}, offline=True, validate_formats=False)
                 return
         self._compiled = compile_schema({})
 

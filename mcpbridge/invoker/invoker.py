@@ -107,16 +107,20 @@ class ToolInvoker(Lifecycle, Serializable):
         return events_of(partial(self._run_batch, _calls_of(calls), state))
 
     @component.output_types(tool_messages=list[ToolMessage])
-    def run(self, messages: list[Message], state: State | None = None) -> Json:
-        """Run the calls in a model's replies, as a pipeline step."""
-        return run_blocking(self.run_async(messages, state))
+    def run(self, messages: list[Message], state: State | None = None, context: Context | None = None) -> Json:
+        """Run the calls in a model's replies, as a pipeline step. With `context`, they have that call's caller."""
+        return run_blocking(self.run_async(messages, state, context))
 
     @component.output_types(tool_messages=list[ToolMessage])
-    async def run_async(self, messages: list[Message], state: State | None = None) -> Json:
+    async def run_async(
+        self, messages: list[Message], state: State | None = None, context: Context | None = None
+    ) -> Json:
         calls = [call for message in messages for call in _calls_of(message)]
-        return {"tool_messages": await self.invoke_async(calls, state)}
+        return {"tool_messages": await self._run_batch(calls, state, None, context)}
 
-    async def _run_batch(self, calls: list[ToolCall], state: State | None, emit: Emit | None) -> list[ToolMessage]:
+    async def _run_batch(
+        self, calls: list[ToolCall], state: State | None, emit: Emit | None, outer: Context | None = None
+    ) -> list[ToolMessage]:
         if not calls:
             return []
         if self._warmed_at != (changes.revision, lifecycle.closings):
@@ -127,9 +131,9 @@ class ToolInvoker(Lifecycle, Serializable):
 
         async def run(call: ToolCall) -> tuple[ToolMessage, Context]:
             channel = StreamChannel(call.id, emit) if emit else None
-            context = self.context_for(call.id, channel or Channel(), state)
+            context = self.context_for(call.id, outer.channel if outer else channel or Channel(), state)
             async with slots:
-                message = await self.call(call, context)
+                message = await (self._call_within(outer, call, context) if outer else self.call(call, context))
             if self.execute_sequentially:
                 message = _merge_state(call, message, context)
                 context.writes = []
@@ -201,6 +205,16 @@ class ToolInvoker(Lifecycle, Serializable):
             return await self._chain(ToolCall(call.id, tool.name, arguments, tool=tool, context=context))
         except BaseException as error:
             return _failed(call, error)
+
+    async def _call_within(self, outer: Context, call: ToolCall, context: Context) -> ToolMessage:
+        """Run a call as a step of another, so that it is not repeated when that one has a question."""
+
+        async def step(child: Context) -> ToolMessage:
+            context.path = child.path
+            return await self.call(call, context)
+
+        result = await outer.run_step(call.name, {"arguments": call.arguments}, step)
+        return result if isinstance(result, ToolMessage) else ToolMessage.of(call, result)
 
     async def _call_nested(self, name: str, arguments: Mapping[str, Any], context: Context) -> ToolMessage:
         return await self.call(ToolCall(context.call_id, name, arguments), context)

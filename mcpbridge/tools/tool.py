@@ -6,7 +6,7 @@ from copy import copy, deepcopy
 from typing import Any, Self
 
 from mcpbridge.core.concurrency import run_blocking
-from mcpbridge.core.content import Json
+from mcpbridge.core.content import Content, Json
 from mcpbridge.core.context import Caller, Context
 from mcpbridge.core.errors import ToolArgumentError, ToolInvocationError, describe
 from mcpbridge.core.result import ToolResult
@@ -268,6 +268,8 @@ class Tool(Lifecycle, Serializable):
     def _plain(self, value: Any) -> Any:
         if not isinstance(value, ToolResult):
             return value
+        if not isinstance(value.content, list) or not all(isinstance(block, Content) for block in value.content):
+            value = to_result(value)
         if value.is_error:
             raise ToolInvocationError(f"Tool {self.name!r} failed: {value.text or 'it gave no reason.'}")
         return value.plain

@@ -1,0 +1,218 @@
+"""Through the official packages, against a server on loopback that refuses what the real APIs refuse."""
+
+import json
+import re
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from typing import Literal
+
+import pytest
+from hypothesis import given, settings, strategies as st
+from jsonschema import Draft202012Validator
+
+from mcpbridge import ImageContent, Tool, ToolInvoker, tool
+from mcpbridge.core.schema import follow_pointer, map_subschemas
+from mcpbridge.integrations.anthropic import AnthropicTools
+from mcpbridge.integrations.openai import ChatCompletionsTools, ResponsesTools
+from mcpbridge.integrations.schemas import portable_schema
+from mcpbridge.integrations.strict_schemas import strict_schema
+from tests.support.calls import returning
+
+
+def check_function(name, schema, strict=False):
+    assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
+    Draft202012Validator.check_schema(schema)
+    assert schema["type"] == "object" and "properties" in schema
+    assert not schema.keys() & {"anyOf", "oneOf", "allOf", "enum", "not"}
+    nodes = [schema]
+    for node in nodes:
+        map_subschemas(node, nodes.append)
+        assert node.get("type") != "array" or "items" in node
+        assert "$ref" not in node or follow_pointer(schema, node["$ref"]) is not None
+        if strict:
+            assert node.keys() & {"type", "anyOf", "$ref"} and not node.keys() & {"allOf", "oneOf", "not", "default"}
+            if node.get("type") == "object":
+                assert node["additionalProperties"] is False and node["required"] == list(node["properties"])
+
+
+def answer(path, body, script):
+    for each in body["tools"]:
+        each = each.get("function", each)
+        check_function(each["name"], each.get("parameters") or each["input_schema"], each.get("strict"))
+        assert all(
+            re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", key) for key in each.get("input_schema", {}).get("properties", ())
+        )
+    calls = [(str(index), *each) for index, each in enumerate(script)]
+    if path.endswith("/messages"):
+        results = [block for message in body["messages"][2:] for block in message["content"]]
+        assert all(
+            part["text"].strip() if "text" in part else not each["is_error"]
+            for each in results
+            for part in each["content"]
+        )
+        return {
+            "role": "assistant",
+            "content": [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in calls],
+        }
+    if path.endswith("/responses"):
+        return {
+            "output": [
+                {"type": "function_call", "call_id": i, "name": n, "arguments": json.dumps(a)} for i, n, a in calls
+            ]
+        }
+    assert all(isinstance(each["content"], str) for each in body["messages"] if each["role"] == "tool")
+    functions = [
+        {"id": i, "type": "function", "function": {"name": n, "arguments": json.dumps(a)}} for i, n, a in calls
+    ]
+    return {"choices": [{"message": {"role": "assistant", "tool_calls": functions}}]}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        try:
+            status, reply = 200, answer(self.path, self.server.body, self.server.script)
+        except Exception as error:
+            status, reply = 400, {"error": {"message": repr(error)}}
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(reply).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server():
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        server.options = {"base_url": f"http://127.0.0.1:{server.server_port}", "api_key": "none", "max_retries": 0}
+        yield server
+        server.shutdown()
+
+
+@dataclass
+class Leg:
+    to: str
+    seats: int = 2
+    note: str | None = "none given"
+
+
+@tool
+def book(legs: list[Leg], cabin: Literal["a", "b"] = "a") -> str:
+    return f"{legs[0].seats} {legs[0].note} {cabin}"
+
+
+UNION = {"oneOf": [{"properties": {key: {"type": "array"}}, "required": [key]} for key in ("ids[]", "names")]}
+TOOLS = [
+    book,
+    Tool("my.find/v1", "", UNION, lambda **given: ",".join(given)),
+    returning([ImageContent(b"png", "image/png"), ImageContent(b"<svg>", "image/svg+xml")], "draw"),
+    returning("", "quiet"),
+]
+ASK = {"role": "user", "content": "Go."}
+
+
+def script(name, parameter):
+    return [(name, {parameter: [1]}), (name, {parameter: [], "names": []}), ("draw", {}), ("quiet", {})]
+
+
+def test_chat_completions_in_strict_mode(server):
+    import openai
+
+    api = ChatCompletionsTools(TOOLS, strict=True)
+    tools = api.definitions()
+    assert [each["function"]["strict"] for each in tools] == [True, False, True, True]
+    filled = {"legs": [{"to": "x", "seats": None, "note": None}], "cabin": None}
+    Draft202012Validator(tools[0]["function"]["parameters"]).validate(filled)
+    server.script = [*script(tools[1]["function"]["name"], "ids[]"), ("book", filled)]
+    with openai.OpenAI(**server.options) as client:
+        with pytest.raises(openai.BadRequestError):
+            client.chat.completions.create(model="m", messages=[ASK], tools=[{"function": TOOLS[1].tool_spec}])
+        reply = client.chat.completions.create(model="m", messages=[ASK], tools=tools)
+        results = api.messages(ToolInvoker(TOOLS).invoke(api.calls(reply)))
+        client.chat.completions.create(model="m", messages=[ASK, reply.choices[0].message, *results], tools=tools)
+    texts = [each["content"] for each in server.body["messages"][2:]]
+    assert texts.pop(1).startswith("Error:\nInvalid arguments")
+    assert texts == ["ids[]", "[image: image/png]\n[image: image/svg+xml]", "(no output)", "2 None a"]
+
+
+def test_responses(server):
+    import openai
+
+    api = ResponsesTools(ToolInvoker(TOOLS))
+    server.script = script(api.definitions()[1]["name"], "ids[]")
+    with openai.OpenAI(**server.options) as client:
+        reply = client.responses.create(model="m", input=[ASK], tools=api.definitions())
+        results = api.messages(ToolInvoker(TOOLS).invoke(api.calls(reply)))
+        client.responses.create(model="m", input=[ASK, *reply.output, *results], tools=api.definitions())
+    assert server.body["input"][5] == {"type": "function_call_output", "call_id": "0", "output": "ids[]"}
+    assert server.body["input"][7]["output"][0] == {"type": "input_image", "image_url": "data:image/png;base64,cG5n"}
+
+
+def test_anthropic_messages(server):
+    import anthropic
+
+    api = AnthropicTools(TOOLS)
+    tools = api.definitions()
+    server.script = script(tools[1]["name"], next(iter(tools[1]["input_schema"]["properties"])))
+    with anthropic.Anthropic(**server.options) as client:
+        reply = client.messages.create(model="m", max_tokens=9, messages=[ASK], tools=tools)
+        results = api.messages(ToolInvoker(TOOLS).invoke(api.calls(reply)))
+        history = [ASK, {"role": "assistant", "content": reply.content}, *results]
+        client.messages.create(model="m", max_tokens=9, messages=history, tools=tools)
+    blocks = server.body["messages"][2]["content"]
+    assert [block["is_error"] for block in blocks] == [False, True, False, False]
+    assert blocks[0]["content"][0]["text"] == "ids[]"
+    assert [part["type"] for part in blocks[2]["content"]] == ["image", "text"]
+
+
+def test_too_many_tools_for_chat_completions_names_the_fix():
+    with pytest.raises(ValueError, match="SearchableToolset"):
+        ChatCompletionsTools([returning(1, f"t{n}") for n in range(129)]).definitions()
+
+
+LEAVES = st.sampled_from(
+    [
+        *({"type": name} for name in ("string", "integer", "array", "object", ["array", "null"])),
+        *({"$ref": to} for to in ("#", "#/definitions/a", "#/properties/a", "#/nothing", "other.json")),
+        {},
+        {"enum": [1, "a"]},
+        {"type": "string", "pattern": "(?<"},
+        {"type": "array", "items": [{"type": "string"}]},
+    ]
+)
+SCHEMAS = st.recursive(
+    LEAVES,
+    lambda inner: st.one_of(
+        st.builds(
+            lambda key, parts: {key: parts},
+            st.sampled_from(["anyOf", "oneOf", "allOf"]),
+            st.lists(inner, min_size=1, max_size=3),
+        ),
+        st.builds(lambda parts: {"type": "object", "properties": parts}, st.dictionaries(st.sampled_from("ab"), inner)),
+        st.builds(lambda items: {"type": "array", "items": items}, inner),
+    ),
+    max_leaves=6,
+)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=80)
+@given(SCHEMAS, SCHEMAS)
+def test_any_schema_is_shaped_into_one_that_the_apis_take(root, defined):
+    schema = Tool("t", "", {**root, "type": "object", "definitions": {"a": defined}}, dict).parameters
+    before = json.dumps(schema)
+    check_function("t", portable := portable_schema(schema))
+    if strict := strict_schema(portable):
+        check_function("t", strict, strict=True)
+    assert json.dumps(schema) == before
+
+
+def test_old_dialects_are_brought_up_to_date():
+    old = {"properties": {"n": {"minimum": 0, "exclusiveMinimum": True}, "p": {"type": "array", "items": [{}]}}}
+    assert portable_schema(old)["properties"] == {
+        "n": {"exclusiveMinimum": 0},
+        "p": {"type": "array", "prefixItems": [{}], "items": {}},
+    }

@@ -1,0 +1,120 @@
+import json
+
+import pytest
+
+from mcpbridge import (
+    RateLimit,
+    Resource,
+    SearchableToolset,
+    State,
+    StreamableHttpServerInfo,
+    ToolCall,
+    ToolInvoker,
+    Toolset,
+    from_dict,
+    tool,
+)
+from tests.support.calls import User, call_as, returning
+from tests.support.serving import serving
+
+
+@tool(name="sendMail", outputs_to_state={"sent": {}})
+def send_mail(recipient_address: str) -> str:
+    """Deliver a letter."""
+    return recipient_address
+
+
+@tool
+def list_directories() -> list[str]:
+    return ["a"]
+
+
+def found(tools, query, user=None):
+    text = call_as(user or User(), ToolInvoker(tools), "search_tools", {"query": query}).text
+    return [] if text.startswith("No tool") else [spec["name"] for spec in json.loads(text)]
+
+
+def test_only_the_two_tools_and_pinned_ones_are_listed_and_resources_pass():
+    tools = SearchableToolset([send_mail, list_directories, Resource("a://b", lambda: "")], pinned=["list_*"])
+    assert [each.name for each in tools] == ["search_tools", "call_tool", "list_directories"]
+    assert [each.uri for each in tools.resources] == ["a://b"]
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("mail", ["sendMail"]),
+        ("letters", ["sendMail"]),
+        ("address", ["sendMail"]),
+        ("directory", ["list_directories"]),
+        ("zebra", []),
+        ("", []),
+    ],
+)
+def test_names_descriptions_and_parameters_are_searched(query, names):
+    assert found(SearchableToolset([send_mail, list_directories]), query) == names
+
+
+def test_the_index_follows_changes():
+    inner = Toolset()
+    tools = SearchableToolset(inner)
+    assert found(tools, "mail") == []
+    inner.add(send_mail)
+    assert found(tools, "mail") == ["sendMail"]
+    inner.remove("sendMail")
+    assert found(tools, "mail") == []
+
+
+def test_a_call_is_nested_counted_once_and_writes_state():
+    names, state = [], State()
+
+    async def note(call, call_next):
+        names.append(call.name)
+        return await call_next(call)
+
+    invoker = ToolInvoker(SearchableToolset([send_mail]), middlewares=[note, RateLimit(1)], max_concurrency=1)
+    arguments = {"name": "sendMail", "arguments": '{"recipient_address": "x"}'}
+    assert invoker.invoke([ToolCall("1", "call_tool", arguments)], state)[0].text == "x"
+    assert (names, state["sent"]) == (["call_tool", "sendMail"], "x")
+
+
+def test_a_tool_that_the_caller_may_not_use_is_neither_found_nor_called():
+    tools, user = SearchableToolset([send_mail, list_directories]), User(allowed={"tools": ["list_*"]})
+    assert found(tools, "mail directory", user) == ["list_directories"]
+    assert (
+        call_as(user, ToolInvoker(tools), "call_tool", {"name": "sendMail"}).text
+        == "There is no tool named 'sendMail'."
+    )
+    assert not call_as(user, ToolInvoker(tools), "call_tool", {"name": "list_directories"}).is_error
+
+
+def test_hooks_reach_the_wrapped_toolset():
+    events = []
+
+    class Lazy(Toolset):
+        instructions = "Be brief."
+
+        def warm_up(self):
+            self.tools = [returning("late")]
+
+        def relay_questions(self):
+            events.append("relay")
+
+        def close(self):
+            events.append("close")
+
+    with SearchableToolset(Lazy()) as tools:
+        tools.relay_questions()
+        assert (tools.instructions, call_as(User(), ToolInvoker(tools), "call_tool", {"name": "it"}).text) == (
+            "Be brief.",
+            "late",
+        )
+    assert events == ["relay", "close"]
+
+
+def test_it_is_saved_and_served(connect):
+    tools = from_dict(SearchableToolset([list_directories]).to_dict(), allowed_modules=[__name__])
+    with serving(tools) as url, connect(StreamableHttpServerInfo(f"{url}/mcp")) as remote:
+        assert [each.name for each in remote] == ["search_tools", "call_tool"]
+        assert "list_directories" in remote["search_tools"].invoke(query="directory")
+        assert remote["call_tool"].invoke(name="list_directories") == {"result": ["a"]}

@@ -1,0 +1,157 @@
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import date
+from enum import Enum, IntEnum
+from functools import partial
+from typing import Annotated, Literal, NotRequired, TypedDict
+
+import jsonschema
+import pytest
+from hypothesis import given, settings, strategies as st
+from pydantic import BaseModel, Field, TypeAdapter
+
+from mcpbridge import SchemaGenerationError, create_tool_from_function, tool
+from tests.support.calls import call
+
+
+class Color(Enum):
+    RED = "red"
+
+
+class Level(IntEnum):
+    LOW = 1
+
+
+class Book(BaseModel):
+    title: Annotated[str, "Its title"]
+
+
+class Row(TypedDict):
+    n: int
+    note: NotRequired[str]
+
+
+@dataclass
+class Tree:
+    children: list[Tree] = field(default_factory=list)
+
+
+def identity(annotation):
+    def function(x):
+        received.append(x)
+        return x
+
+    received = []
+    function.__annotations__ = {"x": annotation, "return": annotation}
+    return tool(function), received
+
+
+def test_names_descriptions_and_defaults_come_from_the_function():
+    def plan(
+        a: Annotated[int, "A"],
+        b: Annotated[int, Field(description="B")],
+        c: int = 3,
+        d: Annotated[int, "D"] | None = None,
+    ):
+        """Plan it.
+
+        Args:
+            c: C
+        """
+
+    made = create_tool_from_function(plan)
+    assert made.tool_spec == {"name": "plan", "description": "Plan it.", "parameters": made.parameters}
+    assert [each["description"] for each in made.parameters["properties"].values()] == list("ABCD")
+    assert (made.parameters["required"], made.parameters["properties"]["c"]["default"]) == (["a", "b"], 3)
+    assert (tool(name="x", description="")(plan).name, tool(description="")(plan).description) == ("x", "")
+
+
+def test_titles_go_and_references_are_inlined_unless_recursive():
+    book = {
+        "type": "object",
+        "properties": {"title": {"type": "string", "description": "Its title"}},
+        "required": ["title"],
+    }
+    assert identity(Book)[0].parameters["properties"]["x"] == identity(Book)[0].output_schema == book
+    assert list(identity(Tree)[0].parameters["$defs"]) == ["Tree"]
+
+
+def test_a_missing_or_unusable_type_is_refused():
+    with pytest.raises(ValueError, match="has no type"):
+        tool(lambda x: x)
+    for annotation in (Callable, "Unknown"):
+        with pytest.raises(SchemaGenerationError, match="'x'"):
+            identity(annotation)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "expected"),
+    [
+        (Tree, {"children": [{}]}, Tree([Tree()])),
+        (Book, {"title": "a"}, Book(title="a")),
+        (Row, {"n": 1}, {"n": 1}),
+        (Literal[Color.RED], "red", Color.RED),
+        (dict[Level, int], {"1": 2}, {Level.LOW: 2}),
+    ],
+)
+def test_the_function_receives_real_objects(annotation, sent, expected):
+    made, received = identity(annotation)
+    assert not call(made, {"x": sent}).is_error
+    assert received == [expected]
+
+
+TYPES = st.recursive(
+    st.sampled_from([int, str, bool, date, Color, Literal[1, "a"]]),
+    lambda inner: inner.flatmap(lambda cls: st.sampled_from([list[cls], dict[str, cls], tuple[cls, int], cls | None])),
+    max_leaves=3,
+)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=50)
+@given(TYPES, st.data())
+def test_a_value_that_fits_the_schema_reaches_the_function(annotation, data):
+    value = data.draw(st.from_type(annotation))
+    made, received = identity(annotation)
+    arguments = {"x": TypeAdapter(annotation).dump_python(value, mode="json")}
+    jsonschema.validate(arguments, made.parameters)
+    message = call(made, json.dumps(arguments))
+    assert received == [value] and not message.is_error
+    jsonschema.validate(message.structured, made.output_schema or {})
+
+
+def test_postponed_annotations_may_name_types_defined_in_a_function():
+    @dataclass
+    class Inner:
+        n: int
+
+    @dataclass
+    class Outer:
+        inner: Inner
+
+    @tool
+    def unwrap(outer: Outer) -> Inner:
+        return outer.inner
+
+    assert unwrap.invoke(outer={"inner": {"n": 1}}) == Inner(1)
+    assert list(unwrap.output_schema["properties"]) == ["n"]
+
+
+def test_any_argument_name_works():
+    @tool
+    def odd(
+        first: int, /, self: int, name: int, _hidden: int, model_config: int, *, context: int, function: int
+    ) -> int:
+        return first + self + name + _hidden + model_config + context + function
+
+    assert odd.invoke(**dict.fromkeys(odd.parameters["properties"], 1)) == 7
+
+
+def test_what_a_partial_fixed_is_not_shown():
+    def fetch(key: str, limit: float = float("inf")) -> str:
+        return key
+
+    made = tool(partial(fetch, key="marker"))
+    assert (made.parameters["properties"], made.invoke()) == ({"limit": {"type": "number"}}, "marker")
