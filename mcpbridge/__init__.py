@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     )
     from mcpbridge.client.single_tool import MCPTool as MCPTool
     from mcpbridge.client.toolset import MCPToolset as MCPToolset
+    from mcpbridge.config.install import install as install, uninstall as uninstall
     from mcpbridge.config.targets import load_toolset as load_toolset
+    from mcpbridge.config.toolset import ConfigToolset as ConfigToolset
     from mcpbridge.core.content import (
         AudioContent as AudioContent,
         EmbeddedResource as EmbeddedResource,
@@ -51,6 +53,9 @@ if TYPE_CHECKING:
         generate_qualified_class_name as generate_qualified_class_name,
     )
     from mcpbridge.core.state import State as State
+    from mcpbridge.gateway.doctor import diagnose as diagnose
+    from mcpbridge.gateway.gateway import open_gateway as open_gateway
+    from mcpbridge.gateway.locking import check_lock as check_lock, lock_config as lock_config
     from mcpbridge.invoker.invoker import ToolInvoker as ToolInvoker
     from mcpbridge.invoker.messages import (
         Message as Message,

@@ -1,11 +1,12 @@
 """The `mcpbridge` command. Each command imports what it needs when it runs, so that `--help` stays quick."""
 
+import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from mcpbridge.cli import call, listing, login, serve
+from mcpbridge.cli import call, doctor, install, listing, lock, login, serve
 from mcpbridge.cli.terminal import fail, set_up_logging, wants_traceback
 from mcpbridge.core.version import __version__
 
@@ -20,6 +21,10 @@ app = typer.Typer(
 app.command("serve")(serve.serve)
 app.command("list")(listing.list_tools)
 app.command("call")(call.call)
+app.command("doctor")(doctor.doctor)
+app.command("lock")(lock.lock)
+app.command("install")(install.install)
+app.command("uninstall")(install.uninstall)
 app.command("login")(login.login)
 app.command("logout")(login.logout)
 
@@ -36,6 +41,7 @@ def _common(
     debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks and more of the log.")] = False,
 ) -> None:
     set_up_logging()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinding ends the servers that we started
 
 
 def main() -> None:

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import signal
 import sys
 import threading
 from collections.abc import Iterator
@@ -106,7 +105,6 @@ def spinner(message: str) -> Iterator[None]:
 @contextmanager
 def opened(target: str, timeout: float) -> Iterator["Toolset"]:
     """A target's tools, warmed up and then closed. Whatever they print goes to stderr, clear of our output."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with redirect_stdout(sys.stderr):
         from mcpbridge.config.targets import load_toolset, parse_target
 

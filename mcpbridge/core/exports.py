@@ -37,7 +37,12 @@ _NAMES_BY_MODULE = {
     "server.auth": "JWTAuth TokenAuth",
     "server.limits": "Limits",
     "server.server": "ToolServer",
+    "config.install": "install uninstall",
     "config.targets": "load_toolset",
+    "config.toolset": "ConfigToolset",
+    "gateway.doctor": "diagnose",
+    "gateway.gateway": "open_gateway",
+    "gateway.locking": "check_lock lock_config",
 }
 
 EXPORTS = {name: f"mcpbridge.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

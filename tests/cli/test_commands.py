@@ -94,7 +94,8 @@ def test_a_file_that_cannot_be_served_is_explained(command, tmp_path, source, ca
 
 def test_a_file_imports_its_neighbours_whatever_it_is_called_and_however_it_was_saved(tmp_path):
     (tmp_path / "neighbour.py").write_text("WORD = 'né'", encoding="utf-8")
-    source = "import json, neighbour, mcpbridge\nprint('noise')\n@mcpbridge.tool\ndef f() -> str: return json.dumps(neighbour.WORD)"
+    source = "import json, neighbour, mcpbridge\nprint('noise')\n"
+    source += "@mcpbridge.tool\ndef f() -> str: return json.dumps(neighbour.WORD)"
     (tmp_path / "json.py").write_text(source, encoding="utf-8-sig", newline="\r\n")
     assert cli("call", tmp_path / "json.py", "f", cwd="/").stdout == '"n\\u00e9"\n'
 

@@ -5,6 +5,7 @@ import json
 import os
 import random
 import tracemalloc
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings, strategies as st
@@ -49,7 +50,7 @@ def test_lines_come_out_whole_however_they_are_cut(seed):
     lines = [b"x" + dice.randbytes(size - 1).replace(b"\n", b"\xff") if size else b"" for size in sizes]
     data = b"\n".join(lines)
     cuts = sorted({0, len(data), *(dice.randrange(len(data)) for _ in range(30))})
-    chunks = [data[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+    chunks = [data[start:end] for start, end in pairwise(cuts)]
     assert asyncio.run(piped(chunks, 1000)) == [line if len(line) <= 1000 else None for line in lines if line]
 
 

@@ -61,6 +61,10 @@ def pair(request):
         yield wires
 
 
+def line(message):
+    return json.dumps(message).encode() + b"\n"
+
+
 def same(pair, conversation):
     transcripts = []
     for wire in pair:
@@ -79,9 +83,7 @@ def test_the_handshake_and_listings_are_the_same(pair):
 def test_seeded_calls_get_the_same_answers_progress_and_logs(pair):
     kinds = set()
     for message in requests(1, pair[0].modern, 500):
-        reply = same(
-            pair, lambda wire, line=json.dumps(message).encode(): wire.write_raw(line + b"\n") or wire.receive()
-        )
+        reply = same(pair, lambda wire, message=message: wire.write_raw(line(message)) or wire.receive())
         kinds.add(reply["error"]["code"] if "error" in reply else reply["result"]["isError"])
     assert kinds >= {True, False, -32600, -32602}
 
@@ -142,8 +144,8 @@ def test_seeded_calls_get_the_same_answers_over_http(modern, monkeypatch):
             for message in requests(2, modern, 150):
                 routing = {"Mcp-Method": "tools/call", "Mcp-Name": ascii(message["params"].get("name")).strip("'")}
                 response = HTTP.post(f"{url}/mcp", json=message, headers={**headers, **routing})
-                lines = [line.removeprefix("data: ") for line in response.text.split("\r\n") if "{" in line]
-                yield response.status_code, [json.loads(line) for line in lines]
+                lines = [each.removeprefix("data: ") for each in response.text.split("\r\n") if "{" in each]
+                yield response.status_code, [json.loads(each) for each in lines]
 
     async def noting(*arguments):
         taken.append(await serve(*arguments))

@@ -1,6 +1,7 @@
 """A 2025-11-25 stdio server whose answers are spelled out, for faults that no SDK would commit.
 
-The argument is JSON: {method or tool name: raw line}. In a line, $ID stands for the request's id and \\xff for that byte.
+The argument is JSON: {method or tool name: raw line}. In a line,
+$ID stands for the request's id and \\xff for that byte.
 """
 
 import json

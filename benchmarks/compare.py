@@ -1,0 +1,146 @@
+"""Times mcpbridge beside its peers. They take turns, round after round; `make bench` installs them."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import psutil
+
+from benchmarks import chart, load
+from tests.support.peers import NODE, NODE_MODULES, PEERS, entry
+from tests.support.processes import CLI, free_port, listener, run
+from tests.support.wire import Wire
+
+HERE = Path(__file__).parent
+SERVERS = HERE / "servers"
+OURS = [*CLI, "serve", str(SERVERS / "ours.py")]
+PYTHON = {name: PEERS / name / "bin" / "python" for name in ("sdk", "fastmcp", "haystack")}
+STDIO = {
+    "mcpbridge": OURS,
+    "SDK": [PYTHON["sdk"], SERVERS / "python_peer.py", "sdk"],
+    "FastMCP": [PYTHON["fastmcp"], SERVERS / "python_peer.py", "fastmcp"],
+    "TypeScript SDK": [NODE, SERVERS / "typescript.mjs", NODE_MODULES],
+    "bare loop": [sys.executable, SERVERS / "bare.py"],
+}
+ERAS = {False: "2025", True: "2026"}
+ASYNC = "stdio, async tool, calls/s"
+# For each kind of work: the peer, and the least (for rates) or most (for costs) that our figure may be of theirs.
+TARGETS = {
+    ASYNC: {"SDK": 8},
+    "stdio, sync tool, calls/s": {"SDK": 3.5},
+    "stdio, one at a time, µs": {"SDK": 0.4},
+    "Gateway on stdio, calls/s": {"FastMCP": 6},
+    "Streamable HTTP, calls/s": {"SDK": 1.3, "FastMCP": 3},
+    "MCPToolset, one sync call, µs": {"mcp-haystack": 0.9},
+    "Start to first listing, ms": {"SDK": 1.15},
+    "Memory, MB": {"SDK": 1.15},
+    "mcpbridge --help, ms": {"import mcp": 0.35},
+}
+
+
+def stdio():
+    for modern, era in ERAS.items():
+        for name, command in STDIO.items():
+            if modern and name == "TypeScript SDK":
+                continue  # it does not speak 2026-07-28
+            started = time.perf_counter()
+            with Wire(command, modern) as wire:
+                tools = wire.tools()
+                yield "Start to first listing, ms", era, name, (time.perf_counter() - started) * 1e3
+                yield "stdio, one at a time, µs", era, name, load.latency_us(wire)
+                load.calls_per_second(wire)  # lets a JIT compiler warm up
+                yield ASYNC, era, name, load.calls_per_second(wire)
+                yield "Memory, MB", era, name, psutil.Process(wire.process.pid).memory_info().rss / 2**20
+                if "add_sync" in tools:
+                    yield "stdio, sync tool, calls/s", era, name, load.calls_per_second(wire, "add_sync")
+
+
+def gateway():
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "config.json")
+        config.write_text(json.dumps({"mcpServers": {"up": entry(OURS)}}))
+        commands = {"mcpbridge": [*CLI, "serve"], "FastMCP": [PYTHON["fastmcp"], SERVERS / "fastmcp_gateway.py"]}
+        for modern, era in ERAS.items():
+            for name, command in commands.items():
+                with Wire([*command, config], modern) as wire:
+                    add = next(tool for tool in wire.tools() if tool.endswith("add"))
+                    load.latency_us(wire, add)
+                    yield "Gateway on stdio, calls/s", era, name, load.calls_per_second(wire, add)
+
+
+def http():
+    for name in ("mcpbridge", "SDK", "FastMCP"):
+        port = free_port()
+        command = [*STDIO[name], *(["--transport", "http", "--port"] if name == "mcpbridge" else []), port]
+        with listener(command, port, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+            for modern, era in ERAS.items():
+                load.http_calls_per_second(port, modern)
+                yield "Streamable HTTP, calls/s", era, name, load.http_calls_per_second(port, modern)
+
+
+def client():
+    servers = {"2025": STDIO["TypeScript SDK"], "2026": OURS}
+    for era, server in servers.items():
+        for name, python, which in (
+            ("mcpbridge", sys.executable, "ours"),
+            ("mcp-haystack", PYTHON["haystack"], "haystack"),
+        ):
+            done = run(python, HERE / "client_call.py", which, *server)
+            assert done.returncode == 0, done.stderr
+            yield "MCPToolset, one sync call, µs", era, name, float(done.stdout)
+
+
+def command_line():
+    for name, command in (("mcpbridge", [*CLI, "--help"]), ("import mcp", [PYTHON["sdk"], "-c", "import mcp"])):
+        started = time.perf_counter()
+        assert run(*command).returncode == 0
+        yield "mcpbridge --help, ms", "", name, (time.perf_counter() - started) * 1e3
+
+
+def report(figures):
+    print("| Work | Era | mcpbridge | Peers | Ratio (target) |\n|---|---|---|---|---|")
+    for work, targets in TARGETS.items():
+        for era, runs in figures.get(work, {}).items():
+            medians = {name: statistics.median(values) for name, values in runs.items()}
+            shown = {
+                name: f"{medians[name]:,.0f} ±{(max(values) - min(values)) / 2 / medians[name]:.0%}"
+                for name, values in runs.items()
+            }
+            ratios = []
+            for peer, target in targets.items():
+                ratio, is_rate = medians["mcpbridge"] / medians[peer], work.endswith("calls/s")
+                missed = "" if (ratio >= target if is_rate else ratio <= target) else ", MISSED"
+                ratios.append(f"{ratio:.2f} of {peer} ({'≥' if is_rate else '≤'} {target}{missed})")
+            ours, peers = shown.pop("mcpbridge"), "; ".join(f"{name} {figure}" for name, figure in shown.items())
+            print(f"| {work} | {era} | {ours} | {peers} | {'; '.join(ratios)} |")
+
+
+def main():
+    parts = {each.__name__: each for each in (stdio, gateway, http, client, command_line)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="write an SVG chart here")
+    options = parser.parse_args()
+    os.environ.update(FASTMCP_CHECK_FOR_UPDATES="off", FASTMCP_LOG_LEVEL="ERROR", HAYSTACK_TELEMETRY_ENABLED="False")
+    figures = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for number in range(options.rounds):
+        print(f"Round {number + 1} of {options.rounds}", file=sys.stderr)
+        for part in options.only:
+            for work, era, name, value in parts[part]():
+                figures[work][era][name].append(value)
+    report(figures)
+    if options.chart:
+        rates = {work: figures[work]["2025"] for work in TARGETS if work.endswith("calls/s") and work in figures}
+        options.chart.write_text(chart.bars(rates))
+
+
+if __name__ == "__main__":
+    main()
