@@ -136,7 +136,9 @@ def _oauth(written: Any, *, is_a_clients: bool) -> Any:
         return "oauth" if written is True else written or None
     if written.get("enabled") is False:
         return None
-    section = {_OAUTH_KEYS.get(key, key): value for key, value in written.items() if key not in _OAUTH_IGNORED}
+    section: Json = {
+        _OAUTH_KEYS.get(key, str(key)): value for key, value in written.items() if key not in _OAUTH_IGNORED
+    }
     if "callbackPort" in section:
         section["redirect_uri"] = f"http://localhost:{section.pop('callbackPort')}/callback"
     # What a client is told of the authorization server, we discover.

@@ -64,7 +64,7 @@ def build_endpoint(entry: ServerEntry, base: Path) -> ServerInfo:
         # With a cwd of its own, a relative command may start there or beside the file.
         beside = Path(entry.command).name != entry.command and os.path.isfile(base / entry.command)  # noqa: PTH113
         command = anchored(entry.command, base) if beside else entry.command
-        env = {**passed_on, **entry.env}
+        env: dict[str, Any] = {**passed_on, **entry.env}
         return StdioServerInfo(command, entry.args, env=env, cwd=entry.cwd, env_file=entry.env_file)
     options: dict[str, Any] = {"token": entry.token, "headers": entry.headers, "env_file": entry.env_file}
     if entry.auth is not None:

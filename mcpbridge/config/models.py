@@ -63,22 +63,22 @@ class ServerEntry(_Section):
 
     type: Literal["stdio", "http", "sse"] | None = None
     """Without it, a URL is tried as Streamable HTTP and then as SSE."""
-    command: Name | None = Field(None, repr=False)
+    command: Name | None = Field(default=None, repr=False)
     """The program to start. No shell reads it."""
-    args: list[Text] = Field([], repr=False)
-    env: dict[str, Text] = Field({}, repr=False)
+    args: list[Text] = Field(default=[], repr=False)
+    env: dict[str, Text] = Field(default={}, repr=False)
     """The server gets these and a few basics, such as PATH and HOME."""
     env_vars: Names = []
     """Variables to pass on to the server if they are set."""
-    env_file: Name | None = Field(None, alias="envFile")
+    env_file: Name | None = Field(default=None, alias="envFile")
     """A file of NAME=value lines, for the server's environment and for ${NAME} in this entry."""
     cwd: Name | None = None
     """Where the command runs. By default, beside this file."""
-    url: Name | None = Field(None, repr=False)
-    headers: dict[str, Text] = Field({}, repr=False)
-    token: Text | None = Field(None, repr=False)
+    url: Name | None = Field(default=None, repr=False)
+    headers: dict[str, Text] = Field(default={}, repr=False)
+    token: Text | None = Field(default=None, repr=False)
     """Sent as a bearer token."""
-    auth: Annotated[Any, _described_by(ClientAuthSpec | Literal["oauth"])] = Field(None, repr=False)
+    auth: Annotated[Any, _described_by(ClientAuthSpec | Literal["oauth"])] = Field(default=None, repr=False)
     """How to get tokens for the URL."""
     disabled: bool = False
     include: Names | None = None
@@ -93,7 +93,7 @@ class ServerEntry(_Section):
     """New names by the server's own. The prefix still goes before them."""
     descriptions: dict[str, str] = {}
     """New descriptions by tool."""
-    fixed_arguments: dict[str, dict[str, Value]] = Field({}, repr=False)
+    fixed_arguments: dict[str, dict[str, Value]] = Field(default={}, repr=False)
     """By tool, arguments that a model neither sees nor sets."""
     retry: Names = []
     """Globs of the tools that are safe to send again when the connection is lost in mid-call."""
@@ -186,13 +186,13 @@ class Config(_Section):
 
     local: Names = []
     """Python files or modules to serve: tools.py, tools.py:name or package.module:name."""
-    servers: dict[str, ServerEntry] = Field({}, alias="mcpServers")
-    pipelines: dict[str, Annotated[Any, _described_by(PipelineSpec)]] = Field({}, repr=False)
+    servers: dict[str, ServerEntry] = Field(default={}, alias="mcpServers")
+    pipelines: dict[str, Annotated[Any, _described_by(PipelineSpec)]] = Field(default={}, repr=False)
     middleware: list[
         Annotated[MiddlewareSpec, BeforeValidator(_one_by_name, json_schema_input_type=MiddlewareSpec | _BareName)]
     ] = []
     """What every call passes through. The first is outermost."""
-    auth: Annotated[Any, _described_by(ServingAuthSpec)] = Field(None, repr=False)
+    auth: Annotated[Any, _described_by(ServingAuthSpec)] = Field(default=None, repr=False)
     """Who may call the gateway over HTTP."""
 
     # What the reader adds.
@@ -211,3 +211,7 @@ class Config(_Section):
 def json_schema() -> dict[str, Any]:
     schema = Config.model_json_schema()
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "mcpbridge config"}
+
+
+if __name__ == "__main__":
+    print(json.dumps(json_schema(), indent=2))

@@ -18,16 +18,16 @@ class Upstream(MCPToolset):
     relink: Callable[[list[Json]], Awaitable[None]] | None = None
     """Given each object with a `uri` in a tool's or a prompt's result, to change in place."""
     removed = False
-    _holds = 0
+    _calls = 0
 
     async def request(self, method: str, *arguments: Any, **options: Any) -> Json:
         if self.removed:  # or a late call would start a process that nobody ends
             raise ToolInvocationError(f"The call did not run: {self.name} has been stopped or replaced. Call again.")
-        self._holds += 1
+        self._calls += 1
         try:
             result = await super().request(method, *arguments, **options)
         finally:
-            self._holds -= 1
+            self._calls -= 1
         if self.relink is not None and (links := _links(result)):
             await self.relink(links)
         return result
@@ -46,19 +46,23 @@ class Upstream(MCPToolset):
         if session := self.connection.live:
             self.catalog.list_changed(session, "tools")
 
+    def take_over(self, old: MCPToolset) -> None:
+        """Keep up the subscriptions of the toolset that this one replaces. Only before it connects."""
+        self.catalog._followers, self.catalog._unfollow = old.catalog._followers, old.catalog._unfollow
+
     @contextmanager
     def held(self) -> Iterator[None]:
         """Count a call as in flight while it has yet to be sent, as when it waits for approval."""
-        self._holds += 1
+        self._calls += 1
         try:
             yield
         finally:
-            self._holds -= 1
+            self._calls -= 1
 
     @property
     def is_busy(self) -> bool:
         session = self.connection.live
-        return bool(self._holds or (session and session.in_flight))
+        return bool(self._calls or (session and session.in_flight))
 
     def to_dict(self) -> Json:
         return {**super().to_dict(), "type": generate_qualified_class_name(MCPToolset)}

@@ -122,7 +122,11 @@ class Gateway:
             if is_same and source.server and (same_lock or source.server.connection.live):
                 return source
         marked = entry.model_copy(update={"env": {**entry.env, SERVING_VARIABLE: serving_mark(config.path)}})
-        return Source(name, build_server(name, marked, config.base, None if lock is None else config.lock_path))
+        server = build_server(name, marked, config.base, None if lock is None else config.lock_path)
+        for old in self._entries:
+            if old.name == name and old.server:
+                server.take_over(old.server)
+        return Source(name, server)
 
     def _is_own_url(self, source: Source) -> bool:
         written = getattr(source.server and source.server.server_info, "url", None)

@@ -51,7 +51,7 @@ def test_the_diff_goes_by_tool_and_to_any_depth():
         "removed s: gone",
         "added s: new",
         '  description: "Reads notes."',
-        '  inputSchema: {"type": "object"}',
+        '  inputSchema: {"properties": {}, "type": "object"}',
         "changed s: t",
         "  inputSchema.properties.p.default[0]: 1 -> true",
         '  inputSchema.properties.p.default[1]: "a" -> "a\\u200b"',

@@ -4,7 +4,7 @@ import json
 
 
 def definition(name, description="Reads notes.", **more):
-    return {"name": name, "description": description, "inputSchema": {"type": "object"}, **more}
+    return {"name": name, "description": description, "inputSchema": {"type": "object", "properties": {}}, **more}
 
 
 class Changing:

@@ -1,0 +1,67 @@
+"""mcpbridge doctor"""
+
+import logging
+import sys
+from collections import Counter
+from contextlib import redirect_stdout
+from itertools import groupby
+from textwrap import indent
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mcpbridge.cli.terminal import JsonOption, print_json, spinner, wants_traceback
+from mcpbridge.core.text import printable
+
+if TYPE_CHECKING:
+    from mcpbridge.gateway.doctor import Diagnosis
+    from mcpbridge.gateway.doctor_server import Report
+
+
+def doctor(
+    target: Annotated[
+        str | None, typer.Argument(metavar="[TARGET]", help="Any target. By default, the installed clients' files.")
+    ] = None,
+    as_json: JsonOption = False,
+    timeout: Annotated[
+        float | None,
+        typer.Option(min=0.001, metavar="SECONDS", help="Each server's deadline. By default its own, or 30."),
+    ] = None,
+) -> None:
+    """Start each server and say what is wrong with it. No tool is called."""
+    if not wants_traceback.is_set():
+        logging.getLogger("mcpbridge").setLevel(logging.ERROR)  # the report has the warnings
+    with redirect_stdout(sys.stderr), spinner("Starting the servers..."):
+        from mcpbridge.config.targets import parse_target
+        from mcpbridge.gateway.doctor import diagnose
+
+        diagnosis = diagnose(None if target is None else parse_target(target, commands=True), timeout=timeout)
+    if as_json:
+        print_json(diagnosis.to_dict())
+    else:
+        print(printable(_text(diagnosis, with_files=target is None)))
+    raise typer.Exit(0 if diagnosis.ok else 1)
+
+
+def _text(diagnosis: "Diagnosis", with_files: bool) -> str:
+    if not diagnosis.servers:
+        files = ", ".join(map(str, diagnosis.files))
+        return f"There are no servers in {files}." if files else "No client's file was found. Name a target."
+    lines = []
+    width = min(max(len(report.name) for report in diagnosis.servers), 30)
+    for source, reports in groupby(diagnosis.servers, lambda report: report.source):
+        lines += [str(source)] if with_files else []
+        for report in reports:
+            lines.append(f"{report.status:7}  {report.name:{width}}  {_figures(report)}".rstrip())
+            lines += [indent(finding.message, " " * 9) for finding in report.findings]
+        lines.append("")
+    counts = Counter(report.status for report in diagnosis.servers)
+    return "\n".join([*lines, f"{counts['ok']} ok, {counts['warning']} with warnings, {counts['broken']} broken"])
+
+
+def _figures(report: "Report") -> str:
+    figures = [report.transport, report.protocol]
+    if report.tools is not None:
+        tools = f"{report.tools} tool{'s' * (report.tools != 1)}"
+        figures += [f"{report.start_seconds:.2f} s", tools, f"~{report.tokens:,} tokens"]
+    return "  ".join(filter(None, figures))

@@ -1,0 +1,123 @@
+"""Changing one entry of a JSON file with comments, and no other character.
+
+Comments are blanked out at their own length, so that the standard decoder gives positions in the real text.
+"""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*[\s\S]*?\*/")
+_TRAILING_COMMA = re.compile(rf"({_STRING}|[{{\[]\s*+,)|,(?=\s*+[}}\]])")
+_GAP = re.compile(r"[\s:,]*")
+_DECODER = json.JSONDecoder()
+
+
+class _Member(NamedTuple):
+    key: str
+    start: int
+    value: int
+    end: int
+
+
+def parse(text: str) -> Any:
+    plain = _plain(text)
+    return json.loads(plain) if plain.strip() else {}
+
+
+def with_entry(text: str, key: str, name: str, entry: Any) -> str:
+    newline = "\r\n" if "\r\n" in text else "\n"
+    if not _plain(text).strip():
+        text += f"{newline if text.strip() and not text.endswith(newline) else ''}{{}}{newline}"
+    plain = _plain(text)
+    root = plain.index("{")
+    servers = _find(plain, root, key)
+    if servers is None or plain[servers.value] != "{":
+        return _with_member(text, root, key, {name: entry}, newline)
+    return _with_member(text, servers.value, name, entry, newline)
+
+
+def without_entry(text: str, key: str, name: str) -> str:
+    plain = _plain(text)
+    servers = _find(plain, plain.index("{"), key)
+    if servers is None or (member := _find(plain, servers.value, name)) is None:
+        return text
+    members, _ = _members(plain, servers.value)
+    start, end = member.start, member.end
+    comma = _comma_after(text, end)
+    if comma is not None:
+        text = text[:comma] + text[comma + 1 :]
+    lead = len(text[:start].rstrip())
+    # The space before it goes too, unless that would pull what follows into a `//` comment.
+    if re.match(r"[ \t]*\r?\n", text[end:]) or _blanked(_COMMENT, text)[lead - 1] != " ":
+        start = lead
+    text = text[:start] + text[end:]
+    if comma is None and len(members) > 1 and (comma := _comma_after(text, members[-2].end)) is not None:
+        text = text[:comma] + text[comma + 1 :]
+    text = text[: servers.value] + re.sub(r"\A\{\s+\}", "{}", text[servers.value :])
+    return without_entry(text, key, name)  # a key may be repeated
+
+
+def _with_member(text: str, opening: int, key: str, value: Any, newline: str) -> str:
+    plain = _plain(text)
+    members, closing = _members(plain, opening)
+    unit = found[1] if (found := re.search(r'\n([ \t]+)"', plain)) else "  "
+    on_one_line = bool(members) and "\n" not in text[opening:closing]
+    indent = _indent_at(text, opening) + unit
+    if members and "\n" in text[opening : members[-1].start]:
+        indent = _indent_at(text, members[-1].start)
+    written = json.dumps(value, indent=None if on_one_line else unit, ensure_ascii=False)
+    written = written.replace("\n", newline + indent)
+    if old := _find(plain, opening, key):
+        return text[: old.value] + written + text[old.end :]
+    added = f"{' ' if on_one_line else newline + indent}{json.dumps(key, ensure_ascii=False)}: {written}"
+    at = len(text[:closing].rstrip())  # after any comment, which stays with what it follows
+    if not on_one_line and not members and "\n" not in text[at:closing]:
+        added += newline + _indent_at(text, opening)
+    if not members:
+        return text[:at] + added + text[at:]
+    last = members[-1].end
+    if _comma_after(text, last) is not None:
+        return f"{text[:at]}{added},{text[at:]}"
+    return f"{text[:last]},{text[last:at]}{added}{text[at:]}"
+
+
+def _members(plain: str, opening: int) -> tuple[list[_Member], int]:
+    """The members of the object that opens there, and where it closes."""
+    members = []
+    at = _after_gap(plain, opening + 1)
+    while plain[at] != "}":
+        key, after_key = _DECODER.raw_decode(plain, at)
+        value = _after_gap(plain, after_key)
+        members.append(_Member(key, at, value, _DECODER.raw_decode(plain, value)[1]))
+        at = _after_gap(plain, members[-1].end)
+    return members, at
+
+
+def _find(plain: str, opening: int, key: str) -> _Member | None:
+    return next((each for each in reversed(_members(plain, opening)[0]) if each.key == key), None)
+
+
+def _after_gap(plain: str, at: int) -> int:
+    gap = _GAP.match(plain, at)
+    assert gap is not None
+    return gap.end()
+
+
+def _comma_after(text: str, at: int) -> int | None:
+    rest = _blanked(_COMMENT, text[at:]).lstrip()
+    return len(text) - len(rest) if rest.startswith(",") else None
+
+
+def _indent_at(text: str, at: int) -> str:
+    line = text[text.rfind("\n", 0, at) + 1 : at]
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def _plain(text: str) -> str:
+    return _blanked(_TRAILING_COMMA, _blanked(_COMMENT, text))
+
+
+def _blanked(pattern: re.Pattern[str], text: str) -> str:
+    return pattern.sub(lambda found: found[1] or re.sub(r"[^\r\n]", " ", found[0]), text)
