@@ -4,13 +4,16 @@ import logging
 import os
 import threading
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mcpbridge.cli.terminal import TargetArgument, TimeoutOption, fail, wants_traceback
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.limits import Limits
+
+if TYPE_CHECKING:
+    from mcpbridge.server.auth import Auth
 
 
 class Transport(StrEnum):
@@ -31,6 +34,18 @@ def serve(
     ] = None,
     allow_host: Annotated[list[str] | None, typer.Option(help="A Host header to accept besides loopback.")] = None,
     allow_origin: Annotated[list[str] | None, typer.Option(help="A web origin to accept besides loopback.")] = None,
+    token_env: Annotated[
+        list[str] | None, typer.Option(metavar="VARIABLE", help="Admit callers who send the token that this holds.")
+    ] = None,
+    jwt_issuer: Annotated[str | None, typer.Option(metavar="URL", help="Admit callers with its JWTs.")] = None,
+    jwt_audience: Annotated[str | None, typer.Option(help="What their aud must be: usually the public URL.")] = None,
+    jwks_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The issuer's keys, if it has no metadata.")
+    ] = None,
+    resource_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The public URL, if the audience is not that.")
+    ] = None,
+    require_scope: Annotated[list[str] | None, typer.Option(help="A scope that every JWT must have.")] = None,
     allow_unauthenticated: Annotated[
         bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback without authorization.")
     ] = False,
@@ -51,6 +66,25 @@ def serve(
     except ValueError as error:
         fail(str(error))
 
+    auth: list[Auth] = []
+    wants_jwt = any(each is not None for each in (jwt_issuer, jwt_audience, jwks_url, resource_url, require_scope))
+    if token_env or wants_jwt:
+        if transport is Transport.stdio:
+            fail("Tokens are checked only over HTTP. Add --transport http.")
+        from mcpbridge.server.auth import JWTAuth, TokenAuth
+
+        auth += map(TokenAuth, token_env or ())
+        if wants_jwt:
+            auth.append(
+                JWTAuth(
+                    jwt_issuer or "",
+                    jwt_audience or "",
+                    jwks_url=jwks_url,
+                    resource_url=resource_url,
+                    required_scopes=require_scope or (),
+                )
+            )
+
     from mcpbridge.config.targets import load_toolset, parse_target
 
     parsed = parse_target(target, commands=True)
@@ -62,7 +96,7 @@ def serve(
 
     from mcpbridge.server.server import ToolServer
 
-    ToolServer(tools, name=name, limits=limits).run(
+    ToolServer(tools, name=name, auth=auth or None, limits=limits).run(
         transport.value,
         host=host,
         port=port,

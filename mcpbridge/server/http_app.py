@@ -4,16 +4,21 @@ import asyncio
 import contextvars
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING
 
 from starlette.middleware.cors import CORSMiddleware
-from starlette.responses import JSONResponse
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mcpbridge.core.concurrency import mark_retrieved
 from mcpbridge.server.handlers import Handlers
+from mcpbridge.server.health import Health, is_from_this_machine
 from mcpbridge.server.http_guard import Guard, refusal
 from mcpbridge.server.http_transports import HttpTransports
+
+if TYPE_CHECKING:
+    from mcpbridge.server.http_auth import Gate
 
 
 class HttpApp:
@@ -27,8 +32,9 @@ class HttpApp:
         serving: Callable[[], AbstractAsyncContextManager[Handlers]],
         allowed_hosts: Sequence[str],
         allowed_origins: Sequence[str],
+        gate: "Gate | None",
     ) -> None:
-        self._serving = serving
+        self._serving, self._gate = serving, gate
         self._guard = Guard(allowed_hosts, allowed_origins)
         self._routes: dict[str, ASGIApp] | None = None
         self._started_alone: asyncio.Future[None] | None = None
@@ -40,19 +46,20 @@ class HttpApp:
     async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
         async with self._serving() as handlers:
             await handlers.service.start()
-            self._service, transports = handlers.service, HttpTransports(handlers)
+            service, transports = handlers.service, HttpTransports(handlers)
             async with transports.running():
                 self._routes = {
-                    "/mcp": transports.streamable,
-                    "/sse": transports.sse_stream,
-                    "/messages": transports.sse_message,
-                    "/health": self._health,
+                    "/mcp": self._guarded(transports.streamable, "mcp"),
+                    "/sse": self._guarded(transports.sse_stream, "sse"),
+                    "/messages": self._guarded(transports.sse_message, "sse"),
+                    "/health": partial(self._health, Health(service)),
+                    **(self._gate.metadata_routes() if self._gate else {}),
                 }
                 try:
                     yield
-                    await self._service.drain(self._service.limits.shutdown_seconds)
+                    await service.drain(service.limits.shutdown_seconds)
                 finally:
-                    self._service.draining = True
+                    service.draining = True
                     self._started_alone = None
         self._routes = None
 
@@ -85,13 +92,16 @@ class HttpApp:
         await asyncio.shield(started)
         return self._routes or {}
 
-    async def _health(self, scope: Scope, receive: Receive, send: Send) -> None:
-        upstreams = await self._service.tools.health()
-        healthy = [report["ok"] for report in upstreams.values()]
-        status = "stopping" if self._service.draining else "ok" if all(healthy) else "degraded"
-        await JSONResponse({"status": status, "upstreams": upstreams}, 503 if status == "stopping" else 200)(
-            scope, receive, send
-        )
+    def _guarded(self, app: ASGIApp, endpoint: str) -> ASGIApp:
+        return partial(self._gate.admit, app, endpoint) if self._gate else app
+
+    async def _health(self, health: Health, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._gate is None:
+            detail = is_from_this_machine(scope)
+        else:  # the detail names every upstream, so it is for those who may use every tool
+            caller = await self._gate.caller_of(scope)
+            detail = caller is not None and (caller.allowed is None or "*" in caller.allowed.get("tools", ()))
+        await (await health.response(detail=detail))(scope, receive, send)
 
 
 class _Cors(CORSMiddleware):

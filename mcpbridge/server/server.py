@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from mcpbridge.core.errors import ConfigError, root_cause
+from mcpbridge.core.names import as_globs
 from mcpbridge.core.redaction import get_logger, remember_secret
 from mcpbridge.core.state import State
 from mcpbridge.invoker.invoker import ToolInvoker
@@ -20,6 +21,7 @@ from mcpbridge.server.service import Service
 from mcpbridge.server.stdio import StdioConnection
 
 if TYPE_CHECKING:
+    from mcpbridge.server.auth import Auth
     from mcpbridge.server.http_app import HttpApp
 
 logger = get_logger("mcpbridge.server")
@@ -44,6 +46,8 @@ class ToolServer:
         instructions: What a model is told about using it. By default, what the servers behind it say.
         middlewares: As for `ToolInvoker`.
         state: Values for `inputs_from_state`. Each call gets a fresh copy.
+        auth: A `TokenAuth` or `JWTAuth`, or a list of them, any of which admits a caller over HTTP. On stdio the
+            caller is whoever started the process, and is not checked.
         limits: What the server takes on.
         state_keys: Secrets that seal a call's state between rounds; replicas must share them. The first seals and
             all open. By default they are MCPBRIDGE_STATE_KEYS, separated by commas, or else one made at random.
@@ -57,11 +61,13 @@ class ToolServer:
         instructions: str | None = None,
         middlewares: Sequence[Middleware] = (),
         state: Mapping[str, Any] | None = None,
+        auth: "Auth | Sequence[Auth] | None" = None,
         limits: Limits | None = None,
         state_keys: Sequence[str] | None = None,
     ) -> None:
         self.name, self.instructions, self.limits = name, instructions, limits or Limits()
         self.invoker = ToolInvoker(tools, middlewares=middlewares)
+        self._auth = None if auth is None else _ways_in(auth)
         self._state = state if isinstance(state, State) else State(state)
         from_environment = os.environ.get("MCPBRIDGE_STATE_KEYS", "").replace(",", " ").split()
         self._state_keys = list(from_environment if state_keys is None else state_keys)
@@ -102,10 +108,20 @@ class ToolServer:
             self._stop()
 
     def asgi_app(self, *, allowed_hosts: Sequence[str] = (), allowed_origins: Sequence[str] = ()) -> "HttpApp":
-        """An ASGI app to run, or to mount in Starlette or FastAPI. Loopback hosts and origins are always allowed."""
+        """An ASGI app to run, or to mount in Starlette or FastAPI.
+
+        Loopback hosts and origins are always allowed. With `auth`, so is any host, unless `allowed_hosts` names some.
+        """
         from mcpbridge.server.http_app import HttpApp
 
-        return HttpApp(self._serving, allowed_hosts, allowed_origins)
+        hosts, origins = as_globs(allowed_hosts, "allowed_hosts"), as_globs(allowed_origins, "allowed_origins")
+        if self._auth is None:
+            return HttpApp(self._serving, hosts, origins, None)
+        from mcpbridge.server.http_auth import Gate
+
+        gate = Gate(self._auth)
+        # A rebound DNS name gains a web page nothing where it would also need a token.
+        return HttpApp(self._serving, [*hosts, *gate.public_hosts] if hosts else ["*"], origins, gate)
 
     @asynccontextmanager
     async def _serving(self) -> AsyncIterator[Handlers]:
@@ -139,12 +155,14 @@ class ToolServer:
         from mcpbridge.server.http_listener import bind, listening
 
         host = options.get("host", "127.0.0.1")
-        if not is_loopback(host) and not options.get("allow_unauthenticated"):
+        if not (is_loopback(host) or self._auth or options.get("allow_unauthenticated")):
             raise ConfigError(
-                f"Anyone who can reach {host} could call these tools. Set up authorization, or pass "
-                "--allow-unauthenticated (allow_unauthenticated=True) if something else guards the port."
+                f"Anyone who can reach {host} could call these tools. Set up authorization (--token-env, auth=), "
+                "or pass --allow-unauthenticated (allow_unauthenticated=True) if something else guards the port."
             )
-        hosts = [host, *options.get("allowed_hosts", ())]
+        hosts = as_globs(options.get("allowed_hosts", ()), "allowed_hosts")
+        if hosts or not self._auth:
+            hosts.append(host)
         app = self.asgi_app(allowed_hosts=hosts, allowed_origins=options.get("allowed_origins", ()))
         serving = asyncio.Event()
 
@@ -166,6 +184,15 @@ class ToolServer:
 
         with bind(host, options.get("port", 8000)) as listener:
             await _first(serve(), stop_during_warm_up())
+
+
+def _ways_in(auth: Any) -> "list[Auth]":
+    from mcpbridge.server.auth import Auth
+
+    ways = list(auth) if isinstance(auth, list | tuple) else [auth]
+    if not ways or not all(isinstance(way, Auth) for way in ways):
+        raise ConfigError("auth must be a TokenAuth, a JWTAuth or a list of them. None admits everyone.")
+    return ways
 
 
 async def _first(*works: Awaitable[Any]) -> None:
