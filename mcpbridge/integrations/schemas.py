@@ -7,6 +7,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.schema import follow_pointer, map_subschemas
 from mcpbridge.core.validation import is_pattern
 
+_DEEPEST_UNION = 12
 _UNIONS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_ROOT = {*_UNIONS, "enum", "const", "not", "if", "then", "else", "$ref"}
 _DROPPED = {
@@ -31,7 +32,7 @@ def portable_schema(schema: Json) -> Json:
             kept["$ref"] = f"#/$defs/d{references.index(str(reference))}"
         return kept
 
-    root = modern(_flattened(schema, schema, set()))
+    root = modern(_flattened(schema, schema, {}))
     for index, reference in enumerate(references):  # grows while it is walked
         root.setdefault("$defs", {})[f"d{index}"] = modern(follow_pointer(schema, reference))
     return root
@@ -68,24 +69,23 @@ def _updated(node: Json) -> Json:
     return kept
 
 
-def _flattened(node: Any, root: Json, visited: set[int]) -> Json:
+def _flattened(node: Any, root: Json, done: dict[int, Json], depth: int = 0) -> Json:
     """One object with the properties of all of a union's branches. The description says which go together."""
-    if not isinstance(node, dict) or id(node) in visited:
+    if not isinstance(node, dict) or depth > _DEEPEST_UNION:
         return {"properties": {}}
-    visited.add(id(node))
+    if id(node) in done:
+        return done[id(node)]
+    done[id(node)] = {"properties": {}}  # what a reference that loops back to here finds
     flat = {key: value for key, value in node.items() if key not in _NOT_AT_ROOT}
     properties, required = dict(node.get("properties", {})), list(node.get("required", ()))
     for part in (follow_pointer(root, node.get("$ref")), *node.get("allOf", ())):
-        inner = _flattened(part, root, visited)
+        inner = _flattened(part, root, done, depth + 1)
         properties = {**properties, **{k: v for k, v in inner["properties"].items() if not properties.get(k)}}
         required += inner.get("required", ())
-        if "description" in inner:
+        if inner.get("description", "") not in flat.get("description", ""):
             flat = with_note(flat, inner["description"])
     for keyword in ("anyOf", "oneOf"):
-        # Branches may share a base, which each has to see; the copy is bounded by the schema's own size.
-        branches = [
-            _flattened(each, root, set(visited) if len(visited) < 8 else visited) for each in node.get(keyword, ())
-        ]
+        branches = [_flattened(each, root, done, depth + 1) for each in node.get(keyword, ())]
         for name in dict.fromkeys(name for branch in branches for name in branch["properties"]):
             forms = {
                 json.dumps(b["properties"][name]): b["properties"][name] for b in branches if name in b["properties"]
@@ -99,4 +99,5 @@ def _flattened(node: Any, root: Json, visited: set[int]) -> Json:
         "type": "object",
         "properties": {**properties, **{name: {} for name in required if name not in properties}},
     }
-    return {**flat, "required": list(dict.fromkeys(required))} if required else flat
+    done[id(node)] = {**flat, "required": list(dict.fromkeys(required))} if required else flat
+    return done[id(node)]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -18,6 +19,7 @@ from mcpbridge.integrations.openai import ChatCompletionsTools, ResponsesTools
 from mcpbridge.integrations.schemas import portable_schema
 from mcpbridge.integrations.strict_schemas import strict_schema
 from tests.support.calls import returning
+from tests.support.processes import ROOT
 
 
 def check_function(name, schema, strict=False):
@@ -216,3 +218,18 @@ def test_old_dialects_are_brought_up_to_date():
         "n": {"exclusiveMinimum": 0},
         "p": {"type": "array", "prefixItems": [{}], "items": {}},
     }
+
+
+def test_branches_that_share_a_base_are_read_once():
+    levels = {str(n): {"anyOf": [{"$ref": f"#/$defs/{n + 1}"} for _ in range(100)]} for n in range(5)}
+    base = {"properties": {"id": {"type": "string"}}, "required": ["id"]}
+    assert portable_schema({"$ref": "#/$defs/0", "$defs": {**levels, "5": base}}) == {"type": "object", **base}
+
+
+def test_the_example_asks_a_real_client_when_a_key_is_set(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.options["base_url"])
+    server.script = [("book", {"legs": []})]
+    api = ChatCompletionsTools([book])
+    reply = runpy.run_path(str(ROOT / "examples" / "agent_loop.py"))["real_model"]([ASK], api.definitions())
+    assert [each.name for each in api.calls(reply)] == ["book"]

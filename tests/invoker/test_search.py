@@ -3,6 +3,7 @@ import json
 import pytest
 
 from mcpbridge import (
+    Approval,
     RateLimit,
     Resource,
     SearchableToolset,
@@ -118,3 +119,19 @@ def test_it_is_saved_and_served(connect):
         assert [each.name for each in remote] == ["search_tools", "call_tool"]
         assert "list_directories" in remote["search_tools"].invoke(query="directory")
         assert remote["call_tool"].invoke(name="list_directories") == {"result": ["a"]}
+
+
+@pytest.mark.parametrize("era", [{}, {"protocol": "legacy"}])
+def test_a_served_call_through_search_asks_for_approval_once(era, connect):
+    asked = []
+
+    def approve(question):
+        asked.append(question.params["message"])
+        return True
+
+    with (
+        serving(SearchableToolset([send_mail]), middlewares=[Approval()]) as url,
+        connect(StreamableHttpServerInfo(f"{url}/mcp"), elicitation_callback=approve, **era) as remote,
+    ):
+        assert remote["call_tool"].invoke(name="sendMail", arguments={"recipient_address": "x"}) == "x"
+    assert asked == ['Allow sendMail to run with {"recipient_address":"x"}?']
