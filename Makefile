@@ -5,16 +5,20 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
 export HAYSTACK_TELEMETRY_ENABLED := False
+export PATH := $(PATH):/usr/sbin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format peers interop conformance bench
+.PHONY: demo test drills lint format peers interop installs conformance nginx soak python313 lowest bench growth
 
 demo: $(VENV)/.runs
 	@$(BIN)/python examples/round_trip.py
 
 test: $(READY)
 	$(BIN)/pytest -q -n 3 --dist worksteal
+
+drills: $(READY)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'slow and not (interop or nginx)'
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -30,8 +34,33 @@ format: $(READY)
 interop: $(READY) peers
 	$(BIN)/pytest -q -n 2 -m interop
 
+installs: $(READY)
+	$(BIN)/pytest -q -m installs
+
 conformance: $(READY) .peers/node/.ready
 	$(BIN)/python -m tests.conformance.run
+
+nginx: $(READY)
+	command -v nginx >/dev/null || (apt-get update -qq && apt-get install -y -qq --no-install-recommends nginx-light)
+	$(BIN)/pytest -q -m nginx
+
+soak: $(READY)
+	$(BIN)/python -m tests.soak.run $(SOAK)
+
+python313:
+	test -x .peers/python313/bin/python || micromamba create -q -y -p .peers/python313 -c conda-forge python=3.13
+	$(MAKE) test drills PYTHON=.peers/python313/bin/python VENV=.peers/venv313
+
+# Our own dependencies at their floors. The test tools stay as they are pinned, where that fits.
+lowest: $(READY)
+	$(BIN)/python -m pip install -q uv
+	$(BIN)/uv venv -q --clear -p $(BIN)/python .peers/lowest
+	$(BIN)/uv pip compile -q -p .peers/lowest --resolution lowest-direct --no-deps pyproject.toml > .peers/lowest/floors.txt
+	$(BIN)/uv pip install -q -p .peers/lowest --compile-bytecode -c .peers/lowest/floors.txt -e '.[dev]'
+	.peers/lowest/bin/pytest -q -n 3 --dist worksteal -m 'not (interop or installs or nginx)'
+
+growth: $(READY)
+	$(BIN)/python -m benchmarks.growth
 
 bench: $(READY) .peers/node/.ready .peers/sdk/.ready .peers/fastmcp/.ready .peers/haystack/.ready
 	$(BIN)/python -m benchmarks.compare $(BENCH)

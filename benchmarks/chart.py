@@ -21,5 +21,6 @@ def bars(groups):
                 f'<rect x="{_LEFT}" y="{y - 13}" width="{width:.0f}" height="16" fill="{colour}"/>'
                 f'<text x="{_LEFT + width + 6:.0f}" y="{y}">{figure:,.0f}</text>'
             )
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{y + 16}" font-family="sans-serif" font-size="13">'
+    style = 'font-family="sans-serif" font-size="13"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{y + 16}" {style}>'
     return "\n".join([opening, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"])
