@@ -3,8 +3,10 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from mcpbridge.client import settings
 from mcpbridge.client.lock import Servers
 from mcpbridge.config.chains import build_chains
 from mcpbridge.config.entries import build_local, build_server, current_lock
@@ -24,24 +26,30 @@ from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessa
 from mcpbridge.server.http_guard import is_loopback
 from mcpbridge.tools.toolset import Toolset
 
+if TYPE_CHECKING:
+    from mcpbridge.server.auth import Auth
 
-def open_gateway(path: str | os.PathLike[str], *, watch: bool = False) -> "Gateway":
+
+def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **defaults: Any) -> "Gateway":
     """Read a config and import its local files. Its servers start when `tools` is warmed up.
+
+    With `watch`, edits to the file or its lock file are applied as they are saved. `defaults` are `MCPToolset`'s
+    options, for each server that does not set them itself.
 
     Raises:
         ConfigError: The file or its lock file is broken, or a gateway on the same file started this process.
     """
-    return Gateway(path, watch)
+    return Gateway(path, watch, defaults)
 
 
 class Gateway:
-    """Pass `tools` and `middlewares` to a ToolServer."""
+    """Pass `tools`, `middlewares` and `auth` to a ToolServer."""
 
-    def __init__(self, path: str | os.PathLike[str], watch: bool) -> None:
+    def __init__(self, path: str | os.PathLike[str], watch: bool, defaults: dict[str, Any]) -> None:
         self._seen = fingerprint(path)  # before reading, so that no edit falls in between
         self.config = config = read_config(path)
         refuse_nesting(config.path)
-        self._watch = watch
+        self._watch, self._defaults = watch, defaults
         self._merged = Supervised()
         self.tools = _GatewayTools(self._merged, self._on_start)
         self._entries: dict[Source, ServerEntry] = {}
@@ -50,6 +58,18 @@ class Gateway:
         self._port: int | None = None
         self._apply(config, self._import_local(config), Config())
         self.middlewares: Sequence[Middleware] = [self._through_current] if watch else self._current
+
+    @property
+    def auth(self) -> "list[Auth] | None":
+        """The config's ways in over HTTP, or None if it admits everyone. Raises ConfigError if they are wrong."""
+        if self.config.auth is None:
+            return None
+        from mcpbridge.server.auth import auth_from_config
+
+        try:
+            return auth_from_config(settings.resolved("", self.config.auth, os.environ))
+        except ConfigError as error:
+            raise ConfigError(f"{self.config.path}: {error}") from None
 
     def listening_at(self, url: str) -> None:
         """Tell the gateway its own address, so that it refuses an entry with that URL."""
@@ -122,7 +142,7 @@ class Gateway:
             if is_same and source.server and (same_lock or source.server.connection.live):
                 return source
         marked = entry.model_copy(update={"env": {**entry.env, SERVING_VARIABLE: serving_mark(config.path)}})
-        server = build_server(name, marked, config.base, None if lock is None else config.lock_path)
+        server = build_server(name, marked, config.base, None if lock is None else config.lock_path, **self._defaults)
         for old in self._entries:
             if old.name == name and old.server:
                 server.take_over(old.server)
