@@ -28,6 +28,7 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     name: Annotated[str, typer.Option(help="What the server calls itself.")] = "mcpbridge",
+    watch: Annotated[bool, typer.Option("--watch", help="Apply a config file's edits as they are saved.")] = False,
     search: Annotated[bool, typer.Option("--search", help="Offer one tool to search and one to call.")] = False,
     pin: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="With --search, tools that stay listed.")
@@ -50,11 +51,15 @@ def serve(
         bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback without authorization.")
     ] = False,
     timeout: TimeoutOption = 30,
-    max_message_bytes: int = Limits.max_message_bytes,
-    max_depth: int = Limits.max_depth,
-    max_calls: int = Limits.max_calls,
-    max_sessions: int = Limits.max_sessions,
-    shutdown_seconds: float = Limits.shutdown_seconds,
+    max_message_bytes: Annotated[
+        int, typer.Option(help="The largest message to take from a caller or an upstream.")
+    ] = Limits.max_message_bytes,
+    max_depth: Annotated[int, typer.Option(help="How deeply a call's arguments may nest.")] = Limits.max_depth,
+    max_calls: Annotated[int, typer.Option(help="Calls in flight, over all callers.")] = Limits.max_calls,
+    max_sessions: Annotated[int, typer.Option(help="Open sessions and streams.")] = Limits.max_sessions,
+    shutdown_seconds: Annotated[
+        float, typer.Option(help="How long calls may go on after SIGTERM.")
+    ] = Limits.shutdown_seconds,
 ) -> None:
     """Serve a target over MCP."""
     if transport is Transport.stdio:
@@ -65,6 +70,8 @@ def serve(
         limits = Limits(max_message_bytes, max_depth, max_calls, max_sessions, shutdown_seconds)
     except ValueError as error:
         fail(str(error))
+    if pin and not search:
+        fail("--pin is for use with --search.")
 
     auth: list[Auth] = []
     wants_jwt = any(each is not None for each in (jwt_issuer, jwt_audience, jwks_url, resource_url, require_scope))
@@ -88,7 +95,17 @@ def serve(
     from mcpbridge.config.targets import load_toolset, parse_target
 
     parsed = parse_target(target, commands=True)
-    tools = load_toolset(parsed, connection_timeout=timeout, invocation_timeout=timeout, safe_names=True)
+    upstreams = {"connection_timeout": timeout, "invocation_timeout": timeout, "max_message_bytes": max_message_bytes}
+    gateway = None
+    if parsed.kind == "config":
+        from mcpbridge.gateway import open_gateway
+
+        gateway = open_gateway(parsed.path, watch=watch, **upstreams)
+        if transport is not Transport.stdio:
+            auth += gateway.auth or ()
+    elif watch:
+        fail("--watch is for a config file.")
+    tools = gateway.tools if gateway else load_toolset(parsed, safe_names=True, **upstreams)
     if search:
         from mcpbridge.invoker.search import SearchableToolset
 
@@ -96,13 +113,15 @@ def serve(
 
     from mcpbridge.server.server import ToolServer
 
-    ToolServer(tools, name=name, auth=auth or None, limits=limits).run(
+    middlewares = gateway.middlewares if gateway else ()
+    ToolServer(tools, name=name, middlewares=middlewares, auth=auth or None, limits=limits).run(
         transport.value,
         host=host,
         port=port,
         allowed_hosts=allow_host or (),
         allowed_origins=allow_origin or (),
         allow_unauthenticated=allow_unauthenticated,
+        on_listening=gateway.listening_at if gateway else str,
     )
     # The tools are closed. A thread that one of them left running must not keep the process alive.
     deadline = threading.Timer(2, os._exit, [0])
