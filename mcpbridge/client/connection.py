@@ -118,11 +118,11 @@ class Connection:
             await asyncio.wait(self._owners)
         self._failures = 0
 
-    async def _own(self, opening: asyncio.Future[Session], scope: anyio.CancelScope) -> None:
-        def on_list_changed(kind: Kind) -> None:
-            self._listener.list_changed(session, kind)
+    def _new_session(self) -> Session:
+        return Session(self.options, self._listener.list_changed, self._listener.resource_updated, self.retire)
 
-        session = Session(self.options, on_list_changed, self._listener.resource_updated)
+    async def _own(self, opening: asyncio.Future[Session], scope: anyio.CancelScope) -> None:
+        session = self._new_session()
         attempt.set(http := Attempt())
         error: BaseException | None = None
         try:
@@ -139,7 +139,7 @@ class Connection:
                         or http.status not in (400, 404, 405)
                     ):
                         raise
-                    session = Session(self.options, on_list_changed, self._listener.resource_updated)
+                    session = self._new_session()
                     await self._hold(session, opening, scope, sse=True)
         except Exception as raised:
             error = root_cause(raised)

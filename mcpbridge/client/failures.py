@@ -49,7 +49,7 @@ def _says_no_more_than(error: BaseException, word: str) -> bool:
 
 def never_arrived(error: BaseException, session: Session, attempt: Attempt) -> bool:
     """Whether the request provably did not run, and might if it were sent again."""
-    refused = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+    refused = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout) and not attempt.accepted
     lost_sse_session = session.transport == "sse" and attempt.status == 404
     return refused or lost_sse_session or session_expired(error, attempt)
 

@@ -1,5 +1,6 @@
-"""The two HTTP transports, with what the SDK drops: the status of a refusal."""
+"""The two HTTP transports, with what the SDK drops: how far a request got, and the status of a refusal."""
 
+import logging
 import re
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable
@@ -11,18 +12,23 @@ from http.client import responses
 from ssl import SSLContext
 from typing import Any
 
+import anyio
 import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from mcpbridge.client.auth import authorization_for
 from mcpbridge.client.endpoints import HttpServerInfo
-from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.errors import ConfigError, describe, root_cause
 from mcpbridge.core.redaction import get_logger, remember_secret
 
-for _name in ("httpx2", "mcp.client.sse", "mcp.client.streamable_http"):
-    get_logger(_name)  # they log whole URLs
-
+logger = get_logger("mcpbridge.client")
+_CONNECTION_ENDED = (
+    httpx2.TransportError,
+    httpx2.HTTPStatusError,
+    anyio.BrokenResourceError,
+    anyio.ClosedResourceError,
+)
 _ADVICE = {
     401: "Check its token or headers; if it uses OAuth, run `mcpbridge login` with the same target.",
     403: "The credentials lack a permission, or the server refuses this client.",
@@ -37,6 +43,8 @@ class Attempt:
 
     status: int | None = None
     had_session: bool = False
+    accepted: bool = False
+    """Whether the server took the request. A later refusal is then of the try to resume its answer."""
 
     def __str__(self) -> str:
         return f"it answered HTTP {self.status} {responses.get(self.status or 0, '')}. {self.advice}".strip()
@@ -47,6 +55,39 @@ class Attempt:
 
 
 attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The SDK logs the end of a connection as a fault. Of our own connections, the errors that we raise tell it."""
+    error = record.exc_info and record.exc_info[1] and root_cause(record.exc_info[1])
+    ended = isinstance(error, _CONNECTION_ENDED) or str(record.msg).startswith("Session termination")
+    if not ended or attempt.get() is None:
+        return True
+    logger.debug("%s%s", record.getMessage(), f": {describe(error)}" if error else "")
+    return False
+
+
+for _name in ("httpx2", "mcp.client.sse", "mcp.client.streamable_http"):
+    logging.getLogger(_name).addFilter(_is_news)
+    get_logger(_name)  # they log whole URLs
+
+
+class _SseClient(httpx2.AsyncClient):
+    """After one failed POST the SDK sends no more, while the stream of answers stays open and calls wait on it."""
+
+    on_lost: Callable[[str], None]
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        if request.method != "POST":
+            return await super().send(request, **options)
+        try:
+            response = await super().send(request, **{**options, "stream": False})
+        except httpx2.RequestError as error:
+            self.on_lost(f"the connection broke ({describe(error)}).")
+            raise
+        if response.is_error:
+            self.on_lost(str(Attempt(response.status_code)))
+        return response
 
 
 @asynccontextmanager
@@ -63,11 +104,10 @@ async def http_streams(
             return
         current.status = response.status_code if response.is_error else None
         current.had_session = "mcp-session-id" in request.headers
-        if sse and request.method == "POST" and response.is_error and not (auth and response.status_code in (401, 403)):
-            on_lost(str(current))  # the SDK stops sending, and would leave the call waiting
+        current.accepted = response.is_success
 
     def make_client(**_: Any) -> httpx2.AsyncClient:
-        return httpx2.AsyncClient(
+        client = (_SseClient if sse else httpx2.AsyncClient)(
             headers=headers,
             auth=auth,
             timeout=httpx2.Timeout(None, connect=timeout),  # each call has its own deadline
@@ -76,6 +116,9 @@ async def http_streams(
             verify=_tls_context(),
             event_hooks={"response": [note_status]},
         )
+        if isinstance(client, _SseClient):
+            client.on_lost = on_lost
+        return client
 
     if sse:
         factory: Any = make_client

@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, cast
 
 import mcp_types as types
 from mcp import Client, MCPError
+from mcp.shared.message import SessionMessage
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import TypeAdapter
 
@@ -52,9 +54,14 @@ class Options:
 
 class Session:
     def __init__(
-        self, options: Options, on_list_changed: Callable[[Kind], None], on_updated: Callable[[str], None]
+        self,
+        options: Options,
+        on_list_changed: Callable[["Session", Kind], None],
+        on_updated: Callable[[str], None],
+        on_stuck: Callable[["Session"], None],
     ) -> None:
-        self.options, self._on_list_changed, self._on_updated = options, on_list_changed, on_updated
+        self.options, self._on_updated, self._on_stuck = options, on_updated, on_stuck
+        self._on_list_changed = partial(on_list_changed, self)
         self.lost = asyncio.Event()
         self.reason: str | None = None
         self.process: ServerProcess | None = None
@@ -97,7 +104,8 @@ class Session:
                 )
             self.turns = Turns(labelled=self.transport == "http")
             stack.callback(self.turns.abandon_all)
-            tap = Tap(streams[0], streams[1], options.name, self.lose)
+            send_later = None if self.process else lambda item: self.spawn(self._deliver(streams[1], item))
+            tap = Tap(streams[0], streams[1], options.name, self.lose, send_later)
             self._client = await stack.enter_async_context(self._make_client(tap, era))
             stack.push_async_callback(self._end_tasks)
             self.version = tap.version = self._client.protocol_version
@@ -106,6 +114,14 @@ class Session:
             self.instructions = self._client.instructions
             await self._start_listening()
             yield
+
+    async def _deliver(self, stream: Any, item: SessionMessage) -> None:
+        """The SDK's HTTP transports send in turn, so one POST that is never answered would stop all later calls."""
+        try:
+            async with asyncio.timeout(self.options.timeout):
+                await stream.send(item)
+        except TimeoutError:
+            self._on_stuck(self)
 
     def _make_client(self, tap: Tap, era: Era) -> Client:
         @asynccontextmanager

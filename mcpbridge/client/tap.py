@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from mcp.shared.message import SessionMessage
-from mcp_types import CLIENT_CAPABILITIES_META_KEY, JSONRPCError, JSONRPCRequest, JSONRPCResponse
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 from mcp_types.methods import validate_server_result
 from mcp_types.version import LATEST_MODERN_VERSION
 from pydantic import ValidationError
@@ -24,10 +24,18 @@ declared_capabilities: ContextVar[Json | None] = ContextVar("declared_capabiliti
 
 
 class Tap(Stream):
-    """Both streams of a connection."""
+    """Both streams of a connection. Cancellations go to `send_later`, if sending can wait for the server."""
 
-    def __init__(self, read: Any, write: Any, name: str, on_end: Callable[[], None]) -> None:
-        self._read, self._write, self._name, self._on_end = read, write, name, on_end
+    def __init__(
+        self,
+        read: Any,
+        write: Any,
+        name: str,
+        on_end: Callable[[], None],
+        send_later: Callable[[SessionMessage], object] | None,
+    ) -> None:
+        self._read, self._write, self._name = read, write, name
+        self._on_end, self._send_later = on_end, send_later
         self._listings: set[int | str] = set()
         self.version = LATEST_MODERN_VERSION
 
@@ -38,6 +46,9 @@ class Tap(Stream):
                 self._listings.add(request.id)
             elif (capabilities := declared_capabilities.get()) is not None and request.params:
                 request.params["_meta"][CLIENT_CAPABILITIES_META_KEY] = capabilities
+        elif self._send_later and type(request) is JSONRPCNotification and request.method == "notifications/cancelled":
+            self._send_later(item)  # a frozen server must not hold its caller past the deadline
+            return
         await self._write.send(item)
 
     @property

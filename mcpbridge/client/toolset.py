@@ -82,7 +82,7 @@ class MCPToolset(Toolset):
         self.server_info, self.name = server_info, name or server_info.label
         self.invocation_timeout, self.idle_timeout, self.on_demand = invocation_timeout, idle_timeout, on_demand
         self.lock = None if lock is None else os.fspath(lock)
-        self._given = {"name": name, "eager_connect": eager_connect}
+        self._as_written = {"name": name, "eager_connect": eager_connect}
         given = {key: value for key, value in options.items() if value is not None}
         self.selection = Selection(tool_names, **{key: given[key] for key in _SELECTION if key in given})
         callbacks = Callbacks(**{key: given[key] for key in _CALLBACKS if key in given})
@@ -285,7 +285,7 @@ class MCPToolset(Toolset):
         catalog = self.catalog
         if self.lock is not None and (again or catalog.locked is None or not self.connection.in_use):
             servers = locks.read_lock(self.lock)
-            unnamed = next(iter(servers.values())) if len(servers) == 1 and not self._given["name"] else None
+            unnamed = next(iter(servers.values())) if len(servers) == 1 and not self._as_written["name"] else None
             entry = servers.get(self.name, unnamed)
             catalog.locked = entry or {"tools": {}}
             if session := self.connection.live:
@@ -316,7 +316,7 @@ class MCPToolset(Toolset):
         options = self.connection.options
         callbacks = {key: getattr(options.callbacks, key) for key in _CALLBACKS}
         optional = {
-            **self._given,
+            **self._as_written,
             **{key: getattr(self, key) for key in ("lock", "on_demand", "idle_timeout")},
             **{key: callback and serialize_callable(callback) for key, callback in callbacks.items()},
             "protocol": options.protocol != "auto" and options.protocol,
@@ -359,5 +359,5 @@ class MCPToolset(Toolset):
     @classmethod
     def _from_data(cls, data: Json) -> Self:
         toolset = cls(**cls.load_arguments(data))
-        toolset._given["eager_connect"] = data.get("eager_connect", False)  # loading never connects
+        toolset._as_written["eager_connect"] = data.get("eager_connect", False)  # loading never connects
         return toolset

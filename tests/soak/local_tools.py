@@ -1,0 +1,60 @@
+"""Tools that run inside each gateway: two that work like an upstream's, and one that looks at the process."""
+
+import asyncio
+import gc
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+
+import psutil
+
+from mcpbridge import Context, tool
+
+_LEDGER = os.open(os.environ["SOAK_LEDGER"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+_FORM = {"type": "object", "properties": {"token": {"type": "string"}}, "required": ["token"]}
+_leaked = []
+
+
+@tool
+def local__work(token: str, seconds: float = 0, padding: int = 0) -> str:
+    os.write(_LEDGER, f"{token}\n".encode())
+    time.sleep(seconds)
+    return token + " " * padding
+
+
+@tool
+async def local__ask(token: str, context: Context) -> str:
+    answer = await context.elicit_async(token, _FORM)
+    os.write(_LEDGER, f"{token}\n".encode())
+    return answer.data["token"]
+
+
+@tool
+async def leak() -> str:
+    """A planted fault: some of everything that is measured."""
+    for _ in range(30):
+        _leaked.extend((os.dup(_LEDGER), asyncio.create_task(asyncio.Event().wait())))
+        _leaked.extend((b"x" * 3_000_000, [[] for _ in range(5000)]))
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+    _leaked.append(subprocess.Popen(["sleep", "120"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL))
+    return "leaked"
+
+
+@tool
+async def probe() -> dict:
+    gc.collect()
+    process, tasks = psutil.Process(), asyncio.all_tasks()
+    workers = sum(thread.name == "mcpbridge-worker" for thread in threading.enumerate())
+    return {
+        "memory (MiB)": process.memory_info().rss >> 20,
+        "heap blocks": sys.getallocatedblocks(),
+        "descriptors": process.num_fds(),
+        "threads": process.num_threads() - workers,
+        "pool threads": workers,
+        "tasks": len(tasks),
+        "children": len(process.children(recursive=True)),
+        "task names": Counter(task.get_coro().__qualname__ for task in tasks),
+    }
