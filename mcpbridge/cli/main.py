@@ -1,5 +1,6 @@
 """The `mcpbridge` command. Each command imports what it needs when it runs, so that `--help` stays quick."""
 
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -8,6 +9,7 @@ import typer
 
 from mcpbridge.cli import call, doctor, install, listing, lock, login, serve
 from mcpbridge.cli.terminal import fail, set_up_logging, wants_traceback
+from mcpbridge.core.signals import ending_signals
 from mcpbridge.core.version import __version__
 
 app = typer.Typer(
@@ -41,10 +43,12 @@ def _common(
     debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks and more of the log.")] = False,
 ) -> None:
     set_up_logging()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinding ends the servers that we started
+    for each in ending_signals():
+        signal.signal(each, lambda number, _: sys.exit(128 + number))  # unwinding ends the servers that we started
 
 
 def main() -> None:
+    gc.set_threshold(10_000)  # the default of 700 has the collector walk every call in flight, over and over
     arguments = sys.argv[1:]
     if "--debug" in arguments:  # it may stand anywhere
         wants_traceback.set()

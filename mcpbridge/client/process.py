@@ -171,9 +171,10 @@ def _start(endpoint: StdioServerInfo) -> "subprocess.Popen[bytes]":
     if folder is not None and not folder.is_dir():
         raise ConfigError(f"its working folder {folder} does not exist.")
     arguments = [_as_text(value) for value in resolved["args"] if value is not None]
+    program = find_command(resolved["command"], environment, folder)
     try:
         return subprocess.Popen(
-            [find_command(resolved["command"], environment, folder), *arguments],
+            [program, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

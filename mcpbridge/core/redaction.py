@@ -20,7 +20,6 @@ def named_like_credential(name: str) -> bool:
 def remember_secret(value: str) -> None:
     global _secrets
     value = value.strip()  # a header carries it without the newline that its file ended in
-    value = value.strip()  # a header carries it without the newline that its file ended in
     if len(value) >= _SHORTEST_SECRET and value not in _secrets:
         spellings = {value, repr(value)[1:-1], quote(value, errors="replace"), quote_plus(value, errors="replace")}
         _secrets = tuple(sorted({*_secrets, *spellings}, key=len, reverse=True))

@@ -170,6 +170,8 @@ class ToolInvoker(Lifecycle, Serializable):
         await self.tools.settle("tools", self.aliases.get(name, name))
         self._reindex()
         if (tool := self.find(name, caller)) is None:
+            if caller.may_use("tools", name) and (reason := self.tools.why_missing(name)):
+                raise MCPToolNotFoundError(f"The tool {shorten(name)!r} is not offered now. {reason}")
             usable = [known for known, each in self._index.items() if each.usable_by(caller)]
             raise MCPToolNotFoundError(f"There is no tool named {shorten(name)!r}.{suggest(name, usable)}")
         return tool

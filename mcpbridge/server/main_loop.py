@@ -10,13 +10,15 @@ from contextlib import suppress
 from typing import Any
 
 from mcpbridge.core import system
+from mcpbridge.core.signals import ending_signals
 
 _STUCK_SECONDS = 3.0
 
 
 def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_input: int | None) -> None:
-    """The first SIGTERM or Ctrl-C calls `stop`. Another cancels `work`, which still closes the tools."""
-    loop = system.new_event_loop()
+    """The first SIGTERM, SIGHUP or Ctrl-C calls `stop`. Another cancels `work`, which still closes the tools."""
+    # On a pair of pipes uvloop is hardly faster, and it costs 2 MB.
+    loop = system.new_event_loop() if watched_input is None else asyncio.new_event_loop()
     main = loop.create_task(work)
     told_to_end = threading.Event()
 
@@ -39,7 +41,7 @@ def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_
                 time.sleep(0.2)
 
     on_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM) if on_main_thread}
+    previous = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, *ending_signals()) if on_main_thread}
     if on_main_thread:
         threading.Thread(target=end_if_stuck, name="mcpbridge-watchdog", daemon=True).start()
     try:

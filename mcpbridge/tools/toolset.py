@@ -174,6 +174,10 @@ class Toolset(Lifecycle, Serializable):
         """What can read a URI that no listing covers, such as a link in a server's result."""
         return next(filter(None, (part.claim_resource(uri) for part in self._parts())), None)
 
+    def why_missing(self, name: str) -> str | None:
+        """A sentence on why a tool that might be expected is not offered, such as that its server is down."""
+        return next(filter(None, (part.why_missing(name) for part in self._parts())), None)
+
     def relay_questions(self) -> None:
         """Prepare to pass servers' questions on to callers. A server calls this before warming up."""
         for part in self._parts():
