@@ -34,6 +34,8 @@ CALLER = "mcpbridge.caller"
 """The key in an ASGI scope under which authorization leaves the verified Caller."""
 ON_VETTED = "mcpbridge.on_vetted"
 """The key under which a transport asks to hear of a `tools/call` that the SDK has found in order."""
+ON_SESSION = "mcpbridge.on_session"
+"""The key under which a transport asks for the exit stack of the session that its request opens."""
 _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 _MOST_SUBSCRIPTIONS = 1024
 
@@ -90,7 +92,8 @@ class Handlers(Server[Any]):
         # The SDK gives handlers no public way to their connection, whose end we have to hear of.
         connection, session = ctx.session._connection, ctx.session
         modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
-        caller = getattr(ctx.request, "scope", {}).get(CALLER) or Caller()
+        scope = getattr(ctx.request, "scope", {})
+        caller = scope.get(CALLER) or Caller()
         caller = replace(caller, client=session.client_params and session.client_params.client_info.name)
         declared = session.client_capabilities.model_dump(exclude_none=True) if session.client_capabilities else {}
         capabilities = {name: declared[name] for name in CAPABILITY_OF.values() if name in declared}
@@ -102,6 +105,8 @@ class Handlers(Server[Any]):
             connection.state["peer"] = peer = Peer(session, connection, False, caller, capabilities, "debug")
             self.announcer.sessions.add(peer)
             connection.exit_stack.callback(self._forget, peer)
+            if on_session := scope.get(ON_SESSION):
+                on_session(connection.exit_stack)
         peer = connection.state["peer"]
         peer.caller, peer.capabilities = caller, capabilities  # a refreshed token may allow other things
         return peer  # type: ignore[no-any-return]

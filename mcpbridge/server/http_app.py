@@ -55,13 +55,7 @@ class HttpApp:
                     "/health": partial(self._health, Health(service)),
                     **(self._gate.metadata_routes() if self._gate else {}),
                 }
-                try:
-                    yield
-                    await service.drain(service.limits.shutdown_seconds)
-                finally:
-                    service.draining = True
-                    self._started_alone = None
-        self._routes = None
+                yield  # the routes outlast this, so that a late request is refused and starts nothing anew
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -82,8 +76,9 @@ class HttpApp:
                     started.set_result(None)
                     await asyncio.Future()  # until the loop ends
             except Exception as error:
-                self._started_alone = None
                 started.set_exception(error)
+            finally:
+                self._routes = self._started_alone = None
 
         if (started := self._started_alone) is None:
             started = self._started_alone = asyncio.get_running_loop().create_future()

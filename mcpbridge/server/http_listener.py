@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
@@ -42,7 +42,8 @@ class _Uvicorn(uvicorn.Server):
 
 
 @asynccontextmanager
-async def listening(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+async def listening(app: ASGIApp, listener: socket.socket, seconds_left: Callable[[], float]) -> AsyncIterator[None]:
+    """`seconds_left` is asked at the end, for how long slow callers may go on reading their answers."""
     config = uvicorn.Config(
         app,
         lifespan="off",
@@ -63,6 +64,7 @@ async def listening(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None
         if serving.done():
             serving.result()
         yield
+        config.timeout_graceful_shutdown = max(1, round(seconds_left()))
     finally:
         server.should_exit = True
         await asyncio.wait([serving])

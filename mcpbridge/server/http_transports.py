@@ -1,136 +1,108 @@
 """Streamable HTTP and SSE on the SDK's transports, behind our limits."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 
-import anyio
-import mcp_types as types
-from mcp.server.runner import serve_dual_era_loop
-from mcp.server.sse import SseServerTransport
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from pydantic_core import from_json
-from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from mcpbridge.core.content import Json
-from mcpbridge.protocol.framing import salvage_id
-from mcpbridge.server.handlers import Handlers
+from mcpbridge.server.handlers import ON_SESSION, Handlers
+from mcpbridge.server.http_body import Unreadable, read_message
 from mcpbridge.server.http_guard import refusal
 from mcpbridge.server.http_shortcut import HttpShortcut
+from mcpbridge.server.http_shutdown import STOPPING, OpenRequests
+from mcpbridge.server.http_sse import SseSessions
 
 
 class HttpTransports:
-    """Each method is an ASGI app."""
+    """`streamable`, `sse_stream` and `sse_message` are ASGI apps."""
 
     def __init__(self, handlers: Handlers) -> None:
         self._handlers, self._service, self._limits = handlers, handlers.service, handlers.service.limits
-        size = self._limits.max_message_bytes
-        self._manager = StreamableHTTPSessionManager(handlers, max_request_body_size=size, max_sessions=None)
-        self._sse = SseServerTransport("/messages/", max_request_body_size=size)
-        self._shortcut = HttpShortcut(handlers)
-        self._sse_streams: set[anyio.CancelScope] = set()
-        self._opening = 0
+        # Our own checks come first, since the SDK's refusals do not name their limit.
+        self._manager = StreamableHTTPSessionManager(
+            handlers, max_request_body_size=self._limits.max_message_bytes, max_sessions=self._limits.max_sessions
+        )
+        self._sse, self._shortcut, self._requests = SseSessions(handlers), HttpShortcut(handlers), OpenRequests()
+        self._sessions = 0
+        self.streamable = partial(self._requests.serve, self._streamable)
+        self.sse_stream = partial(self._requests.serve, self._sse_stream)
+        self.sse_message = partial(self._requests.serve, self._sse.message)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        """Leaving it in good order lets the calls in flight finish, within the deadline."""
         async with self._manager.run():
             try:
                 yield
-            finally:
+                deadline = time.monotonic() + self._limits.shutdown_seconds
+                await self._service.drain(self._limits.shutdown_seconds)
                 self._handlers.end_listening()
-                for stream in self._sse_streams:
-                    stream.cancel()
-                await asyncio.sleep(0.05)  # the last answers are still on their way out
+                await self._requests.flush(deadline)
+            finally:
+                self._service.draining = True
+                await self._requests.end()
 
-    async def streamable(self, scope: Scope, receive: Receive, send: Send) -> None:
-        message: Json | None = None
+    async def _streamable(self, scope: Scope, receive: Receive, send: Send) -> None:
+        message: Json = {}
         if scope["method"] == "POST":
-            if (read := await self._read(scope, receive, send)) is None:
+            try:
+                message, receive = await read_message(scope, receive, self._limits)
+            except Unreadable as error:
+                await error.response()(scope, receive, send)
                 return
-            message, body = read
-            if message.get("method") == "tools/call" and await self._shortcut.serve(message, scope, receive, send):
-                return
-            receive = _replaying(body, receive)
-        method = (message or {}).get("method")
-        if method == "initialize" and self._is_full():
-            await refusal(503, self._limits.refusal("max_sessions"), (message or {}).get("id"))(scope, receive, send)
+        method = message.get("method")
+        if self._service.draining and (scope["method"] == "GET" or (method is not None and "id" in message)):
+            await refusal(503, STOPPING, message.get("id"))(scope, receive, send)
+        elif method == "initialize":
+            await self._open_session(message, scope, receive, send)
         elif method == "notifications/cancelled" or scope["method"] == "DELETE":
 
             async def cancel_if_accepted(event: Message) -> None:
                 if event["type"] == "http.response.start" and event["status"] < 300:
-                    self._shortcut.cancel(scope, message)
+                    self._shortcut.cancel(scope, message or None)
                 await send(event)
 
             await self._manager.handle_request(scope, receive, cancel_if_accepted)
-        else:
-            self._opening += method == "initialize"
-            try:
-                await self._manager.handle_request(scope, receive, send)
-            finally:
-                self._opening -= method == "initialize"
+        elif method != "tools/call" or not await self._shortcut.serve(message, scope, receive, send):
+            await self._manager.handle_request(scope, receive, send)
 
-    async def sse_stream(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["method"] != "GET":
-            await refusal(405, "This is the SSE endpoint, which takes GET. Streamable HTTP is at /mcp.")(
-                scope, receive, send
-            )
-            return
+    async def _open_session(self, message: Json, scope: Scope, receive: Receive, send: Send) -> None:
         if self._is_full():
-            await refusal(503, self._limits.refusal("max_sessions"))(scope, receive, send)
+            await refusal(503, self._limits.refusal("max_sessions"), message.get("id"))(scope, receive, send)
             return
-        with anyio.CancelScope() as stream:
-            self._sse_streams.add(stream)
-            try:
-                async with self._sse.connect_sse(scope, receive, send) as (read, write):
-                    await serve_dual_era_loop(self._handlers, read, write, lifespan_state={})
-            finally:
-                self._sse_streams.discard(stream)
-        if stream.cancelled_caught:
-            await send({"type": "http.response.body", "body": b""})
+        with ExitStack() as reservation:
 
-    async def sse_message(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (read := await self._read(scope, receive, send)) is not None:
-            await self._sse.handle_post_message(scope, _replaying(read[1], receive), send)
+            def on_session(life: AsyncExitStack) -> None:
+                life.enter_context(self._place())
+                reservation.close()
+
+            reservation.enter_context(self._place())
+            await self._manager.handle_request({**scope, ON_SESSION: on_session}, receive, send)
+
+    async def _sse_stream(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "GET":
+            refused = refusal(405, "This is the SSE endpoint, which takes GET. Streamable HTTP is at /mcp.")
+        elif self._service.draining:
+            refused = refusal(503, STOPPING)
+        elif self._is_full():
+            refused = refusal(503, self._limits.refusal("max_sessions"))
+        else:
+            with self._place():
+                await self._sse.stream(scope, receive, send)
+            return
+        await refused(scope, receive, send)
 
     def _is_full(self) -> bool:
-        sessions = sum(1 for peer in self._handlers.announcer.sessions if getattr(peer.connection, "session_id", None))
-        return sessions + self._opening + len(self._sse_streams) >= self._limits.max_sessions
+        return self._sessions >= self._limits.max_sessions
 
-    async def _read(self, scope: Scope, receive: Receive, send: Send) -> tuple[Json, bytes] | None:
-        """A request's message and body, or None once it has been refused."""
-        limit, chunks = self._limits.max_message_bytes, []
-        declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
-        size, more = 0, declared <= limit
-        while more and size <= limit:
-            event = await receive()
-            if event["type"] == "http.disconnect":
-                await Response(status_code=400)(scope, receive, send)
-                return None
-            chunks.append(event.get("body", b""))
-            size, more = size + len(chunks[-1]), event.get("more_body", False)
-        if max(size, declared) > limit:
-            refused = refusal(413, self._limits.refusal("max_message_bytes"))
-        else:
-            body = b"".join(chunks)
-            try:
-                parsed: Any = from_json(body)
-            except ValueError as error:
-                refused = refusal(400, self._limits.parse_refusal(error), salvage_id(body), types.PARSE_ERROR)
-            else:
-                message = parsed if type(parsed) is dict else {}
-                if not self._service.draining or "method" not in message or "id" not in message:
-                    return message, body
-                refused = refusal(503, "The server is shutting down. The request did not run.", salvage_id(body))
-        await refused(scope, receive, send)
-        return None
-
-
-def _replaying(body: bytes, receive: Receive) -> Receive:
-    unread = [body]
-
-    async def replay() -> Message:
-        return {"type": "http.request", "body": unread.pop()} if unread else await receive()
-
-    return replay
+    @contextmanager
+    def _place(self) -> Iterator[None]:
+        self._sessions += 1
+        try:
+            yield
+        finally:
+            self._sessions -= 1

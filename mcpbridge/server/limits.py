@@ -15,8 +15,8 @@ class Limits:
     """How deeply arguments may nest."""
     max_calls: int = 1024
     """Calls, reads and prompts in flight, over all callers."""
-    max_sessions: int = 1024
-    """Open sessions, SSE streams and subscription streams."""
+    max_sessions: int = 10_000
+    """Open sessions and SSE streams. As many subscription streams may be open besides."""
     shutdown_seconds: float = 10
     """How long calls in flight may go on after SIGTERM."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
@@ -169,13 +170,14 @@ class ToolServer:
         async def serve() -> None:
             # The port closes last, after the calls and streams on it have ended.
             async with AsyncExitStack() as port, app.lifespan():
-                await port.enter_async_context(listening(app, listener))
+                await port.enter_async_context(listening(app, listener, lambda: deadline - time.monotonic()))
                 serving.set()
                 address = f"[{host}]" if ":" in host else host
                 url = f"http://{address}:{listener.getsockname()[1]}/{'sse' if transport == 'sse' else 'mcp'}"
                 logger.info("Serving %s at %s", self.name, url)
                 options.get("on_listening", str)(url)
                 await stopped.wait()
+                deadline = time.monotonic() + self.limits.shutdown_seconds
 
         async def stop_during_warm_up() -> None:
             await stopped.wait()

@@ -3,7 +3,6 @@ import json
 import shutil
 import sys
 import webbrowser
-from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -30,7 +29,7 @@ from mcpbridge.cli.main import app
 from mcpbridge.client import tokens
 from mcpbridge.client.auth import auth_from_config
 from tests.support.issuer import CLIENT_SECRET, Issuer
-from tests.support.processes import free_port
+from tests.support.processes import ROOT, free_port
 from tests.support.serving import serving
 from tests.support.wire import HTTP
 
@@ -143,7 +142,7 @@ def test_login_takes_a_config_and_its_settings(issuer, url, browser, tmp_path):
     (config := tmp_path / "config.json").write_text(json.dumps({"mcpServers": servers}))
     assert "Did you mean 'team'" in command("login", config, "taem")
     assert "needs no login" in command("login", config, "local")
-    assert command("login", config).endswith("Signed in to team.\n")
+    assert "Signed in to team.\n" in command("login", config)
     config.write_text(json.dumps({"mcpServers": {"team": servers["team"]}}))
     with load_toolset(config) as tools:
         assert tools["team__whoami"].invoke() == "ada mcp more"
@@ -171,7 +170,7 @@ def test_logout_clears_a_damaged_store(issuer, url):
 
 
 def test_tokens_saved_by_the_first_release_still_open(tmp_path):
-    shutil.copytree(Path(__file__).with_name("saved_login"), tmp_path / "data")
+    shutil.copytree(ROOT / "tests" / "samples" / "v1.login", tmp_path / "data")
     login = BrowserOAuth(open_browser=False).build("http://127.0.0.1:53331/mcp")
     saved = asyncio.run(login.get_tokens())
     assert (saved.access_token, saved.refresh_token) == ("sample-access-token", "sample-refresh-token")

@@ -15,10 +15,8 @@ from mcpbridge import (
     ClientCredentials,
     MCPToolset,
     StreamableHttpServerInfo,
-    ToolCall,
-    ToolInvoker,
+    ToolInvocationError,
 )
-from mcpbridge.core.concurrency import run_blocking
 
 CLIENT_METADATA_URL = "https://conformance-test.local/client-metadata.json"  # only ever sent as a client ID
 SAMPLES = {"string": "text", "number": 2, "integer": 3, "boolean": True, "object": {}, "array": []}
@@ -64,13 +62,15 @@ def main(url):
     )
     with toolset:
         calls = given.get("toolCalls") or [{"name": each.name, "arguments": sample_arguments(each)} for each in toolset]
-        invoker = ToolInvoker(toolset, execute_sequentially=True)
-        for message in invoker.invoke([ToolCall(str(index), **call) for index, call in enumerate(calls)]):
-            print(message.name, "failed:" if message.is_error else "gave:", message.text)
+        for call in calls:
+            try:
+                print(call["name"], "gave:", toolset[call["name"]].invoke(**call["arguments"]))
+            except ToolInvocationError as error:
+                print(call["name"], "failed:", error)
         for resource in toolset.resources:
-            run_blocking(resource.read_async())
+            resource.read()
         for prompt in toolset.prompts:
-            run_blocking(prompt.get_async())
+            prompt.get()
 
 
 if __name__ == "__main__":

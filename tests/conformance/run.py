@@ -6,6 +6,7 @@ python -m tests.conformance.run [server] [gateway] [client]
 import json
 import re
 import shlex
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -13,23 +14,34 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.peers import node_program
-from tests.support.processes import CLI, ROOT, free_port, listener, run
+from tests.support.processes import CLI, ROOT, free_port, listener
 
 REVISIONS = ("2025-11-25", "2026-07-28")
+REQUIRED = {"server": (30, 37), "client": (18, 32)}
+# Generous, since a busy machine must not fail what an idle one passes.
+SCENARIO_SECONDS, SUITE_SECONDS = 120, 900
 PARTS = ("server", "gateway", "client")
 DRIVER = shlex.join([sys.executable, str(Path(__file__).with_name("driver.py"))])
 
 
 def suite(*arguments):
-    return run(*node_program("conformance", *arguments))
+    command = node_program("conformance", *arguments)
+    return subprocess.run(command, capture_output=True, text=True, timeout=SUITE_SECONDS)
+
+
+def scenarios(*arguments):
+    return suite(*arguments, "--timeout", SCENARIO_SECONDS * 1000)
 
 
 def required(side, revision):
     listing = suite("list", "--requirements", revision).stdout
     block = re.search(rf"{side.title()} scenarios.*\n((?:  - .+\n)+)", listing)
     if block is None:
-        sys.exit(f"The suite lists no {side} scenarios for {revision}. Run `make peers`.")
-    return re.findall(r"- (\S+)", block[1])
+        sys.exit(f"The suite lists no {side} scenarios for {revision}. Run `make conformance`.")
+    names, expected = re.findall(r"- (\S+)", block[1]), REQUIRED[side][REVISIONS.index(revision)]
+    if len(names) != expected:
+        sys.exit(f"The suite lists {len(names)} {side} scenarios for {revision}, not {expected}.")
+    return names
 
 
 def problems_in(folder, scenario):
@@ -44,14 +56,14 @@ def problems_in(folder, scenario):
 
 def check_server(url, revision):
     with tempfile.TemporaryDirectory() as folder:
-        suite("server", "--url", url, "--requirements", revision, "-o", folder)
+        scenarios("server", "--url", url, "--requirements", revision, "-o", folder)
         return {name: problems_in(folder, f"server-{name}") for name in required("server", revision)}
 
 
 def check_client(revision):
     def check(name):
         with tempfile.TemporaryDirectory() as folder:
-            ran = suite("client", "--command", DRIVER, "--scenario", name, "--spec-version", revision, "-o", folder)
+            ran = scenarios("client", "--command", DRIVER, "--scenario", name, "--spec-version", revision, "-o", folder)
             problems = problems_in(folder, name)
         return name, problems + ([ran.stderr[-1500:]] if ran.returncode else [])
 
@@ -84,8 +96,8 @@ def main(parts):
     failed = False
     for part in parts or PARTS:
         results = check(part)
-        for revision, scenarios in results.items():
-            for name, problems in scenarios.items():
+        for revision, outcomes in results.items():
+            for name, problems in outcomes.items():
                 for problem in problems:
                     failed = True
                     print(f"FAILED {part} {revision} {name}: {problem}")

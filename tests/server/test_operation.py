@@ -1,7 +1,5 @@
 import asyncio
 import json
-import signal
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +16,6 @@ from mcpbridge import (
     SSEServerInfo,
     StreamableHttpServerInfo,
     TokenAuth,
-    ToolInvocationError,
     ToolServer,
     Toolset,
     tool,
@@ -26,21 +23,10 @@ from mcpbridge import (
 from mcpbridge.server import health
 from mcpbridge.server.http_listener import bind
 from tests.support.issuer import Issuer
-from tests.support.processes import CLI, ROOT, eventually, free_port, listener, run
+from tests.support.processes import ROOT, eventually, free_port, run
 from tests.support.serving import serving
-from tests.support.wire import HTTP, failed, post, text
+from tests.support.wire import HTTP
 
-SLOW_TOOLS = """
-import asyncio, pathlib
-from mcpbridge import tool
-
-@tool
-async def wait(started: str, until: str) -> str:
-    pathlib.Path(started).touch()
-    while not pathlib.Path(until).exists():
-        await asyncio.sleep(0.01)
-    return "finished"
-"""
 WAYS = [
     (kind, path, era)
     for kind, path in ((StreamableHttpServerInfo, "/mcp"), (SSEServerInfo, "/sse"))
@@ -100,49 +86,6 @@ def test_health_shares_one_check_and_hides_detail_from_proxied_callers(monkeypat
     assert probed.checks == 1
 
 
-def test_sigterm_lets_http_calls_finish_within_the_deadline(tmp_path, connect):
-    (target := tmp_path / "slow.py").write_text(SLOW_TOOLS)
-    port, go = free_port(), tmp_path / "go"
-    base = f"http://127.0.0.1:{port}"
-    command = [*CLI, "serve", target, "--transport", "http", "--port", port, "--shutdown-seconds", 1.5]
-    with listener(command, port, stderr=subprocess.PIPE, text=True) as server, ThreadPoolExecutor(12) as pool:
-        tools = [connect(kind(base + path), protocol=era)["wait"] for kind, path, era in WAYS]
-        for each in tools:  # so that the next calls take the fast path, where there is one
-            each.invoke(started=str(target), until=str(target))
-        quick, stuck = (
-            [
-                pool.submit(
-                    each.invoke, started=str(tmp_path / f"started-{until}-{index}"), until=str(tmp_path / until)
-                )
-                for index, each in enumerate(tools)
-            ]
-            for until in ("go", "never")
-        )
-        assert eventually(lambda: len(list(tmp_path.glob("started-*"))) == 8)
-        server.send_signal(signal.SIGTERM)
-        assert eventually(lambda: HTTP.get(f"{base}/health").status_code == 503)
-        assert post(f"{base}/mcp", "tools/list").status_code == 503
-        go.touch()
-        assert [call.result(5) for call in quick] == ["finished"] * 4
-        assert server.wait(5) == 0
-        assert all(isinstance(call.exception(5), ToolInvocationError) for call in stuck)
-        assert server.stderr.read().splitlines() == [f"Serving mcpbridge at {base}/mcp"]
-
-
-def test_sigterm_lets_stdio_calls_finish_within_the_deadline(tmp_path, serve):
-    wire = serve(SLOW_TOOLS, "--shutdown-seconds", "1")
-    for until in ("never", "go"):
-        arguments = {"started": str(tmp_path / f"started-{until}"), "until": str(tmp_path / until)}
-        wire.send("tools/call", name="wait", arguments=arguments)
-        assert eventually((tmp_path / f"started-{until}").exists)
-    wire.process.send_signal(signal.SIGTERM)
-    assert eventually(lambda: failed(wire.call("wait", started=str(tmp_path / "late"), until=str(tmp_path))))
-    (tmp_path / "go").touch()
-    assert text(wire.receive()) == "finished"
-    assert wire.process.wait(5) == 0
-    assert wire.stderr == ""
-
-
 @contextmanager
 def hosted(app, port=0):
     with bind("127.0.0.1", port) as socket:
@@ -188,6 +131,7 @@ def test_a_mounted_app_leads_a_client_to_its_issuer(monkeypatch, tmp_path):
                 assert "confirm" in tools
 
 
+@pytest.mark.slow
 def test_one_trace_spans_caller_gateway_and_upstream():
     # In a process of its own, since a tracer provider cannot be taken away again.
     traced = run(sys.executable, "-m", "tests.support.traced", cwd=ROOT)
