@@ -1,0 +1,127 @@
+"""What a program may rely on, as lines of text. `python -m tests.promises.surface` rewrites public_api.txt."""
+
+import asyncio
+import dataclasses
+import inspect
+import re
+import typing
+from importlib import import_module
+from pathlib import Path
+
+import typer
+
+import mcpbridge
+from mcpbridge.cli.main import app
+from mcpbridge.client.callbacks import Callbacks
+from mcpbridge.client.selection import Selection
+
+PINNED = Path(__file__).with_name("public_api.txt")
+INTEGRATIONS = {
+    "anthropic": ["AnthropicTools"],
+    "haystack": ["to_haystack"],
+    "openai": ["ChatCompletionsTools", "ResponsesTools"],
+}
+# Members of other names are how our own layers talk to each other. Each of these includes its `_async` twin.
+PUBLIC_MEMBERS = """
+    add add_component asgi_app ask call call_id call_tool caller calls can_ask cancelled close complete connect copy
+    definitions elicit failure form from_dict from_env_var from_token get get_component get_prompt health instructions
+    invoke log may_use messages notify_updated plain progress prompts read read_resource remove resolve_value resources
+    roots run sample set shown_arguments stop stream subscribe text to_dict to_haystack tool_spec tools warm_up
+    write_lock forwards
+""".split()  # noqa: SIM905
+INTERNAL = {"ToolInvoker.call", "Context", "HaystackTool", "HaystackToolset", "ConfigToolset"}
+"""A class here is public, but only we construct it."""
+TAKES_FIELDS_OF = {"MCPToolset": (Selection, Callbacks)}
+
+
+def signature(function, more=()):
+    parameters = []
+    for each in inspect.signature(function).parameters.values():
+        if each.name == "self" or each.name.startswith("_"):
+            continue
+        if each.kind is each.VAR_KEYWORD and (keywords := more or _unpacked(each.annotation)):
+            known = {parameter.name for parameter in parameters}
+            parameters += [
+                each.replace(name=name, kind=each.KEYWORD_ONLY, default=...) for name in keywords if name not in known
+            ]
+        else:
+            is_plain = each.default is each.empty or isinstance(each.default, str | int | float | tuple | None)
+            parameters.append(each if is_plain else each.replace(default=...))
+    bare = [each.replace(annotation=each.empty) for each in parameters]
+    return str(inspect.Signature(bare)).replace("Ellipsis", "...")
+
+
+def _unpacked(annotation):
+    return (
+        list(typing.get_args(annotation)[0].__annotations__) if typing.get_origin(annotation) is typing.Unpack else []
+    )
+
+
+def describe(name, value):
+    if not isinstance(value, type):
+        yield f"{name}{signature(value)}"
+        yield from (f"{name}.{each}{signature(inner)}" for each, inner in inspect.getmembers(value) if each[0] != "_")
+        return
+    bases = [
+        base.__name__ for base in value.__bases__ if issubclass(base, BaseException) or base.__name__ in dir(mcpbridge)
+    ]
+    yield f"class {name}" + (f"({', '.join(bases)})" if bases else "")
+    if name not in INTERNAL and not issubclass(value, BaseException):
+        more = [field.name for each in TAKES_FIELDS_OF.get(name, ()) for field in dataclasses.fields(each)]
+        yield f"{name}{signature(value, more)}"
+    fields = getattr(value, "__dataclass_fields__", ())  # the constructor shows these
+    parent = next((base for base in value.__mro__[1:] if base.__name__ in dir(mcpbridge)), object)
+    for member in dir(value):
+        if (
+            member.removesuffix("_async") in PUBLIC_MEMBERS
+            and f"{name}.{member}" not in INTERNAL
+            and member not in fields
+        ):
+            shape = _shape(value, member)
+            if not hasattr(parent, member) or shape != _shape(parent, member):
+                yield f"{name}.{member}{shape}"
+
+
+def _shape(owner, member):
+    found = getattr(owner, member)
+    return signature(found) if inspect.isroutine(found) else ""
+
+
+def names():
+    for name in mcpbridge.__all__:
+        yield from describe(name, getattr(mcpbridge, name))
+    for module, exported in INTEGRATIONS.items():
+        for name in exported:
+            value = getattr(import_module(f"mcpbridge.integrations.{module}"), name)
+            yield from describe(f"integrations.{module}.{name}", value)
+
+
+def commands():
+    group = typer.main.get_command(app)
+    for name, command in {"": group, **group.commands}.items():
+        arguments = [each.name.upper() for each in command.params if each.param_type_name == "argument"]
+        yield " ".join(filter(None, ["$ mcpbridge", name, *arguments]))
+        for option in command.params:
+            if option.param_type_name == "option":
+                flags = "/".join(option.opts + option.secondary_opts)
+                yield " ".join(filter(None, ["$ mcpbridge", name, flags, "" if option.is_flag else "VALUE"]))
+
+
+async def routes():
+    auth = mcpbridge.JWTAuth("http://127.0.0.1:1", "http://127.0.0.1/mcp", jwks_url="http://127.0.0.1:1/keys")
+    served = mcpbridge.ToolServer([], auth=auth).asgi_app()
+    async with served.lifespan():
+        return [f"route {path}" for path in sorted(served._routes)]
+
+
+def variables():
+    sources = "".join(path.read_text() for path in Path(mcpbridge.__file__).parent.rglob("*.py"))
+    return [f"variable {name}" for name in sorted(set(re.findall(r'environ\.get\("(MCPBRIDGE_\w+)"', sources)))]
+
+
+def surface():
+    return [*names(), *commands(), *asyncio.run(routes()), *variables()]
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(surface()) + "\n")

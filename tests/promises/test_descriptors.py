@@ -1,0 +1,47 @@
+"""Descriptors as format 1 stored them. The frozen configs, lock file and login are opened beside their own code."""
+
+import json
+import re
+import sys
+
+import pytest
+
+import mcpbridge
+from mcpbridge import State, ToolCall, ToolInvoker, from_dict
+from tests.support.processes import ROOT
+
+TEXT = (ROOT / "tests" / "samples" / "v1.descriptors.json").read_text()
+SAMPLES = json.loads(TEXT)
+
+
+def opened(name):
+    return from_dict(SAMPLES[name], allowed_modules=["tests.samples", "haystack", "mcpbridge.integrations"])
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_stored_descriptor_opens_whole(name):
+    assert opened(name).to_dict() == SAMPLES[name]
+
+
+def test_every_public_type_that_can_be_saved_has_a_sample():
+    saved = {name for name in mcpbridge.__all__ if hasattr(getattr(mcpbridge, name), "from_dict")}
+    assert saved - set(re.findall(r'"type": "mcpbridge\.(\w+)"', TEXT)) == set()
+
+
+def test_stored_local_tools_still_do_their_work():
+    state = State({"gap": "-"})
+    (message,) = ToolInvoker([opened("tool")]).invoke([ToolCall("1", "split", {"text": "a-b"})], state)
+    assert (message.text, state["all"]) == ("a b", "a b")
+    assert opened("component").invoke(text="to be or not") == {"count": 1}
+    assert opened("pipeline").invoke(text="one two") == {"total": 4}
+    assert [each.name for each in opened("toolset")] == ["split", "double"]
+    answers = opened("invoker").invoke([ToolCall("1", "twice", {"count": 2}), ToolCall("2", "other")])
+    assert [each.text for each in answers] == ["4", "No other here."]
+
+
+def test_a_stored_endpoint_still_reaches_its_server(monkeypatch):
+    monkeypatch.setenv("PYTHON", sys.executable)
+    monkeypatch.setenv("CHECKOUT", str(ROOT))
+    with opened("stdio") as tools:
+        assert {each.name: each.description for each in tools} == {"s__cut": "Cut.", "s__double": ""}
+        assert tools["s__cut"].invoke(text="a,b") == {"words": ["a", "b"]}
