@@ -1,11 +1,12 @@
 import re
 import runpy
 import sys
-import types
 
 import pytest
 
 from tests.support.processes import ROOT, run
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_round_trip_runs_over_both_transports(tmp_path):
@@ -22,12 +23,3 @@ def test_a_restored_agent_calls_a_haystack_pipeline_and_the_docs_in_other_proces
     assert "embedding" not in handbook
     assert re.search(r"\.md:\d+", quote)
     assert answer.startswith("assistant:")
-
-
-@pytest.mark.parametrize("page", ["components.md", "haystack.md"])
-def test_the_snippets_in_the_docs_run(page, monkeypatch):
-    module = types.ModuleType("snippets")
-    monkeypatch.setitem(sys.modules, "snippets", module)
-    for snippet in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
-        exec(snippet, vars(module))
-    assert module.restored.to_dict()

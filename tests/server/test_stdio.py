@@ -120,6 +120,7 @@ def test_stdout_carries_only_the_protocol_and_tools_live_once(serve):
     ],
     ids=["thread", "loop", "executor"],
 )
+@pytest.mark.slow
 def test_end_of_input_ends_the_process_during_a_blocked_call(serve, body):
     wire = serve(f"import asyncio, time\n@tool\n{body}")
     wire.send("tools/call", name="hang")
@@ -128,6 +129,7 @@ def test_end_of_input_ends_the_process_during_a_blocked_call(serve, body):
     assert (wire.process.wait(10), wire.stderr) == (0, "began\n")
 
 
+@pytest.mark.slow
 def test_ctrl_c_lets_a_call_finish_and_prints_nothing(serve):
     wire = serve(WORKSHOP)
     wire.send("tools/call", name="nap", arguments={"seconds": 0.5})
