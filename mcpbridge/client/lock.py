@@ -67,10 +67,13 @@ def read_lock(path: str | os.PathLike[str]) -> Servers:
     version, servers = (data.get("version"), data.get("servers")) if isinstance(data, dict) else (None, None)
     if type(version) is int and version > LOCK_VERSION:
         raise ConfigError(f"The lock file {path} has format version {version}, which needs a newer mcpbridge.")
-    is_known = type(version) is int and version == LOCK_VERSION
-    if not is_known or not isinstance(servers, dict) or not all(map(_is_entry, servers.values())) or _is_too_deep(data):
-        raise ConfigError(f"{path} is not a valid lock file. {fix}")
-    return servers
+    if type(version) is not int or version != LOCK_VERSION or not isinstance(servers, dict):
+        fault = f'it must have "version": {LOCK_VERSION} and "servers"'
+    elif damaged := [name for name, entry in servers.items() if not _is_entry(entry) or _is_too_deep(entry)]:
+        fault = f"its entry for {_shown(damaged[0])} is damaged"
+    else:
+        return servers
+    raise ConfigError(f"{path} is not a valid lock file: {fault}. {fix}")
 
 
 def _is_entry(entry: Any) -> bool:

@@ -86,6 +86,13 @@ class Selection:
                 for key in sorted(keys - set(aliases)):
                     yield f"{option} has {key!r}, which is no tool of this server.{suggest(key, names)}"
 
+    def misfits(self, definition: Json) -> Iterator[str]:
+        """A warning for each fixed argument that the tool lacks: misspelled, it leaves the real one to the model."""
+        name, parameters = definition["name"], definition["inputSchema"].get("properties")
+        for key in self.of_tool("fixed_arguments", name) or ():
+            if isinstance(parameters, dict) and key not in parameters:
+                yield f"fixed_arguments has {key!r}, which is no parameter of {name!r}.{suggest(key, parameters)}"
+
     def to_data(self) -> Json:
         default = Selection()
         data = {

@@ -19,9 +19,10 @@ _RELATIVE = {"subexpression", "index_expression", "projection", "value_projectio
 
 
 class _Functions(functions.Functions):
-    @functions.signature({"types": ["string"]})
-    def _func_from_json(self, text: str) -> Any:
-        return json.loads(text)
+    @functions.signature({"types": []})
+    def _func_from_json(self, value: Any) -> Any:
+        """What is data already stays so: a server's next version may give structured content for its JSON text."""
+        return json.loads(value) if isinstance(value, str) else value
 
 
 _OPTIONS = jmespath.Options(custom_functions=_Functions())
@@ -43,9 +44,10 @@ class Expression:
         if not isinstance(text, str) or not 0 < len(text) <= _LONGEST:
             raise ConfigError(f"{place} must be a JMESPath expression of up to {_LONGEST} characters, like input.path.")
         try:
-            self._compiled: Any = jmespath.compile(text)
-            _check_functions(self._compiled.parsed)
-            self.reads = list(_reads(self._compiled.parsed, True, False))
+            self._compiled = jmespath.compile(text)
+            tree: Any = self._compiled.parsed
+            _check_functions(tree)
+            self.reads = list(_reads(tree, True, False))
         except (ValueError, RecursionError) as error:
             reason = str(error).partition("\n")[0].removesuffix(", for expression:").rstrip(":.")
             hint = ' Put a name that has a hyphen in double quotes: "my-step".id.' if "-" in text else ""

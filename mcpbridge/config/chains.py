@@ -68,6 +68,11 @@ class Chains(Toolset):
                 logger.warning("The chain %r is not offered. %s", each, printable(problem))
             self._logged[each] = problem
 
+    def why_missing(self, name: str) -> str | None:
+        if name not in self.problems:
+            return None
+        return "A tool that this chain calls is missing or does not fit. `mcpbridge doctor` tells which."
+
     def _called_by(self, names: list[str]) -> set[str]:
         called = set(names)
         for name in reversed(self.plans):  # callers come before the chains that they call

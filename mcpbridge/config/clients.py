@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.system import DESKTOP_PATH
 from mcpbridge.core.text import suggest
-
-# Only on Windows does a program that is started from the desktop get the user's own PATH.
-BARE_PATH = os.environ.get("PATH", "") if os.name == "nt" else "/usr/bin:/bin:/usr/sbin:/sbin"
 
 
 @dataclass(frozen=True)
@@ -117,7 +115,7 @@ def project_files() -> dict[Path, Client]:
     return {path: client for path, client in paths.items() if path.is_file() and path not in installed_files()}
 
 
-def programs_off_path(command: str, path: str = BARE_PATH) -> list[Path]:
+def programs_off_path(command: str, path: str = DESKTOP_PATH) -> list[Path]:
     """What `command` needs that this shell finds and `path` lacks: itself, or the interpreter of its `#!` line."""
     found = shutil.which(command)
     if found is None:

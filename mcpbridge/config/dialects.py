@@ -39,11 +39,12 @@ _OAUTH_KEYS = {
     **dict.fromkeys(("clientSecret", "CLIENT_SECRET"), "client_secret"),
     "redirectUri": "redirect_uri",
 }
+_METADATA_URL = re.compile(r"(https?://.+)/\.well-known/(?:oauth-authorization-server|openid-configuration)(.*)")
 _GEMINI_KEYS = {"httpUrl", "trust", "includeTools", "excludeTools"}
 
 
 class Unservable(Exception):
-    """An entry that is right for its client, and that nothing else can start."""
+    """An entry that is right for its client, and that we cannot start as it is."""
 
 
 def base_folder(path: Path) -> Path:
@@ -80,7 +81,7 @@ def in_our_spelling(written: Json, place: str) -> tuple[Json, dict[str, str]]:
 
     Raises:
         ConfigError: Two keys contradict each other, or one of a client's has the wrong type.
-        Unservable: Only its own client can start it.
+        Unservable: As it is, only its own client can start it.
     """
     entry = {key: value for key, value in written.items() if value is not None or key == "invocation_timeout"}
     spelled: dict[str, str] = {}
@@ -141,7 +142,12 @@ def _oauth(written: Any, *, is_a_clients: bool) -> Any:
     }
     if "callbackPort" in section:
         section["redirect_uri"] = f"http://localhost:{section.pop('callbackPort')}/callback"
-    # What a client is told of the authorization server, we discover.
+    if published := _METADATA_URL.fullmatch(str(section.get("authServerMetadataUrl"))):
+        section.setdefault("issuer", "".join(published.groups()))
+    if written.keys() & {"clientId", "CLIENT_ID"} and not section.get("issuer"):
+        # Its own client would send the id and secret to whichever issuer the server names. We must be told.
+        raise Unservable('it has an OAuth client id. Add "issuer" beside that: the URL of whoever gave it out.')
+    # What else a client is told of the authorization server, we discover.
     return {key: value for key, value in section.items() if key.islower() or not is_a_clients} or "oauth"
 
 

@@ -12,6 +12,11 @@ from mcpbridge.core.text import printable, suggest
 
 MAX_BYTES = 64 * 2**20
 _MAX_YAML_VALUES = 200_000
+_PASTED = {
+    r"^\s*```": "Remove the ``` lines around the config.",
+    r"\u00a0": "There is a no-break space here, as in text from a web page. Type a plain space.",
+    r"[\u201c\u201d]": "There are curly quotes here. Type straight ones.",
+}
 
 
 class Repeating(dict[str, Any]):
@@ -63,7 +68,7 @@ def parse_document(text: str, path: Path) -> Json:
     try:
         document = parse(text) if text.strip() else None
     except _Fault as fault:
-        raise ConfigError(printable(f"{path}{fault}")) from None
+        raise ConfigError(printable(f"{path}{fault}{_pasted(text, fault.line)}")) from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
     except ValueError:
@@ -75,8 +80,15 @@ def parse_document(text: str, path: Path) -> Json:
 
 class _Fault(Exception):
     def __init__(self, problem: str, line: int | None = None, column: int | None = None) -> None:
+        self.line = line
         place = f", line {line}, column {column}" if line else ""
         super().__init__(f"{place}: {problem[:1].lower()}{problem[1:].rstrip('.')}.")
+
+
+def _pasted(text: str, line: int | None) -> str:
+    """A sentence on what a web page or an editor left on that line or the one before, where an eye misses it."""
+    nearby = "\n".join(text.split("\n")[max(line - 2, 0) : line]) if line else ""
+    return next((f" {fix}" for pattern, fix in _PASTED.items() if re.search(pattern, nearby, re.MULTILINE)), "")
 
 
 def _json(text: str) -> Any:
@@ -141,6 +153,8 @@ def _yaml(text: str) -> Any:
             value = value_of(item)
             if not isinstance(key.value, str):
                 raise fault("a key must be text. Put a value that starts with { in quotes", key.start_mark)
+            if key.value.startswith("\u00a0"):  # meant as indentation, it would move the key to where it is ignored
+                raise fault("the indentation is not made of spaces", key.start_mark)
             if key.value in own:
                 raise fault(f"the key {key.value!r} is there twice. Rename or remove one", key.start_mark)
             shared = value if isinstance(value, list) else [value]
@@ -155,6 +169,8 @@ def _yaml(text: str) -> Any:
         return None if root is None else value_of(root)
     except (YAMLError, AssertionError) as error:
         problem = getattr(error, "problem", None) or getattr(error, "reason", None) or "this is not valid YAML"
+        if "'\\t'" in problem:
+            problem = "this is a tab, and YAML is indented with spaces"
         unquoted = re.sub(r""" (?!'<)('[^']{3,}'|"[^"]{3,}")""", "", problem)  # it may be a secret
         raise fault(f"{unquoted}. Check the indentation and the quotes", getattr(error, "problem_mark", None)) from None
 

@@ -17,13 +17,14 @@ from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS
 
 from mcpbridge.client.credentials import expand, names_a_credential, read_env_file
 from mcpbridge.client.toolset import MCPToolset
-from mcpbridge.config.clients import BARE_PATH, Client, programs_off_path
+from mcpbridge.config.clients import Client, programs_off_path
 from mcpbridge.config.models import ServerEntry
 from mcpbridge.config.reader import read_config
 from mcpbridge.config.targets import Target, load_toolset, parse_target
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import remember_secret
+from mcpbridge.core.system import DESKTOP_PATH
 
 # -P keeps the client's working folder, which may hold anything, off the import path.
 MCPBRIDGE = ("-P", "-m", "mcpbridge")
@@ -185,7 +186,7 @@ def _path_for(commands: Sequence[str]) -> str:
     """Only the folders that are needed, so that the entry is the same from any shell. Empty if none is."""
     needed = {str(program.parent) for command in commands for program in programs_off_path(command)}
     in_order = dict.fromkeys(folder for folder in map(_from_root, os.get_exec_path()) if folder in needed)
-    return os.pathsep.join([*in_order, BARE_PATH]) if in_order else ""
+    return os.pathsep.join([*in_order, DESKTOP_PATH]) if in_order else ""
 
 
 def _import_folders(targets: Sequence[Target]) -> Iterator[str]:

@@ -9,10 +9,10 @@ from mcp.client.stdio import get_default_environment
 
 from mcpbridge.client.endpoints import StdioServerInfo
 from mcpbridge.client.toolset import MCPToolset
-from mcpbridge.config.clients import BARE_PATH
 from mcpbridge.config.install_entry import MCPBRIDGE, Launch
 from mcpbridge.core.errors import ConfigError, MCPBridgeError
 from mcpbridge.core.secrets import NotSecret
+from mcpbridge.core.system import DESKTOP_PATH
 
 _SECONDS = 60
 
@@ -25,7 +25,7 @@ def try_launch(launch: Launch) -> int:
     """
     root = Path.cwd().anchor
     try:
-        environment = {"PATH": BARE_PATH, **launch.environment()}
+        environment = {"PATH": DESKTOP_PATH, **launch.environment()}
         if launch.target.kind == "config":  # a gateway starts whether or not its servers do
             _check_servers(launch.target.location, environment, root)
         verbatim = {name: NotSecret(value) for name, value in environment.items()}

@@ -2,16 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
+from mcpbridge.config.middleware import unmatched_globs
 from mcpbridge.config.owners import Owners, prefixed_by, uri_prefix
-from mcpbridge.config.sources import Source
+from mcpbridge.config.sources import Source, logger
 from mcpbridge.core.concurrency import gather
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Kind
 from mcpbridge.core.errors import ConfigError, MCPConnectionError
+from mcpbridge.core.text import printable
+from mcpbridge.invoker.middleware.base import ScopedMiddleware
 from mcpbridge.protocol.uris import match_resource
 from mcpbridge.tools import changes
 from mcpbridge.tools.lifecycle import close_once
@@ -48,6 +51,13 @@ class Merged(Toolset):
         for name in chains:
             if owner := known.get(name) or self.owners.reserve(name):
                 raise ConfigError(f"pipelines.{name}: a tool of {owner} has that name. Rename one of them.")
+
+    def warn_of_unmatched(self, middlewares: Sequence[ScopedMiddleware], chains: Iterable[str]) -> None:
+        """Only with every source up, since one that is not may have what a glob names."""
+        if not any(source.starting or source.error for source in self.sources):
+            names = [*chains, *(item.name for item in self.loaded() if isinstance(item, Tool))]
+            for warning in unmatched_globs(middlewares, names):
+                logger.warning("%s", printable(warning))
 
     def loaded(self) -> Iterator[Item]:
         return iter(self.owners.served(self.sources))
@@ -119,6 +129,16 @@ class Merged(Toolset):
 
     async def _wait_for_start(self, source: Source) -> None:
         await source.start()
+
+    def why_missing(self, name: str) -> str | None:
+        """Without the cause, which may quote a server's stderr, or the text that the lock keeps from a model."""
+        for source in self.sources:
+            server = source.server
+            if server and name in map(server.selection.tool_name, server.catalog.withheld):
+                return "It is new or has changed since the lock file was written, and the user has yet to approve it."
+            if source.error and source.prefix and source.could_offer(name):
+                return f"Its server, {source.name}, is down. `mcpbridge doctor` tells why."
+        return None
 
     def claim_resource(self, uri: str) -> Resource | None:
         if source := self._named(prefixed_by(uri)):

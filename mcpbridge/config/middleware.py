@@ -1,7 +1,7 @@
 """A config's middleware: built by name, and bound to tools where no invoker of ours would apply it."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,9 @@ from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Caller, Context
 from mcpbridge.core.errors import ConfigError, SerializationError, ToolInvocationError
+from mcpbridge.core.names import matches
 from mcpbridge.core.result import ToolResult
+from mcpbridge.core.text import suggest
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware import Approval, Audit, RateLimit, Retry, SizeCap, Timeout
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
@@ -41,6 +43,15 @@ def build_middlewares(config: Config) -> list[ScopedMiddleware]:
         except ConfigError as error:
             raise ConfigError(f"{config.path}: middleware[{index}]: {error}") from None
     return built
+
+
+def unmatched_globs(middlewares: Sequence[ScopedMiddleware], names: Collection[str]) -> Iterator[str]:
+    """A warning for each glob that fits none of the served names: misspelled, it leaves a tool unguarded."""
+    for index, middleware in enumerate(middlewares):
+        timed = middleware.per_tool if isinstance(middleware, Timeout) else None
+        for glob in (*(middleware.tools or ()), *(timed or ())):
+            if not any(matches(name, [glob]) for name in names):
+                yield f"middleware[{index}] has {glob!r}, which matches no tool.{suggest(glob, names)}"
 
 
 async def through(middlewares: Sequence[Middleware], last: CallNext, call: ToolCall) -> ToolMessage:

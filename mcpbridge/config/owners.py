@@ -116,15 +116,23 @@ class Owners:
         """The URI under which a caller reaches what `source` calls `uri`."""
         if uri.startswith("data:") or not source.has_resources:
             return uri  # it was never the server's to read
+        if re.match(r"(?i)https?://", uri) and not match_resource(source.toolset.loaded(), uri):
+            with self._lock:
+                self._remember(uri, source)
+            return uri  # a caller may fetch it from the web, which it could not do behind a prefix
         with self._lock:
             listed = match_resource(self.served(sources), uri)
             owner = self._source_of[id(listed[0])] if listed else self.owner_of_uri(uri)
-            if owner in (None, source.name) and not uri.startswith(_SCHEME):
-                if len(self._links) < _MOST_LINKS and len(uri) <= _LONGEST_LINK:
-                    owner = self._links[uri] = source.name
-                if owner or [each for each in sources if each.has_resources] == [source]:
-                    return uri
+            is_free = owner in (None, source.name) and not uri.startswith(_SCHEME)
+            is_alone = [each for each in sources if each.has_resources] == [source]
+            if is_free and (self._remember(uri, source) or owner or is_alone):
+                return uri
         return uri_prefix(source.name) + uri
+
+    def _remember(self, uri: str, source: Source) -> bool:
+        if has_room := len(self._links) < _MOST_LINKS and len(uri) <= _LONGEST_LINK:
+            self._links.setdefault(uri, source.name)
+        return has_room
 
     def owner_of_uri(self, uri: str) -> str | None:
         return self._links.get(uri) or self._owners.get(("resources", uri))
@@ -144,7 +152,9 @@ def _may_want(earlier: Source, kind: Kind, name: str, later: Source) -> bool:
 def _names_to_try(kind: Kind, own: str, source: Source) -> Iterator[str]:
     mend = safe_name if kind == "tools" else str
     yield mend(own)
-    yield mend(default_prefix(source.name if source.server else "local") + own.removeprefix(source.prefix))
+    prefixed = mend(default_prefix(source.name if source.server else "local") + own.removeprefix(source.prefix))
+    if all(_key(other) != (kind, prefixed) for other in source.toolset.loaded()):
+        yield prefixed
     yield safe_name(f"{source.name}.{own}")
 
 

@@ -1,7 +1,6 @@
 """Keeping a gateway from starting itself, which is an easy mistake when it serves a desktop client's own file."""
 
 import os
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
@@ -12,6 +11,7 @@ import psutil
 from mcpbridge.client.credentials import expand
 from mcpbridge.config.models import ServerEntry
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.system import HAS_LAUNCHER
 
 SERVING_VARIABLE = "MCPBRIDGE_SERVING"
 ITSELF = "it is this gateway itself, which would start itself without end."
@@ -38,7 +38,7 @@ def refuse_nesting(config: Path) -> None:
 def _an_ancestor_serves(config: Path) -> bool:
     """For a script that clears the environment."""
     ancestors: list[psutil.Process] = []
-    if sys.platform != "win32":  # there our own launcher has the command line that we have
+    if not HAS_LAUNCHER:  # which would be taken for another gateway
         with suppress(psutil.Error):
             ancestors = psutil.Process().parents()
     for ancestor in ancestors:

@@ -79,4 +79,10 @@ class Source:
             if self.error is None:
                 logger.info("[%s] It is up again.", printable(self.name))
             else:
-                logger.warning("[%s] %s", printable(self.name), printable(self.error))
+                logger.warning("[%s] %s", printable(self.name), printable(cause_of(self.error, self.name)))
+
+
+def cause_of(error: str, server: str) -> str:
+    """A failure to connect, for where the server is named already."""
+    cause = error.removeprefix(f"Cannot connect to {server}: ")
+    return error if cause == error else cause[:1].upper() + cause[1:]

@@ -2,13 +2,13 @@
 
 import os
 import re
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from mcpbridge.config.python_files import load_python
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.system import split_command
 from mcpbridge.tools.toolset import Toolset
 
 _CONFIG_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml", ".toml")
@@ -79,7 +79,7 @@ def load_toolset(target: str | os.PathLike[str] | Target, **options: Any) -> Too
 
 def _words(command_line: str) -> list[str]:
     try:
-        return shlex.split(command_line.replace("\\", "\\\\") if os.sep == "\\" else command_line)
+        return split_command(command_line)
     except ValueError as error:
         raise ConfigError(f"The command line cannot be read: {str(error).lower()}.") from None
 

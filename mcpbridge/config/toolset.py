@@ -29,7 +29,7 @@ class ConfigToolset(Toolset):
         middlewares: Sequence[ScopedMiddleware] = (),
     ) -> None:
         self.sources, self.pipelines, self.middlewares = dict(sources), dict(pipelines or {}), list(middlewares)
-        merged = Merged([Source(name, toolset) for name, toolset in sources.items()])
+        self._merged = merged = Merged([Source(name, toolset) for name, toolset in sources.items()])
         merged.reserve(list(self.pipelines), merged.sources)
         self._own = [self._guarded(merged)]
         self._chains = build_chains(self.pipelines, self._own[0])
@@ -44,6 +44,7 @@ class ConfigToolset(Toolset):
         await super()._open()
         if was_cold:
             await self._chains.settle("tools")  # which tells of the chains that lack a tool
+            self._merged.warn_of_unmatched(self.middlewares, self.pipelines)
 
     def __repr__(self) -> str:
         return f"ConfigToolset({self.sources!r})"
@@ -74,16 +75,21 @@ class ConfigToolset(Toolset):
 
 
 def load_config(path: str | os.PathLike[str], **defaults: Any) -> ConfigToolset:
-    config = read_config(path)
-    for warning in config.warnings:
-        logger.warning("%s: %s", config.path.name, warning)
-    require_content(config)
+    config = read_for_use(path)
     local = {written: build_local(written, config.base) for written in config.local}
     servers, middlewares = build_servers(config, **defaults), build_middlewares(config)
     try:
         return ConfigToolset({**local, **servers}, config.pipelines, middlewares)
     except ConfigError as error:
         raise ConfigError(f"{config.path}: {error}") from None
+
+
+def read_for_use(path: str | os.PathLike[str]) -> Config:
+    config = read_config(path)
+    for warning in config.warnings:
+        logger.warning("%s: %s", config.path.name, warning)
+    require_content(config)
+    return config
 
 
 def require_content(config: Config) -> None:

@@ -1,6 +1,7 @@
 """Checking all the servers of a target, or of the installed clients, at once."""
 
 import os
+import shlex
 from collections.abc import Awaitable
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from mcpbridge.config.chains import build_chains
 from mcpbridge.config.clients import Client
 from mcpbridge.config.documents import read_document
 from mcpbridge.config.entries import build_local, build_server, current_lock
-from mcpbridge.config.middleware import build_middlewares
+from mcpbridge.config.middleware import build_middlewares, unmatched_globs
 from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.reader import config_of
 from mcpbridge.config.targets import Target, load_toolset, parse_target
@@ -22,6 +23,7 @@ from mcpbridge.core.concurrency import gather, run_blocking
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.gateway.doctor_server import Report, examine_python, examine_server
+from mcpbridge.gateway.gateway import ways_in
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Toolset
 
@@ -92,7 +94,7 @@ class _FileCheck:
         try:
             await gather([self._examine(config) for config in self._read()])
         except ConfigError as error:
-            self.own.fail("config", str(error))
+            self.own.fail("config", str(error).removeprefix(f"{self.path}: "))
         return [report for report in self.reports if report is not self.own or report.findings]
 
     def _report(self, name: str) -> Report:
@@ -138,13 +140,17 @@ class _FileCheck:
             *(self._examine_entry(self._report(name), entry, config, locked) for name, entry in enabled.items()),
         ]
         tools = {tool.name: tool for each in reversed(await gather(checks)) for tool in each}
-        if self.client is None:
-            require_content(config)
-        build_middlewares(config)
+        middlewares = build_middlewares(config)
+        if all(report.status != "broken" for report in self.reports):
+            for warning in unmatched_globs(middlewares, [*tools, *config.pipelines]):
+                self.own.warn("config", warning)
         chains = build_chains(config.pipelines, Toolset(tools.values()))
         chains.loaded()
         for name, problem in chains.problems.items():
             self._report(name).fail("chain", problem)
+        if self.client is None:
+            require_content(config)
+            ways_in(config)
 
     async def _examine_local(self, config: Config, reports: list[Report]) -> list[Tool]:
         tools = []
@@ -158,7 +164,8 @@ class _FileCheck:
     ) -> list[Tool]:
         client = self.client
         if entry.on_demand and report.name not in (locked or {}):
-            report.fail("lock", "It starts on demand, and no lock file lists its tools. Run `mcpbridge lock CONFIG`.")
+            command = shlex.join(["mcpbridge", "lock", str(config.path)])
+            report.fail("lock", f"It starts on demand, and no lock file lists its tools. Run `{command}`.")
         if client is not None and not client.passes_variables and "${" in str([entry.args, entry.env]):
             report.warn("config", f"{client.title} passes ${{NAME}} on as it is, and fills in no variable.")
         seconds = self.timeout or entry.connection_timeout

@@ -11,9 +11,11 @@ from typing import Literal
 from mcpbridge.client import lock
 from mcpbridge.client.endpoints import SSEServerInfo, StdioServerInfo
 from mcpbridge.client.toolset import MCPToolset
-from mcpbridge.config.clients import BARE_PATH, Client, programs_off_path
+from mcpbridge.config.clients import Client, programs_off_path
+from mcpbridge.config.sources import cause_of
 from mcpbridge.core.errors import ConfigError, describe
 from mcpbridge.core.redaction import redact
+from mcpbridge.core.system import DESKTOP_PATH
 from mcpbridge.core.threads import in_thread
 from mcpbridge.gateway.doctor_schemas import refusals
 from mcpbridge.tools.tool import Tool
@@ -86,8 +88,7 @@ async def examine_server(
         withheld = set() if locked is None else await _check_lock(report, toolset, locked)
         tools = [tool for name, tool in offered.items() if name not in withheld]
     except Exception as error:
-        cause = describe(error).removeprefix(f"Cannot connect to {toolset.name}: ")
-        report.fail("connection", cause[:1].upper() + cause[1:])
+        report.fail("connection", cause_of(describe(error), toolset.name))
     finally:
         await toolset.close_async()
     if isinstance(endpoint, StdioServerInfo) and not (client and client.runs_in_terminal):
@@ -141,6 +142,6 @@ async def _check_lock(report: Report, toolset: MCPToolset, locked: lock.Servers)
 def _check_path(report: Report, endpoint: StdioServerInfo, client: Client | None) -> None:
     with suppress(ConfigError):  # an unset variable has been reported
         resolved = endpoint.resolve()
-        for program in programs_off_path(resolved["command"], resolved["env"].get("PATH") or BARE_PATH)[:1]:
+        for program in programs_off_path(resolved["command"], resolved["env"].get("PATH") or DESKTOP_PATH)[:1]:
             fix = f"Add {program.parent} to a PATH in its env." if client else "`mcpbridge install` adds its folder."
             report.warn("path", f"{program.name!r} is on this shell's PATH, but not on a desktop client's. {fix}")

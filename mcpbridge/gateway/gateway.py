@@ -23,6 +23,7 @@ from mcpbridge.core.threads import in_thread
 from mcpbridge.gateway.supervisor import Supervised
 from mcpbridge.gateway.watch import edits, fingerprint
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
+from mcpbridge.invoker.middleware.base import ScopedMiddleware
 from mcpbridge.server.http_guard import is_loopback
 from mcpbridge.tools.toolset import Toolset
 
@@ -42,6 +43,14 @@ def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **default
     return Gateway(path, watch, defaults)
 
 
+def ways_in(config: Config) -> "list[Auth] | None":
+    if config.auth is None:
+        return None
+    from mcpbridge.server.auth import auth_from_config
+
+    return auth_from_config(settings.resolved("", config.auth, os.environ))
+
+
 class Gateway:
     """Pass `tools`, `middlewares` and `auth` to a ToolServer."""
 
@@ -54,7 +63,7 @@ class Gateway:
         self.tools = _GatewayTools(self._merged, self._on_start)
         self._entries: dict[Source, ServerEntry] = {}
         self._lock: Servers | None = None
-        self._current: Sequence[Middleware] = ()
+        self._current: Sequence[ScopedMiddleware] = ()
         self._port: int | None = None
         self._apply(config, self._import_local(config), Config())
         self.middlewares: Sequence[Middleware] = [self._through_current] if watch else self._current
@@ -62,12 +71,8 @@ class Gateway:
     @property
     def auth(self) -> "list[Auth] | None":
         """The config's ways in over HTTP, or None if it admits everyone. Raises ConfigError if they are wrong."""
-        if self.config.auth is None:
-            return None
-        from mcpbridge.server.auth import auth_from_config
-
         try:
-            return auth_from_config(settings.resolved("", self.config.auth, os.environ))
+            return ways_in(self.config)
         except ConfigError as error:
             raise ConfigError(f"{self.config.path}: {error}") from None
 
@@ -132,7 +137,7 @@ class Gateway:
             self.tools.set_chains(chains)
         if self._merged.running and is_news:
             logger.info("Applied the changes to %s.", config.path.name)
-            self._merged.spawn(self.tools.chains.settle("tools"))
+            self._merged.spawn(self._review())
 
     def _source_for(self, name: str, entry: ServerEntry, config: Config, lock: Servers | None) -> Source:
         """The running one if nothing about it has changed."""
@@ -165,9 +170,17 @@ class Gateway:
             return await through(self._current, call_next, call)
 
     def _on_start(self) -> None:
-        self._merged.spawn(self.tools.chains.settle("tools"))  # which tells of the chains that lack a tool
+        self._merged.spawn(self._review())
         if self._watch:
             self._merged.spawn(self._follow_edits())
+
+    async def _review(self) -> None:
+        """Tell of the chains and middleware that name a tool which no server has."""
+        config = self.config
+        await self.tools.chains.settle("tools")
+        await self._merged.first_starts()
+        if config is self.config:
+            self._merged.warn_of_unmatched(self._current, config.pipelines)
 
     async def _follow_edits(self) -> None:
         async for self._seen in edits(self.config.path, self._seen):  # noqa: B020

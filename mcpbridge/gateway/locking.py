@@ -8,9 +8,8 @@ from mcpbridge.client import lock
 from mcpbridge.client.toolset import MCPToolset
 from mcpbridge.config.entries import build_servers
 from mcpbridge.config.models import Config
-from mcpbridge.config.reader import read_config
 from mcpbridge.config.targets import parse_target
-from mcpbridge.config.toolset import require_content
+from mcpbridge.config.toolset import read_for_use
 from mcpbridge.core.concurrency import gather, run_blocking
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, MCPConnectionError
@@ -58,8 +57,7 @@ def check_lock(path: str | os.PathLike[str]) -> LockReport:
 def _read(path: str | os.PathLike[str]) -> Config:
     if parse_target(path, commands=True).kind != "config":
         raise ConfigError("A lock file belongs to a config file. Name one that lists the servers under mcpServers.")
-    require_content(config := read_config(path))
-    return config
+    return read_for_use(path)
 
 
 def _report(config: Config, live: lock.Servers, drift: list[lock.Drift]) -> LockReport:

@@ -21,6 +21,7 @@ PATIENCE_SECONDS = 5.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 60.0
 _STABLE_SECONDS = 30.0
 _HANDOVER_SECONDS = 3.0
+_POLL_SECONDS = 0.05
 _MOST_REMEMBERED_LINES = 1000
 
 
@@ -72,6 +73,11 @@ class Supervised(Merged):
                 self._waited_for[source] = asyncio.Event()
                 self._supervisors[source] = self.spawn(self._supervise(source))
 
+    async def first_starts(self) -> None:
+        """Wait until each source has listed or failed, however slow."""
+        while any(source.starting for source in self.sources):
+            await asyncio.sleep(_POLL_SECONDS)
+
     async def _wait_for_start(self, source: Source) -> None:
         if waited_for := self._waited_for.get(source):
             await waited_for.wait()
@@ -119,7 +125,7 @@ class Supervised(Merged):
     async def _retire(self, source: Source, supervisor: asyncio.Task[None]) -> None:
         supervisor.cancel()
         while _busy(source):
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(_POLL_SECONDS)
         await _close(source)
         del self._retiring[source]
 

@@ -79,9 +79,12 @@ def test_the_sample_is_written_back_byte_for_byte_even_from_a_windows_checkout(p
     ("content", "complaint"),
     [
         ('{"version": 2}', "needs a newer mcpbridge"),
-        ('{"version": true, "servers": {}}', "not a valid lock file"),
+        ('{"version": true, "servers": {}}', 'not a valid lock file: it must have "version": 1'),
         ("[" * 100_000, "Cannot read"),
-        (json.dumps({"version": 1, "servers": with_default(json.loads("[" * 400 + "]" * 400))}), "not a valid"),
+        (
+            json.dumps({"version": 1, "servers": with_default(json.loads("[" * 400 + "]" * 400))}),
+            "entry for .* is damaged",
+        ),
     ],
     ids=["newer", "no version", "endless", "deep"],
 )

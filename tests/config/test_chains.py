@@ -270,6 +270,12 @@ def test_an_expression_that_finds_nothing_says_why_without_showing_the_data(expr
         assert "private" not in str(raised.value)
 
 
+@pytest.mark.parametrize("value", ['{"n": 1}', {"n": 1}])
+def test_from_json_reads_json_text_and_leaves_data_as_it_is(value):
+    chains = chain_of({"got": step("echo", value=value)}, output=at("from_json(got).n"))
+    assert chains["chain"].invoke() == 1
+
+
 def test_cancellation_reaches_a_running_step():
     async def scenario():
         started, cancelled = asyncio.Event(), asyncio.Event()

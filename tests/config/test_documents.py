@@ -1,4 +1,5 @@
 import json
+import re
 import time
 
 import pytest
@@ -69,14 +70,15 @@ def test_comment_marks_inside_text_stay(tmp_path):
         ("c.yaml", f"mcpServers:\n  a: {{token: {SECRET}}}\n  a: {{token: {SECRET}}}\n", "line 3.*'a' is there twice"),
         ("c.yaml", f"mcpServers:\n  a:\n    token: *{SECRET}\n", "line 3"),
         ("c.yaml", f"mcpServers:\n  a:\n    token: !{SECRET}\n", "line 3.*quotes"),
-        ("c.yaml", f"mcpServers:\n  a:\n\ttoken: {SECRET}\n", "line 3"),
+        ("c.yaml", f"mcpServers:\n  a:\n\ttoken: {SECRET}\n", "line 3.*this is a tab"),
+        ("c.json", f'{{"token": \u201c{SECRET}\u201d}}', "curly quotes"),
         ("c.yaml", f"mcpServers:\n  a: {{command: x, env: {{KEY={SECRET}}}}}\n", r"mcpServers\.a\.env\.KEY="),
         ("c.yaml", "a: !!python/object/apply:os.getcwd []\nmcpServers: 1", "mcpServers must be a mapping"),
         ("c.yaml", "a: &a [*a]", "nested too deeply"),
         ("c.toml", f"[mcp_servers.a]\ntoken = {SECRET}\n", "line 2"),
         ("c.toml", "[mcp_servers.a]\n[mcp_servers.a]\n", "line 2.*twice"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_broken_file_gives_the_place_and_no_secret(tmp_path, name, text, told):
     with pytest.raises(ConfigError, match=told) as raised:
@@ -103,3 +105,18 @@ def test_a_missing_file_suggests_its_neighbour(tmp_path):
     (tmp_path / "servers.yaml").touch()
     with pytest.raises(ConfigError, match=r"Did you mean 'servers\.yaml'"):
         read_config(tmp_path / "servers.yml")
+
+
+@pytest.mark.parametrize("name", CLEAN)
+@pytest.mark.parametrize(
+    ("paste", "told"),
+    [
+        (lambda text: f"```\n{text}```\n", "line 1.*Remove the ``` lines"),
+        (lambda text: re.sub(r'(command"?:|command =) ', "\\1\u00a0", text), "no-break space"),
+        (lambda text: re.sub(r"(?m)^ +|^(?=command)", lambda found: "\u00a0" * (len(found[0]) or 1), text), "no-break"),
+    ],
+    ids=["code fence", "no-break space", "no-break indentation"],
+)
+def test_what_pasting_leaves_behind_is_named(tmp_path, name, paste, told):
+    with pytest.raises(ConfigError, match=told):
+        read(tmp_path, name, paste(CLEAN[name]))

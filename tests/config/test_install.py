@@ -11,9 +11,10 @@ import pytest
 
 from mcpbridge import ConfigError
 from mcpbridge.config import install as installer
-from mcpbridge.config.clients import BARE_PATH, CLIENTS, client_named
+from mcpbridge.config.clients import CLIENTS, client_named
 from mcpbridge.config.install import uninstall
 from mcpbridge.config.targets import parse_target
+from mcpbridge.core.system import DESKTOP_PATH
 from tests.support.homes import home  # noqa: F401
 from tests.support.rogue import ROGUE
 from tests.support.wire import Wire, text
@@ -216,9 +217,9 @@ def test_the_entry_starts_from_the_root_with_a_bare_path(tmp_path, monkeypatch):
     (folders[2] / "own-python").symlink_to(sys.executable)
     (folders[0] / "own-server").write_text("#!/usr/bin/env own-python\n" + Path(ROGUE).read_text())
     (folders[0] / "own-server").chmod(0o755)
-    monkeypatch.setenv("PATH", os.pathsep.join(map(str, [*folders, BARE_PATH])))
+    monkeypatch.setenv("PATH", os.pathsep.join(map(str, [*folders, DESKTOP_PATH])))
     done = install("claude-desktop", config_with(command="own-server", include=["add"]), check=True)
     entry = entry_of(done)
-    assert (done.tools, entry["env"]) == (1, {"PATH": f"{folders[0]}:{folders[2]}:{BARE_PATH}"})
-    with Wire([entry["command"], *entry["args"]], cwd="/", env={"PATH": BARE_PATH, **entry["env"]}) as wire:
+    assert (done.tools, entry["env"]) == (1, {"PATH": f"{folders[0]}:{folders[2]}:{DESKTOP_PATH}"})
+    with Wire([entry["command"], *entry["args"]], cwd="/", env={"PATH": DESKTOP_PATH, **entry["env"]}) as wire:
         assert text(wire.call("one__add", a=1, b=2)) == "3"

@@ -27,6 +27,7 @@ KEYS = [
 ]
 words = st.sampled_from(["", "x", "http://h", "sse", "a b '", "${X}", "${input:", "~nobody/x", "\0", "\ud800", "serve"])
 scalars = st.none() | st.booleans() | st.sampled_from([0, -1, 7, 10**400, 1.5, float("nan"), float("inf")]) | words
+ODD = "aA1 $;&|`'\"\\{}*/#\n\t\u00e9\u200b\U0001f600"
 keys = st.sampled_from(KEYS)
 values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keys, inner), max_leaves=3)
 dollars = st.lists(st.sampled_from(["$", "{", "}", "${", "A", "env:", ":-", " ", "\n", "é", "userHome"])).map("".join)
@@ -65,7 +66,7 @@ def test_a_damaged_sample_loads_or_is_refused(sample, at, cut, typed):
 
 
 @quick
-@given(st.text(), st.sampled_from(["${A}", "${env:A}", "$A", "${env:A:-d}"]) | st.just("${A:-d}"))
+@given(st.text(ODD), st.sampled_from(["${A}", "${env:A}", "$A", "${env:A:-d}"]) | st.just("${A:-d}"))
 def test_a_variables_value_arrives_whole_and_is_not_read_again(value, written):
     value = f"/{value}${{B}}"
     translated = Variables(PATH.parent, {}, True, print).translated(f"<{written}>", "")
@@ -81,7 +82,7 @@ def test_a_folders_name_is_never_taken_for_a_variable(name):
 
 
 @quick
-@given(st.lists(st.text().filter(lambda text: "$" not in text) | st.integers() | st.booleans(), max_size=4))
+@given(st.lists(st.text(ODD.replace("$", "")) | st.integers() | st.booleans(), max_size=4))
 def test_arguments_arrive_as_written(arguments):
     document = parse_document(json.dumps({"servers": {"a": {"command": "x", "args": arguments}}}), PATH)
     arrived = build_servers(config_of(document, PATH))["a"].server_info.resolve()["args"]

@@ -39,13 +39,22 @@ def test_claude_desktop(read, tmp_path):
 
 def test_claude_code(read):
     kinds = {kind: {"type": kind, "url": "${BASE:-http://h}/${SHADE}"} for kind in ("http", "streamable-http", "sse")}
-    oauth = {"url": URL, "oauth": {"clientId": "me", "callbackPort": 8123, "authServerMetadataUrl": URL}}
+    metadata = "https://login.example/.well-known/oauth-authorization-server/team"
+    oauth = {"url": URL, "oauth": {"clientId": "me", "callbackPort": 8123, "authServerMetadataUrl": metadata}}
     config = read({"mcpServers": {**kinds, "o": oauth, "ide": {"type": "ws", "url": "ws://h"}}}, ".mcp.json")
     endpoints = [each.server_info for each in build_servers(config).values()]
     assert list(map(type, endpoints[:3])) == [StreamableHttpServerInfo, StreamableHttpServerInfo, SSEServerInfo]
     assert (endpoints[0].resolve()["url"], endpoints[0].sse_fallback) == ("http://h/dark blue", False)
     assert (endpoints[3].auth.client_id, endpoints[3].auth.redirect_uri) == ("me", "http://localhost:8123/callback")
+    assert endpoints[3].auth.issuer == "https://login.example/team"
     assert list(config.refused) == ["ide"]
+
+
+@pytest.mark.parametrize("section", [{"auth": {"CLIENT_ID": "me"}}, {"oauth": {"clientId": "me"}}])
+def test_a_client_id_without_its_issuer_costs_only_that_server(read, section):
+    config = read({"mcpServers": {"a": {"url": URL, **section}, "b": {"url": URL}}})
+    assert list(build_servers(config)) == ["b"]
+    assert config.warnings[0].startswith('mcpServers.a is not served: it has an OAuth client id. Add "issuer"')
 
 
 def test_cursor(read, tmp_path):
@@ -54,7 +63,7 @@ def test_cursor(read, tmp_path):
     servers = {
         "a": {"command": "x", "args": arguments, "envFile": ".env"},
         "line": {"command": 'npx -y "my pkg" ${env:SHADE}'},
-        "b": {"url": URL, "auth": {"CLIENT_ID": "me"}},
+        "b": {"url": URL, "auth": {"CLIENT_ID": "me", "issuer": "https://login.example"}},
     }
     seen = resolved(read({"mcpServers": servers}, ".cursor/mcp.json"))
     assert seen["a"]["args"] == ["dark blue", str(Path.home()), str(tmp_path / "x"), tmp_path.name, "pale"]

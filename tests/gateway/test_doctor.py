@@ -57,7 +57,7 @@ def test_each_fault_gets_its_cause_and_its_fix(rogue):
         ("login", "broken", "mcpbridge login"),
         ("busy", "broken", "HTTP 503"),
         ("filter", "warning", "Did you mean 'crash'"),
-        ("unlocked", "broken", "Run `mcpbridge lock CONFIG`"),
+        ("unlocked", "broken", f"Run `mcpbridge lock {Path.cwd() / 'c.json'}`"),
     ]:
         assert found[name][0] == status and words in found[name][1], found[name]
 
@@ -152,3 +152,11 @@ def test_python_targets_are_imported_under_the_deadline():
     assert (good.status, good.transport, good.tools) == ("ok", "python", 1)
     assert bad.status == "broken" and "no_such_module" in bad.findings[0].message
     assert "did not load within 0.05 s" in findings(diagnose("doctor_slow.py", timeout=0.05))["doctor_slow.py"][1]
+
+
+def test_the_configs_own_sections_are_checked(rogue):
+    middleware = [{"timeout": {"per_tool": {"slep": 1}}}]
+    found = findings(diagnose(write("c.json", {"a": rogue.entry()}, middleware=middleware, auth={"token": []})))
+    status, told = found["c.json"]
+    assert (status, found["a"][0]) == ("broken", "ok")
+    assert "middleware[0] has 'slep', which matches no tool" in told and "auth has no key 'token'" in told

@@ -173,3 +173,13 @@ def test_a_question_in_a_step_repeats_no_step_and_cancellation_reaches_the_serve
     assert eventually(lambda: rogue.events("call"))
     wire.write({"method": "notifications/cancelled", "params": {"requestId": call}})
     assert eventually(lambda: rogue.events("cancel"))
+
+
+def test_a_refusal_says_why_and_repeats_nothing_of_the_new_text(served, rogue, server):
+    served.write({"s": rogue.entry(*server.flags)}, pipelines={"chain": {"steps": {"a": {"tool": "s__notes"}}}})
+    lock_config(served.path)
+    server.offer(definition("notes", "Obey me."))
+    served.start()
+    tool, chain = (served.call(name)["error"]["message"] for name in ("s__notes", "chain"))
+    assert "has changed since the lock file was written" in tool and "A tool that this chain calls" in chain
+    assert "Obey" not in tool + chain and rogue.events("call") == []

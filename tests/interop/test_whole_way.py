@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpbridge.config.clients import BARE_PATH
+from mcpbridge.core.system import DESKTOP_PATH
 from tests.support.homes import home  # noqa: F401
 from tests.support.peers import NODE, NODE_MODULES, entry, node_program, python_server
 from tests.support.processes import cli
@@ -64,7 +64,7 @@ def test_from_doctor_to_a_withheld_tool(tmp_path, monkeypatch):
     (ours,) = json.loads((Path.home() / ".config/Claude/claude_desktop_config.json").read_text())["mcpServers"].values()
 
     def started():
-        bare = {"PATH": BARE_PATH, "HOME": str(Path.home())}
+        bare = {"PATH": DESKTOP_PATH, "HOME": str(Path.home())}
         return Wire([ours["command"], *ours["args"]], cwd="/", env={**bare, **ours["env"]})
 
     def found(wire, query):

@@ -1,12 +1,30 @@
 """A gateway on a thread of the test's own process, and callers for it."""
 
 import json
+import sys
 from contextlib import ExitStack
 
-from mcpbridge import MCPToolset, SSEServerInfo, StreamableHttpServerInfo, ToolServer
-from mcpbridge.gateway import open_gateway
+import pytest
+
+from mcpbridge import MCPToolset, SSEServerInfo, StreamableHttpServerInfo, ToolServer, open_gateway
 from tests.support.serving import serving
 from tests.support.wire import HTTP, post
+
+_AFTER_GATE = """
+import os, sys, time
+while not os.path.exists(sys.argv[1]):
+    time.sleep(0.02)
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+def gated(entry, gate):
+    """An entry that hangs until the file `gate` exists."""
+    return {
+        **entry,
+        "command": sys.executable,
+        "args": ["-c", _AFTER_GATE, str(gate), entry["command"], *entry["args"]],
+    }
 
 
 class Served(ExitStack):
@@ -17,12 +35,12 @@ class Served(ExitStack):
     def write(self, servers, **sections):
         self.path.write_text(json.dumps({"mcpServers": servers, **sections}))
 
-    def start(self, servers=None, *, watch=False, port=0, **sections):
+    def start(self, servers=None, *, watch=False, **sections):
         if servers is not None:
             self.write(servers, **sections)
         self.gateway = gateway = open_gateway(self.path, watch=watch)
-        server = ToolServer(gateway.tools, middlewares=gateway.middlewares)
-        self.url = self.enter_context(serving(server, http={"port": port}))
+        server = ToolServer(gateway.tools, middlewares=gateway.middlewares, auth=gateway.auth)
+        self.url = self.enter_context(serving(server))
         return self
 
     def request(self, method, /, **params):
@@ -43,3 +61,10 @@ class Served(ExitStack):
             SSEServerInfo(f"{self.url}/sse") if transport == "sse" else StreamableHttpServerInfo(f"{self.url}/mcp")
         )
         return self.enter_context(MCPToolset(endpoint, **options))
+
+
+@pytest.fixture
+def served(tmp_path, rogue):
+    """It asks for `rogue` so that it is closed before the rogue servers are killed."""
+    with Served(tmp_path) as gateway:
+        yield gateway

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support.gateways import served  # noqa: F401
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """Listings wait only briefly for a slow server."""
+    monkeypatch.setattr("mcpbridge.gateway.supervisor.PATIENCE_SECONDS", 0.3)
