@@ -14,6 +14,7 @@ from mcpbridge.client.endpoints import HttpServerInfo
 from mcpbridge.client.settings import Setting
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.redaction import remember_secret
 from mcpbridge.core.serialization import Serializable
 from mcpbridge.core.text import suggest
 
@@ -183,6 +184,11 @@ def authorization_for(
     if auth is None and not any(name.lower() == "authorization" for name in headers) and tokens.has_login(url):
         auth = BrowserOAuth(open_browser=False)
     return None if auth is None else auth.build(url, endpoint.environment(), served=served)
+
+
+async def mask_token(request: "httpx2.Request") -> None:
+    """A request hook. Only the SDK sees an OAuth token before it is sent, and a server's error may repeat it."""
+    remember_secret(request.headers.get("authorization", "").partition(" ")[2])
 
 
 def auth_from_config(section: str | Mapping[str, Any]) -> BrowserOAuth | ClientCredentials:

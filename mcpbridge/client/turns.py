@@ -2,13 +2,14 @@
 
 Before 2026-07-28 a server's question names no call, unless it comes on that call's own HTTP stream. So it goes to a
 caller only when every call that could have asked it is that caller's. To make that the usual case, calls that may
-ask take turns; a tool that has finished once without asking no longer waits.
+ask take turns; a tool that has finished once without asking no longer waits. A server may ignore a cancellation, so
+a cancelled call stays under suspicion, and only a new connection is rid of it for certain.
 """
 
 import asyncio
 import secrets
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
@@ -21,9 +22,13 @@ from mcpbridge.core.questions import Question
 from mcpbridge.protocol.wire import encode_questions
 
 PARKED_SECONDS = 600.0
+MOST_PARKED = 1024
 _FIRST_CALL_WAIT = 1.0  # for a call of a tool not yet known to ask
 _ATTRIBUTION_WAIT = 10.0  # for other callers' calls to end, and so be ruled out
 _ABANDONED_SECONDS = 5.0  # a cancelled call may yet ask, until the server has noticed
+_STRAY_SECONDS = 600.0  # one of a tool that may ask, for much longer, if the server never notices
+_SEVERAL = object()
+_UNCLEAR = "Several callers are using this server, and its question does not say whose it is. Call again."
 
 
 class Turn:
@@ -44,26 +49,36 @@ current_turn: ContextVar[Turn | None] = ContextVar("current_turn", default=None)
 
 
 class Turns:
-    def __init__(self, *, labelled: bool) -> None:
+    def __init__(self, *, labelled: bool, reconnect: Callable[[], object] = lambda: None) -> None:
+        self._reconnect = reconnect
         self._labelled = labelled
         """Whether every question so far has come on its own call's stream."""
         self._open: dict[Turn, None] = {}
         self._asks: dict[str, bool] = {}
         self._parked: dict[str, Turn] = {}
         self._changed: asyncio.Event | None = None
+        self._stray_caller: object = None
+        """Whose cancelled calls may still be on their way to a question, until `_stray_until`."""
+        self._stray_until = 0.0
 
     def begin(self, turn: Turn) -> None:
         self._open[turn] = None
 
     def end(self, turn: Turn, *, answered: bool, succeeded: bool) -> None:
         if answered:
-            if succeeded and turn.capabilities:
+            if succeeded:
                 self._asks.setdefault(turn.name, False)
             self._forget(turn)
         else:
             turn.abandoned = True
+            if self._asks.get(turn.name, True) and not turn.questions:  # one that is asking hears that it is over
+                self._stray_caller = _SEVERAL if self._has_strays_besides(turn) else turn.channel.session
+                self._stray_until = time.monotonic() + _STRAY_SECONDS
             self._signal()
             asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, self._forget, turn)
+
+    def _has_strays_besides(self, turn: Turn) -> bool:
+        return time.monotonic() < self._stray_until and self._stray_caller is not turn.channel.session
 
     def listener(self) -> Channel | None:
         """Where a log message belongs, if that is certain."""
@@ -126,6 +141,12 @@ class Turns:
             raise
         if turn.task.done():
             return turn.task.result()
+        if len(self._parked) >= MOST_PARKED:
+            _give_up(turn)
+            raise ToolInvocationError(
+                f"Too many calls to this server are waiting for an answer. The limit is {MOST_PARKED}. "
+                "This one was cancelled, and may have partly run."
+            )
         token = secrets.token_urlsafe()
         self._parked[token] = turn
         turn.expiry = asyncio.get_running_loop().call_later(PARKED_SECONDS, self.abandon, token)
@@ -157,13 +178,14 @@ class Turns:
             if time.monotonic() >= deadline or any(turn.abandoned for turn in suspects):
                 for turn in suspects:
                     self._asks[turn.name] = True
-                raise ToolInvocationError(
-                    "Several callers are using this server, and its question does not say whose it is. Call again."
-                )
+                raise ToolInvocationError(_UNCLEAR)
             await self._change(deadline)
             suspects = [turn for turn in suspects if turn in self._open or turn.abandoned]
         if not suspects:
             raise ToolInvocationError("The call that asked has ended.")
+        if not all(turn.abandoned for turn in suspects) and self._has_strays_besides(suspects[0]):
+            self._reconnect()
+            raise ToolInvocationError(f"{_UNCLEAR} It may be a cancelled call's, so the connection is being renewed.")
         return min(
             suspects, key=lambda turn: (turn.abandoned, not self._asks.get(turn.name, True), len(turn.questions))
         )

@@ -1,12 +1,10 @@
 import asyncio
 import json
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
-import uvicorn
 from starlette.applications import Starlette
 
 from mcpbridge import (
@@ -21,7 +19,7 @@ from mcpbridge import (
     tool,
 )
 from mcpbridge.server import health
-from mcpbridge.server.http_listener import bind
+from tests.deploy.hosting import hosted
 from tests.support.issuer import Issuer
 from tests.support.processes import ROOT, eventually, free_port, run
 from tests.support.serving import serving
@@ -84,20 +82,6 @@ def test_health_shares_one_check_and_hides_detail_from_proxied_callers(monkeypat
         assert all("it is full" in each.text for each in pool.map(HTTP.get, [f"{base}/health"] * 24))
         assert HTTP.get(f"{base}/health", headers={"X-Forwarded-For": "192.0.2.1"}).json() == {"status": "degraded"}
     assert probed.checks == 1
-
-
-@contextmanager
-def hosted(app, port=0):
-    with bind("127.0.0.1", port) as socket:
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1))
-        thread = threading.Thread(target=server.run, args=[[socket]], daemon=True)
-        thread.start()
-        try:
-            assert eventually(lambda: server.started)
-            yield f"http://127.0.0.1:{socket.getsockname()[1]}"
-        finally:
-            server.should_exit = True
-            thread.join(10)
 
 
 @pytest.mark.parametrize(("framework", "lifespan"), [("starlette", False), ("fastapi", True)])
