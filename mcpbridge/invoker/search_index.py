@@ -22,19 +22,21 @@ class SearchIndex:
         bm25s = import_module("bm25s")  # with numpy, it takes a third of a second to import
         logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets DEBUG, which would fill the user's log
         self.tools = list(tools)
+        self._by_name = {tool.name: tool for tool in reversed(self.tools)}
         self._common = frozenset(import_module("bm25s.stopwords").STOPWORDS_EN)
         documents = [self._words(" ".join(_texts(tool))) or [""] for tool in tools]
         self._bm25 = bm25s.BM25()
         if documents:
             self._bm25.index(documents, show_progress=False)
 
-    def ranked(self, query: str) -> list[Tool]:
+    def ranked(self, query: str) -> Iterator[Tool]:
         """The tools that share a word with the query, best first. One that has the query as its name leads."""
-        words = self._words(query)
-        scores = self._bm25.get_scores(words).tolist() if words and self.tools else [0] * len(self.tools)
-        found = [(tool.name == query.strip(), score, tool) for tool, score in zip(self.tools, scores, strict=True)]
-        found.sort(key=lambda entry: entry[:2], reverse=True)
-        return [tool for is_named, score, tool in found if is_named or score > 0]
+        if named := self._by_name.get(query.strip()):
+            yield named
+        if self.tools and (words := self._words(query)):
+            scores = self._bm25.get_scores(words)
+            best_first = (-scores).argsort(kind="stable")[: (scores > 0).sum()]
+            yield from (self.tools[index] for index in best_first if self.tools[index] is not named)
 
     def _words(self, text: str) -> list[str]:
         words = _WORD.findall(_CAMEL_HUMP.sub(" ", text).casefold())
