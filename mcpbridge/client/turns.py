@@ -158,7 +158,8 @@ class Turns:
         turn = current_turn.get() or await self._attribute(question)
         if turn is None:
             return None
-        self._asks[turn.name] = True
+        if turn is current_turn.get() or not any(self._asks.get(each.name) for each in self._open):
+            self._asks[turn.name] = True  # unless a known asker, perhaps a cancelled one, explains the question
         if turn.abandoned:
             raise ToolInvocationError("The call that asked has been cancelled.")
         if not question.fits(turn.capabilities):
@@ -176,8 +177,8 @@ class Turns:
         deadline = time.monotonic() + _ATTRIBUTION_WAIT
         while not _one_caller(suspects):
             if time.monotonic() >= deadline or any(turn.abandoned for turn in suspects):
-                for turn in suspects:
-                    self._asks[turn.name] = True
+                if not any(self._asks.get(turn.name) for turn in suspects):
+                    self._asks.update(dict.fromkeys((turn.name for turn in suspects), True))
                 raise ToolInvocationError(_UNCLEAR)
             await self._change(deadline)
             suspects = [turn for turn in suspects if turn in self._open or turn.abandoned]

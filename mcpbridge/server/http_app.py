@@ -15,6 +15,7 @@ from mcpbridge.core.concurrency import mark_retrieved
 from mcpbridge.server.handlers import Handlers
 from mcpbridge.server.health import Health, is_from_this_machine
 from mcpbridge.server.http_guard import Guard, refusal
+from mcpbridge.server.http_signals import before_the_host
 from mcpbridge.server.http_transports import HttpTransports
 
 if TYPE_CHECKING:
@@ -44,6 +45,13 @@ class HttpApp:
 
     @asynccontextmanager
     async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
+        async with self.running() as transports:
+            with before_the_host(transports.shut_down):
+                yield
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[HttpTransports]:
+        """`lifespan`, for a host that leaves the signals to us."""
         async with self._serving() as handlers:
             await handlers.service.start()
             service, transports = handlers.service, HttpTransports(handlers)
@@ -55,7 +63,7 @@ class HttpApp:
                     "/health": partial(self._health, Health(service)),
                     **(self._gate.metadata_routes() if self._gate else {}),
                 }
-                yield  # the routes outlast this, so that a late request is refused and starts nothing anew
+                yield transports  # the routes outlast this, so that a late request is refused and starts nothing anew
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -1,5 +1,6 @@
 """Streamable HTTP and SSE on the SDK's transports, behind our limits."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
@@ -28,6 +29,7 @@ class HttpTransports:
         )
         self._sse, self._shortcut, self._requests = SseSessions(handlers), HttpShortcut(handlers), OpenRequests()
         self._sessions = 0
+        self._stopping: asyncio.Task[None] | None = None
         self.streamable = partial(self._requests.serve, self._streamable)
         self.sse_stream = partial(self._requests.serve, self._sse_stream)
         self.sse_message = partial(self._requests.serve, self._sse.message)
@@ -38,13 +40,23 @@ class HttpTransports:
         async with self._manager.run():
             try:
                 yield
-                deadline = time.monotonic() + self._limits.shutdown_seconds
-                await self._service.drain(self._limits.shutdown_seconds)
-                self._handlers.end_listening()
-                await self._requests.flush(deadline)
+                await self.shut_down()
             finally:
                 self._service.draining = True
                 await self._requests.end()
+
+    def shut_down(self) -> "asyncio.Task[None]":
+        """Refuse new calls, let those in flight finish, and end every stream. It happens once."""
+
+        async def wind_down() -> None:
+            deadline = time.monotonic() + self._limits.shutdown_seconds
+            await self._service.drain(self._limits.shutdown_seconds)
+            self._handlers.end_listening()
+            await self._requests.flush(deadline)
+            await self._requests.end()
+
+        self._stopping = self._stopping or asyncio.create_task(wind_down())
+        return self._stopping
 
     async def _streamable(self, scope: Scope, receive: Receive, send: Send) -> None:
         message: Json = {}

@@ -169,7 +169,7 @@ class ToolServer:
 
         async def serve() -> None:
             # The port closes last, after the calls and streams on it have ended.
-            async with AsyncExitStack() as port, app.lifespan():
+            async with AsyncExitStack() as port, app.running():
                 await port.enter_async_context(listening(app, listener, lambda: deadline - time.monotonic()))
                 serving.set()
                 address = f"[{host}]" if ":" in host else host

@@ -5,6 +5,7 @@ import json
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,16 @@ from contextlib import ExitStack
 
 import pytest
 
-from mcpbridge import Limits, MCPToolset, SSEServerInfo, StreamableHttpServerInfo, ToolInvocationError, ToolServer, tool
+from mcpbridge import (
+    Limits,
+    MCPToolset,
+    SSEServerInfo,
+    StreamableHttpServerInfo,
+    ToolInvocationError,
+    ToolServer,
+    Toolset,
+    tool,
+)
 from tests.support.processes import CLI, eventually, free_port, listener
 from tests.support.serving import serving
 from tests.support.wire import HTTP, envelope, failed, post, text
@@ -27,6 +37,18 @@ async def wait(started: str, until: str) -> str:
     while not pathlib.Path(until).exists():
         await asyncio.sleep(0.01)
     return "finished"
+"""
+MOUNTED = """
+from fastapi import FastAPI
+from mcpbridge import Limits, ToolServer
+
+tools = ToolServer([wait], limits=Limits(shutdown_seconds=60)).asgi_app()
+app = FastAPI(lifespan={lifespan})
+app.mount("/tools", tools)
+
+@app.middleware("http")
+async def passing(request, call_next):
+    return await call_next(request)
 """
 WAYS = [
     (kind, path, era)
@@ -69,6 +91,20 @@ def test_new_calls_are_refused_while_those_in_flight_deliver_large_answers():
         assert HTTP.get(f"{base}/sse").status_code == 503
         held.release.set()
         assert [len(call.result()) for call in calls] == [8_000_000] * 4
+
+
+def test_a_request_while_the_tools_close_is_refused_and_starts_nothing():
+    class Slow(Toolset):
+        def warm_up(self):
+            seen.append("warmed")
+
+        def close(self):
+            seen.append(HTTP.delete(f"{base}/mcp").status_code)
+
+    seen = []
+    with serving(Slow()) as base:
+        pass
+    assert seen == ["warmed", 503]
 
 
 def test_at_the_deadline_calls_are_cancelled_and_their_callers_told(caplog):
@@ -134,6 +170,28 @@ def test_sigterm_lets_http_calls_finish_within_the_deadline(tmp_path, connect):
         assert server.wait(20) == 0
         assert all(isinstance(call.exception(20), ToolInvocationError) for call in stuck)
         assert server.stderr.read().splitlines() == [f"Serving mcpbridge at {base}/mcp"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("lifespan", "ending"), [("tools.lifespan", signal.SIGTERM), ("None", signal.SIGINT)])
+def test_mounted_under_uvicorn_a_signal_lets_calls_finish_and_ends_the_host(tmp_path, connect, lifespan, ending):
+    (tmp_path / "site_app.py").write_text(SLOW_TOOLS + MOUNTED.format(lifespan=lifespan))
+    port, go = free_port(), tmp_path / "go"
+    base = f"http://127.0.0.1:{port}/tools"
+    command = [sys.executable, "-m", "uvicorn", "site_app:app", "--port", port, "--log-level", "warning"]
+    with listener(command, port, cwd=tmp_path, stderr=subprocess.PIPE) as host, ThreadPoolExecutor(4) as pool:
+        tools = [connect(kind(base + path), protocol=era)["wait"] for kind, path, era in WAYS]
+        calls = [
+            pool.submit(each.invoke, started=str(tmp_path / f"started-{n}"), until=str(go))
+            for n, each in enumerate(tools)
+        ]
+        assert eventually(lambda: len(list(tmp_path.glob("started-*"))) == 4)
+        host.send_signal(ending)
+        assert eventually(lambda: HTTP.get(f"{base}/health").status_code == 503)
+        time.sleep(1)  # the host's event streams look for a signal twice a second
+        go.touch()
+        assert [call.result(20) for call in calls] == ["finished"] * 4
+        assert host.communicate(timeout=20)[1] == b""
 
 
 @pytest.mark.slow
