@@ -77,7 +77,7 @@ def install(
         if file.servers[name] != entry and not force:
             raise ConfigError(
                 f"{file.path} has a different entry named {name!r}. "
-                "Choose another name with --name, or replace it with --force (--dry-run shows how)."
+                "Choose another name with --name, or replace it with --force (add --dry-run to see the change)."
             )
         return "unchanged" if file.servers[name] == entry else "replaced"
 
