@@ -1,6 +1,6 @@
 """The client that the conformance suite runs: `driver.py URL`, with the scenario's settings in the environment.
 
-It knows no scenario by name. It signs in if asked to, and uses everything that the server offers.
+It reads from the scenario's name only how to sign in, and uses everything that the server offers.
 """
 
 import json
