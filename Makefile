@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
 export HAYSTACK_TELEMETRY_ENABLED := False
-export PATH := $(PATH):/usr/sbin
+export PATH := $(PATH):$(CURDIR)/.peers/nginx/usr/sbin:/usr/sbin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -41,7 +41,7 @@ conformance: $(READY) .peers/node/.ready
 	$(BIN)/python -m tests.conformance.run
 
 nginx: $(READY)
-	command -v nginx >/dev/null || (apt-get update -qq && apt-get install -y -qq --no-install-recommends nginx-light)
+	command -v nginx >/dev/null || $(MAKE) .peers/nginx/.ready
 	$(BIN)/pytest -q -m nginx
 
 soak: $(READY)
@@ -51,12 +51,12 @@ python313:
 	test -x .peers/python313/bin/python || micromamba create -q -y -p .peers/python313 -c conda-forge python=3.13
 	$(MAKE) test drills PYTHON=.peers/python313/bin/python VENV=.peers/venv313
 
-# Our own dependencies at their floors. The test tools stay as they are pinned, where that fits.
+# Our own dependencies at their floors, even where a test tool asks for more.
 lowest: $(READY)
 	$(BIN)/python -m pip install -q uv
 	$(BIN)/uv venv -q --clear -p $(BIN)/python .peers/lowest
 	$(BIN)/uv pip compile -q -p .peers/lowest --resolution lowest-direct --no-deps pyproject.toml > .peers/lowest/floors.txt
-	$(BIN)/uv pip install -q -p .peers/lowest --compile-bytecode -c .peers/lowest/floors.txt -e '.[dev]'
+	$(BIN)/uv pip install -q -p .peers/lowest --compile-bytecode --override .peers/lowest/floors.txt -e '.[dev]'
 	.peers/lowest/bin/pytest -q -n 3 --dist worksteal -m 'not (interop or installs or nginx)'
 
 growth: $(READY)
@@ -82,6 +82,12 @@ $(READY): pyproject.toml constraints.txt | $(BIN)/python
 .peers/node/.ready: tests/interop/package.json
 	mkdir -p $(@D) && cp $< $(@D)
 	cd $(@D) && npm install --silent --no-audit --no-fund
+	@touch $@
+
+# Unpacked, since installing the package would also start a service on port 80.
+.peers/nginx/.ready:
+	mkdir -p $(@D)
+	cd $(@D) && (apt-get download -qq nginx || (apt-get update -qq && apt-get download -qq nginx)) && dpkg -x nginx_*.deb .
 	@touch $@
 
 # Each Python peer has a virtualenv of its own, since they need different versions of the SDK.
