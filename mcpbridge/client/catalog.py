@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mcpbridge.client.toolset import MCPToolset
 
 logger = get_logger("mcpbridge.client")
+_KNOWN_KEYS = ("description", "title", "inputSchema", "outputSchema", "annotations", "icons")
 Updated = Callable[[str], Any]
 
 
@@ -107,6 +108,8 @@ class Catalog:
             else:
                 offered[definition["name"]] = definition
                 taken.add(name)
+                for warning in selection.misfits(definition):
+                    self._warn(warning)
         self.offered = offered
         self.withheld = {name: reason for name, each in offered.items() if (reason := self._drift(each))}
         for name, reason in self.withheld.items():
@@ -137,7 +140,8 @@ class Catalog:
             return f"it is not in the lock file. {fix}"
         # Only where it changed: the new text is what a model must not read.
         changed = lock.differences(self.locked["tools"][definition["name"]], lock.locked_form(definition))
-        places = {change.partition(":")[0].partition(".")[0].partition("[")[0] for change in changed}
+        keys = {change.partition(":")[0].partition(".")[0].partition("[")[0] for change in changed}
+        places = {key if key in _KNOWN_KEYS else "definition" for key in keys}
         return f"its {' and '.join(sorted(places))} changed since the lock file was written. {fix}" if places else None
 
     def _set(self, kind: Kind, definitions: dict[str, Json], make: Callable[..., Any], strict: bool = False) -> None:

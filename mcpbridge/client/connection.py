@@ -25,6 +25,8 @@ _LONGEST_BACKOFF = 5.0
 _STABLE_SECONDS = 10.0
 _CLOSING_SECONDS = 2.0
 _connections: WeakSet["Connection"] = WeakSet()
+_exiting = False
+_in_exit_handler = contextvars.ContextVar("in_exit_handler", default=False)
 
 
 class Rejected(Exception):
@@ -48,11 +50,15 @@ class Connection:
         self.host_loop: asyncio.AbstractEventLoop | None = None
         """The loop to live on instead of the shared background one. Nothing on it may then make a blocking call."""
         self.last_error: str | None = None
+        self.closings = 0
+        """Tells a call that was under way at a close, which must not open the connection again."""
         self._reset()
         _connections.add(self)
 
     def _reset(self) -> None:
         self.current: Session | None = None
+        self._sessions: set[Session] = set()
+        """The current one, and those that were retired and still have calls."""
         self._opening: asyncio.Future[Session] | None = None
         self._owners: dict[asyncio.Task[None], anyio.CancelScope] = {}
         self._failures = 0
@@ -83,6 +89,8 @@ class Connection:
         """
         if (session := self.live) is not None:
             return session
+        if _exiting and not _in_exit_handler.get():  # a daemon thread would start a server that nobody ends
+            raise MCPConnectionError(f"Cannot connect to {self.options.name}: the program is exiting.")
         if self._opening is None or self._opening.done():
             self._opening = asyncio.get_running_loop().create_future()
             self._opening.add_done_callback(mark_retrieved)
@@ -92,6 +100,10 @@ class Connection:
             self._owners[owner] = scope
             owner.add_done_callback(self._owners.pop)
         return await asyncio.shield(self._opening)
+
+    def parked_on(self, token: str) -> Session | None:
+        """The session whose call waits for the answer to a question."""
+        return next((each for each in self._sessions if each.turns.is_parked(token)), None)
 
     def note_success(self) -> None:
         self._failures, self.last_error = 0, None
@@ -109,14 +121,22 @@ class Connection:
             session.spawn(close_when_idle())
 
     async def close(self) -> None:
-        session, self.current, self._opening = self.current, None, None
-        if session is not None:
+        self.closings += 1
+        self.current = self._opening = None
+        for session in self._sessions:
             session.lose("the toolset was closed.")
         for scope in self._owners.values():
-            scope.deadline = min(scope.deadline, anyio.current_time() + (_CLOSING_SECONDS if session else 0))
+            scope.deadline = min(scope.deadline, anyio.current_time() + (_CLOSING_SECONDS if self._sessions else 0))
         if self._owners:
             await asyncio.wait(self._owners)
         self._failures = 0
+
+    async def abort(self) -> None:
+        """Close without a grace period."""
+        while self._owners:
+            for owner in self._owners:
+                owner.cancel()  # each time skips one more step, and the last kills the process
+            await asyncio.sleep(0.01)
 
     def _new_session(self) -> Session:
         return Session(self.options, self._listener.list_changed, self._listener.resource_updated, self.retire)
@@ -144,14 +164,16 @@ class Connection:
         except Exception as raised:
             error = root_cause(raised)
         finally:
-            failure = None if opening.done() else await self._failure(opening, session, error, http)
-            session.lose()
+            failure: BaseException = self._closed_error()
             try:
-                if session.process is not None:
-                    await session.process.end()
+                if not opening.done() and self._opening is opening:
+                    failure = await self._failure(session, error, http)
             finally:
-                if failure is not None:
-                    opening.set_exception(failure)
+                try:
+                    await session.end()
+                finally:
+                    if not opening.done():
+                        opening.set_exception(failure)
 
     async def _hold(
         self, session: Session, opening: asyncio.Future[Session], scope: anyio.CancelScope, sse: bool
@@ -166,18 +188,21 @@ class Connection:
             self.current, self.last_error = session, None
             opening.set_result(session)
             opened_at = time.monotonic()
-            await session.lost.wait()
+            self._sessions.add(session)
+            try:
+                await session.lost.wait()
+            finally:
+                self._sessions.discard(session)
             scope.deadline = min(scope.deadline, anyio.current_time() + _CLOSING_SECONDS)
             if self.current is session:
                 self._note_failure(after_stable_run=time.monotonic() - opened_at > _STABLE_SECONDS)
                 self.last_error = await session.why_lost()
 
-    async def _failure(
-        self, opening: asyncio.Future[Session], session: Session, error: BaseException | None, http: Attempt
-    ) -> BaseException:
+    def _closed_error(self) -> MCPConnectionError:
+        return MCPConnectionError(f"Cannot connect to {self.options.name}: the toolset was closed.")
+
+    async def _failure(self, session: Session, error: BaseException | None, http: Attempt) -> BaseException:
         name = self.options.name
-        if self._opening is not opening:
-            return MCPConnectionError(f"Cannot connect to {name}: the toolset was closed.")
         self._note_failure()
         self._era = self.options.protocol
         if isinstance(error, Rejected):
@@ -202,11 +227,15 @@ class Connection:
 
 @atexit.register
 def _close_all() -> None:
+    global _exiting
+    _exiting = True
+    _in_exit_handler.set(True)  # the program's own may run after this one, and may still call
     still_open = [each for each in _connections if each.in_use and each.host_loop is None]
-    if still_open:
-        closing = asyncio.run_coroutine_threadsafe(gather(each.close() for each in still_open), still_open[0].loop)
+    if not still_open:
+        return
+    for end, seconds in ((Connection.close, 8), (Connection.abort, 1)):
         with suppress(TimeoutError, KeyboardInterrupt):
-            closing.result(8)
+            asyncio.run_coroutine_threadsafe(gather(map(end, still_open)), still_open[0].loop).result(seconds)
 
 
 _inherited: list[object] = []
@@ -215,7 +244,7 @@ _inherited: list[object] = []
 def _disown_all() -> None:
     """In a forked child, leave the parent's connections alone and open new ones when needed."""
     for connection in _connections:
-        _inherited.append((connection.current, connection._owners))  # collecting them would run their clean-up
+        _inherited.append((connection._sessions, connection._owners))  # collecting them would run their clean-up
         connection.host_loop = None
         connection._reset()
 

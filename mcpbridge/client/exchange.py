@@ -44,10 +44,12 @@ class Exchange:
     """Whether it may be sent again after it may have run."""
     guard: Callable[[Session], Awaitable[None]] | None = None
     """Runs before each send, and may refuse it."""
+    _closings: int = 0
 
     async def run(self) -> Json:
         """Raises ToolInvocationError, or InputRequired for a caller who answers by calling again."""
         connection, replay = self.connection, self.context.channel.replay
+        self._closings = connection.closings
         result = replay.suspended.pop(self.context.path, None) if replay else None
         result = result or await connection.run(self._round(self.params))
         for _ in range(_MOST_ROUNDS):
@@ -57,6 +59,8 @@ class Exchange:
             state = result.get("requestState")
             if result.get("parked"):
                 result = await connection.run(self._resume(result["requestState"], answers))
+            elif self._was_closed:
+                raise ToolConnectionError(f"{self._what} may have partly run: the toolset was closed.")
             else:
                 more = {"inputResponses": answers or None, "requestState": state}
                 result = await connection.run(
@@ -65,11 +69,15 @@ class Exchange:
         raise ToolInvocationError(f"{self._what} was still asking for input after {_MOST_ROUNDS} rounds.")
 
     @property
+    def _was_closed(self) -> bool:
+        return self._closings != self.connection.closings
+
+    @property
     def _what(self) -> str:
         return f"{self.params.get('name') or self.params.get('uri') or self.method!r} on {self.connection.options.name}"
 
     async def _answers(self, result: Json) -> Json:
-        context, session = self.context, self.connection.current
+        context = self.context
         questions = decode_questions(result.get("inputRequests") or {})
         if not questions:
             await asyncio.sleep(0.2)  # the server only wants to be called again
@@ -82,14 +90,17 @@ class Exchange:
             context.channel.replay.suspended[context.path] = result
             raise
         except BaseException:
-            if result.get("parked") and session is not None:
-                self.connection.loop.call_soon_threadsafe(session.turns.abandon, result["requestState"])
+            if result.get("parked"):
+                self.connection.loop.call_soon_threadsafe(self._abandon, result["requestState"])
             raise
         return answers
 
+    def _abandon(self, token: str) -> None:
+        if session := self.connection.parked_on(token):
+            session.turns.abandon(token)
+
     async def _resume(self, token: str, answers: Json) -> Json:
-        session = self.connection.live
-        if session is None or not session.turns.is_parked(token):
+        if (session := self.connection.parked_on(token)) is None:
             raise ToolInvocationError(
                 f"{self._what} is no longer waiting for that answer: the call expired, was answered already, or is "
                 "held by another replica. It may have partly run."
@@ -118,9 +129,10 @@ class Exchange:
             except TimeoutError:
                 raise self._timed_out() from None
             except _SendAgain as again:
-                if sends == _MOST_SENDS:
+                if sends < _MOST_SENDS:
+                    await asyncio.sleep(0.25 * (sends - 1))
+                if sends == _MOST_SENDS or self._was_closed:
                     raise again.__cause__ or again from None
-                await asyncio.sleep(0.25 * (sends - 1))
 
     def _timed_out(self) -> ToolTimeoutError:
         return ToolTimeoutError(f"{self._what} timed out after {self.timeout:g} s and was cancelled. It may have run.")

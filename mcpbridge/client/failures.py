@@ -8,6 +8,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
 from mcpbridge.client.http import Attempt
+from mcpbridge.client.posts import TooLarge
 from mcpbridge.client.session import Session
 from mcpbridge.core.errors import MissingCapabilityError, ToolInvocationError, describe, root_cause
 from mcpbridge.core.text import shorten
@@ -25,6 +26,8 @@ async def explain(error: BaseException, session: Session, attempt: Attempt) -> s
     if attempt.status is not None:
         said = error.message if isinstance(error, MCPError) and error.message not in _NO_BODY else None
         return f"{attempt} It said: {shorten(said, 500)}" if said else str(attempt)
+    if isinstance(network, TooLarge):
+        return str(network)
     if isinstance(network, httpx2.ConnectError | httpx2.ConnectTimeout):
         return f"it cannot be reached ({describe(network)}). Check that it is running, and its URL."
     if isinstance(network, httpx2.RequestError):
@@ -66,4 +69,6 @@ def as_server_error(error: BaseException, attempt: Attempt, name: str) -> ToolIn
 
 
 def is_lost_connection(error: BaseException, attempt: Attempt) -> bool:
+    if isinstance(error.__cause__, TooLarge):
+        return False
     return isinstance(error, ConnectionClosedError) or attempt.status is not None

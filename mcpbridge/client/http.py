@@ -17,8 +17,9 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from mcpbridge.client.auth import authorization_for
+from mcpbridge.client.auth import authorization_for, mask_token
 from mcpbridge.client.endpoints import HttpServerInfo
+from mcpbridge.client.posts import Requests, SseClient, StreamableClient
 from mcpbridge.core.errors import ConfigError, describe, root_cause
 from mcpbridge.core.redaction import get_logger, remember_secret
 
@@ -72,24 +73,6 @@ for _name in ("httpx2", "mcp.client.sse", "mcp.client.streamable_http"):
     get_logger(_name)  # they log whole URLs
 
 
-class _SseClient(httpx2.AsyncClient):
-    """After one failed POST the SDK sends no more, while the stream of answers stays open and calls wait on it."""
-
-    on_lost: Callable[[str], None]
-
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        if request.method != "POST":
-            return await super().send(request, **options)
-        try:
-            response = await super().send(request, **{**options, "stream": False})
-        except httpx2.RequestError as error:
-            self.on_lost(f"the connection broke ({describe(error)}).")
-            raise
-        if response.is_error:
-            self.on_lost(str(Attempt(response.status_code)))
-        return response
-
-
 @asynccontextmanager
 async def http_streams(
     endpoint: HttpServerInfo, *, sse: bool, limit: int, timeout: float, served: bool, on_lost: Callable[[str], None]
@@ -106,32 +89,30 @@ async def http_streams(
         current.had_session = "mcp-session-id" in request.headers
         current.accepted = response.is_success
 
-    def make_client(**_: Any) -> httpx2.AsyncClient:
-        client = (_SseClient if sse else httpx2.AsyncClient)(
-            headers=headers,
-            auth=auth,
-            timeout=httpx2.Timeout(None, connect=timeout),  # each call has its own deadline
-            # Idle connections go before a server's usual 5 s, so that no call is sent on one just as it closes.
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=3),
-            verify=_tls_context(),
-            event_hooks={"response": [note_status]},
-        )
-        if isinstance(client, _SseClient):
-            client.on_lost = on_lost
-        return client
+    def post_failed(cause: httpx2.RequestError | int) -> None:
+        on_lost(str(Attempt(cause)) if isinstance(cause, int) else f"the connection broke ({describe(cause)}).")
 
+    options: dict[str, Any] = {
+        "headers": headers,
+        "auth": auth,
+        "timeout": httpx2.Timeout(None, connect=timeout),  # each call has its own deadline
+        # Idle connections go before a server's usual 5 s, so that no call is sent on one just as it closes.
+        "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=3),
+        "verify": _tls_context(),
+        "event_hooks": {"request": [mask_token] if auth else [], "response": [note_status]},
+    }
     if sse:
-        factory: Any = make_client
+        factory: Any = lambda **_: SseClient(post_failed, **options)  # noqa: E731
         async with sse_client(str(url), httpx_client_factory=factory, max_sse_event_size=limit) as streams:
             yield streams
     else:
         async with (
-            make_client() as client,
+            StreamableClient(limit, **options) as client,
             streamable_http_client(
                 str(url), http_client=client, max_sse_event_size=limit, keep_open_on_network_error=True
-            ) as streams,
+            ) as (read, write),
         ):
-            yield streams
+            yield read, Requests(write)
 
 
 @cache

@@ -153,7 +153,8 @@ class ServerProcess:
         ends = line[:512] + line[-512:]
         if request_id is None or b'"jsonrpc"' not in ends or b'"method"' in ends:
             return False
-        self.inbox.put(typed_message(error_message(request_id, PARSE_ERROR, reason)))
+        # Not at once: a line that was cut off by the end of output is a lost connection, and the inbox then ends first.
+        self._loop.call_soon(self.inbox.put, typed_message(error_message(request_id, PARSE_ERROR, reason)))
         return True
 
     def _on_stderr(self, line: bytes) -> None:

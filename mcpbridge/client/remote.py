@@ -91,7 +91,7 @@ class RemoteTool(Tool):
         if self._fixed:
             arguments = {name: value for name, value in arguments.items() if name not in self._fixed}
         try:
-            checked = dict(self._checked(arguments))
+            checked = dict(self._checked_but_for_nulls(arguments))
         except ToolArgumentError as error:
             raise ToolArgumentError(f"Invalid arguments for {self.name!r}: {error}") from None
         if self._fixed:
@@ -100,6 +100,15 @@ class RemoteTool(Tool):
             type(value) in (int, bool) or (type(value) is str and value.isascii()) for value in checked.values()
         )
         return checked if plain else json_value(checked)
+
+    def _checked_but_for_nulls(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Many servers read a null as "not given", whatever their schema says, so they judge an optional one."""
+        try:
+            return self._checked(arguments)
+        except ToolArgumentError:
+            required = self.parameters.get("required", ())
+            rest = {name: value for name, value in arguments.items() if value is not None or name in required}
+            return {**arguments, **self._checked(rest)}
 
     async def _guard(self, session: Session) -> None:
         await self.toolset.catalog.admit(session, self.remote_name)

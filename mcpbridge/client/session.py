@@ -58,10 +58,10 @@ class Session:
         options: Options,
         on_list_changed: Callable[["Session", Kind], None],
         on_updated: Callable[[str], None],
-        on_stuck: Callable[["Session"], None],
+        retire: Callable[["Session"], None],
     ) -> None:
-        self.options, self._on_updated, self._on_stuck = options, on_updated, on_stuck
-        self._on_list_changed = partial(on_list_changed, self)
+        self.options, self._on_updated = options, on_updated
+        self._on_list_changed, self._retire = partial(on_list_changed, self), partial(retire, self)
         self.lost = asyncio.Event()
         self.reason: str | None = None
         self.process: ServerProcess | None = None
@@ -76,12 +76,17 @@ class Session:
         self.reason = self.reason or reason
         self.lost.set()
 
+    async def end(self) -> None:
+        self.lose()
+        if self.process is not None:
+            await self.process.end()
+
     async def why_lost(self) -> str:
         return self.reason or (await self.process.report() if self.process else "the connection closed.")
 
     @asynccontextmanager
     async def opened(self, *, sse: bool, era: Era) -> AsyncIterator[None]:
-        """Connect and negotiate. The caller ends `process`, which must outlive any cancellation of this."""
+        """Connect and negotiate. The caller then calls `end`, which must outlive any cancellation of this."""
         options, endpoint = self.options, self.options.endpoint
         async with AsyncExitStack() as stack:
             if isinstance(endpoint, StdioServerInfo):
@@ -102,7 +107,7 @@ class Session:
                         on_lost=self.lose,
                     )
                 )
-            self.turns = Turns(labelled=self.transport == "http")
+            self.turns = Turns(labelled=self.transport == "http", reconnect=self._retire)
             stack.callback(self.turns.abandon_all)
             send_later = None if self.process else lambda item: self.spawn(self._deliver(streams[1], item))
             tap = Tap(streams[0], streams[1], options.name, self.lose, send_later)
@@ -121,7 +126,7 @@ class Session:
             async with asyncio.timeout(self.options.timeout):
                 await stream.send(item)
         except TimeoutError:
-            self._on_stuck(self)
+            self._retire()
 
     def _make_client(self, tap: Tap, era: Era) -> Client:
         @asynccontextmanager

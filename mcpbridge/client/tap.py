@@ -8,13 +8,14 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from mcp.shared.message import SessionMessage
-from mcp_types import CLIENT_CAPABILITIES_META_KEY, JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, JSONRPCError, JSONRPCRequest, JSONRPCResponse
 from mcp_types.methods import validate_server_result
 from mcp_types.version import LATEST_MODERN_VERSION
 from pydantic import ValidationError
 
+from mcpbridge.client.posts import is_cancellation
 from mcpbridge.core.content import Json
-from mcpbridge.core.redaction import get_logger
+from mcpbridge.core.redaction import get_logger, redact
 from mcpbridge.core.text import shorten
 from mcpbridge.protocol.framing import Stream, cleaned
 
@@ -46,7 +47,7 @@ class Tap(Stream):
                 self._listings.add(request.id)
             elif (capabilities := declared_capabilities.get()) is not None and request.params:
                 request.params["_meta"][CLIENT_CAPABILITIES_META_KEY] = capabilities
-        elif self._send_later and type(request) is JSONRPCNotification and request.method == "notifications/cancelled":
+        elif self._send_later and is_cancellation(request):
             self._send_later(item)  # a frozen server must not hold its caller past the deadline
             return
         await self._write.send(item)
@@ -64,8 +65,10 @@ class Tap(Stream):
         except Exception:
             self._on_end()
             raise
-        answer = getattr(item, "message", None) if self._listings else None
-        if isinstance(answer, JSONRPCResponse | JSONRPCError) and answer.id in self._listings:
+        answer = getattr(item, "message", None)
+        if type(answer) is JSONRPCError:
+            answer.error.message = redact(answer.error.message)  # the SDK puts it in a span
+        if self._listings and isinstance(answer, JSONRPCResponse | JSONRPCError) and answer.id in self._listings:
             self._listings.remove(answer.id)
             if isinstance(answer, JSONRPCResponse):
                 answer.result = self._usable_listing(cleaned(answer.result))

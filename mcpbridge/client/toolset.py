@@ -16,7 +16,7 @@ from mcpbridge.client.exchange import Exchange
 from mcpbridge.client.remote import RemotePrompt, RemoteResource
 from mcpbridge.client.selection import MAPPINGS, Selection
 from mcpbridge.client.session import Era, Options, Session
-from mcpbridge.core.concurrency import run_blocking, running_loop
+from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.context import Context, Kind
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, describe
@@ -243,12 +243,9 @@ class MCPToolset(Toolset):
             if self.idle_timeout:
                 self.connection.loop.call_soon_threadsafe(self._restart_idle_timer)
 
-    def blocking_loop(self) -> asyncio.AbstractEventLoop | None:
-        """Where a sync call runs: on the connection's own loop, which saves a hop, unless that is the one it blocks."""
-        loop = self.connection.loop
-        if loop is running_loop():
-            raise RuntimeError("A blocking call here would stop the connection that it needs. Await invoke_async.")
-        return loop
+    def blocking_loop(self) -> asyncio.AbstractEventLoop:
+        """Where a sync call runs: on the connection's own loop, which saves a hop."""
+        return self.connection.loop
 
     def _restart_idle_timer(self) -> None:
         def stop_if_idle() -> None:

@@ -4,6 +4,8 @@ import asyncio
 import concurrent.futures
 import threading
 from collections.abc import Awaitable, Coroutine, Iterable
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import anyio
@@ -16,6 +18,8 @@ T = TypeVar("T")
 _loops: dict[str, asyncio.AbstractEventLoop] = {}
 _loops_lock = threading.Lock()
 _this_thread = threading.local()
+_held_up: ContextVar[tuple[list[asyncio.AbstractEventLoop], ...]] = ContextVar("held_up_loops", default=())
+"""The loops whose threads wait for the running code. Each list is emptied when its wait ends."""
 
 
 def background_loop(name: str) -> asyncio.AbstractEventLoop:
@@ -26,7 +30,9 @@ def background_loop(name: str) -> asyncio.AbstractEventLoop:
 
             def run() -> None:
                 _this_thread.loop_name = name
-                loop.run_forever()
+                while True:
+                    with suppress(SystemExit, KeyboardInterrupt):  # one task's exit must not strand all later calls
+                        loop.run_forever()
 
             threading.Thread(target=run, name=f"mcpbridge-{name}", daemon=True).start()
         return _loops[name]
@@ -43,10 +49,27 @@ def run_blocking(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop |
     """
     # An async tool that makes a blocking call holds up its own loop, so that call gets the next loop down.
     loop = loop or background_loop(f"{getattr(_this_thread, 'loop_name', 'sync')}-calls")
-    if loop is running_loop():
-        work.close()
-        raise RuntimeError("This call would block the event loop that has to run it. Await its _async twin instead.")
-    future = asyncio.run_coroutine_threadsafe(work, loop)
+    if (here := running_loop()) is None:
+        return _result(_submit(work, loop))
+    token = _held_up.set((*_held_up.get(), waiting := [here]))
+    try:
+        return _result(_submit(work, loop))
+    finally:
+        waiting.clear()
+        _held_up.reset(token)
+
+
+def _submit(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> "concurrent.futures.Future[T]":
+    for waiting in _held_up.get():
+        if loop in waiting:
+            work.close()
+            raise RuntimeError(
+                "This call would block the event loop that has to run it. Await its _async twin instead."
+            )
+    return asyncio.run_coroutine_threadsafe(work, loop)
+
+
+def _result(future: "concurrent.futures.Future[T]") -> T:
     try:
         return future.result()
     except BaseException:
@@ -56,7 +79,7 @@ def run_blocking(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop |
 
 def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
     """Await `work` on `loop`, from any loop. Cancellation follows it there."""
-    return work if loop is running_loop() else asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+    return work if loop is running_loop() else asyncio.wrap_future(_submit(work, loop))
 
 
 async def wait_shared(future: "concurrent.futures.Future[T]") -> T:

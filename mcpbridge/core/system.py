@@ -2,6 +2,7 @@
 
 import os
 import select
+import shlex
 import signal
 import stat
 import subprocess
@@ -20,6 +21,13 @@ if sys.platform == "win32":
     }
 
     REUSE_ADDRESS = False  # here it would let two servers take one port
+    DESKTOP_PATH = os.environ.get("PATH", "")
+    """The PATH of a program that is started from the desktop."""
+    HAS_LAUNCHER = True
+    """Whether our own command runs as the child of a launcher with the same command line."""
+
+    def split_command(line: str) -> list[str]:
+        return shlex.split(line.replace("\\", "\\\\"))  # a backslash is part of a path
 
     def has_hung_up(descriptor: int, seconds: float) -> bool:
         time.sleep(seconds)  # a pipe cannot be watched without reading it
@@ -52,6 +60,11 @@ if sys.platform == "win32":
 else:
     OWN_PROCESS_GROUP: dict[str, Any] = {"start_new_session": True}
     REUSE_ADDRESS = True
+    DESKTOP_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
+    HAS_LAUNCHER = False
+
+    def split_command(line: str) -> list[str]:
+        return shlex.split(line)
 
     def has_hung_up(descriptor: int, seconds: float) -> bool:
         """Wait for the other end of a pipe or socket to close, without reading from it."""

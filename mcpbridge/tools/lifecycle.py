@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from mcpbridge.core.concurrency import mark_retrieved, run_blocking, wait_shared
 from mcpbridge.core.errors import MCPBridgeError, describe
+from mcpbridge.core.system import after_fork
 from mcpbridge.core.threads import call_either
 
 
@@ -145,6 +146,10 @@ async def _attempt(target: Any, attempt: _Attempt) -> None:
     try:
         with _settling(target, attempt), _within(attempt):
             await _call(target, "warm_up")
+            if _warming.get(id(target)) is not attempt:
+                if not warm_up_began(target):
+                    await close_once(target)  # what it took after the first close
+                raise MCPBridgeError(f"{type(target).__name__} was closed during its warm-up.")
     except (SystemExit, KeyboardInterrupt):
         pass  # the waiters have been told; out of a task, these would stop the loop
 
@@ -227,3 +232,12 @@ async def _call(target: Any, method: str) -> None:
         await call_either(getattr(target, method))
     if hasattr(target, f"{method}_async"):
         await getattr(target, f"{method}_async")()
+
+
+def _forget_unfinished() -> None:
+    """In a forked child, nothing is left to finish them."""
+    for key in [key for key, attempt in _warming.items() if not attempt.done()]:
+        del _warming[key]
+
+
+after_fork(_forget_unfinished)

@@ -17,6 +17,7 @@ from tests.soak.stage import (
     STEADY,
     UPSTREAMS,
 )
+from tests.support.wire import envelope
 
 LONGEST_BACKOFF = 5
 SLACK = 5
@@ -93,8 +94,7 @@ class Caller:
         except Exception as error:
             book.outcomes["broken"] += 1
             book.violation("broken", f"{token} to {name}: {error!r}")
-        health = "healthy" if upstream.healthy else "sick"
-        book.slowest[health] = max(book.slowest[health], time.monotonic() - started)
+        book.slowest[upstream.name] = max(book.slowest[upstream.name], time.monotonic() - started)
 
 
 class RawCaller(Caller):
@@ -134,8 +134,13 @@ class RawCaller(Caller):
             return {"action": "accept", "content": {"token": params["message"]}}
         return None
 
-    async def ask_gateway(self, name, arguments):
-        link, params = await self.open(), {"name": name, "arguments": arguments}
+    async def reach(self, upstream):
+        """As one who takes no questions, and so does not wait behind a vanished caller's."""
+        meta = {"_meta": envelope({})} if self.modern else {}
+        await self.ask_gateway(f"{upstream.name}__work", {"token": self.new_token()}, **meta)
+
+    async def ask_gateway(self, name, arguments, **more):
+        link, params = await self.open(), {"name": name, "arguments": arguments, **more}
         if "seconds" in arguments:
             params["_meta"] = {"progressToken": arguments["token"]}
         try:

@@ -11,12 +11,12 @@ MOST_POOL_THREADS = 100
 _ERRORS = {
     "did not run": r"did not run|was not sent|Cannot connect to",
     "timed out": r"timed out after",
-    "lost its connection": r"lost its connection and may have run|not a valid JSON-RPC message",
+    "lost its connection": r"lost its connection and may have run",
     "question refused": r"does not say whose it is|no longer waiting for that answer|call that asked has",
 }
 _STRAY = re.compile(
     r"Traceback|Exception in |never retrieved|never awaited|Task was destroyed|Warning:|ExceptionGroup"
-    r"|Error in |Session termination|Failed to send|ASGI callable"
+    r"|Error in |Session termination|Failed to send|ASGI callable|ResourceError|gave up"
 )
 
 
@@ -25,6 +25,7 @@ class Book:
         self.outcomes, self.disturbances = Counter(), Counter()
         self.violations = defaultdict(list)
         self.slowest = Counter()
+        """In seconds, by upstream."""
         self._must_have_run, self._must_not_have_run = set(), set()
 
     def violation(self, kind, detail):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import suppress
 from itertools import count
 
@@ -9,6 +10,8 @@ from tests.support.wire import CLIENT, envelope
 
 CAPABILITIES = {"elicitation": {"form": {}}}
 LONGEST_LINE = 8 << 20
+REUSE_SECONDS = 2
+"""Well short of the time after which a server closes an idle connection."""
 
 
 class BadWire(Exception):
@@ -138,7 +141,11 @@ class _OverHttp(Link):
         self._port, self._idle, self._busy = port, [], set()
 
     async def _connect(self):
-        reader, writer = self._idle.pop() if self._idle else await asyncio.open_connection("127.0.0.1", self._port)
+        if self._idle and time.monotonic() - self._idle[-1][2] < REUSE_SECONDS:
+            reader, writer, _ = self._idle.pop()
+        else:
+            self.rest()
+            reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
         if self.dropped:
             writer.transport.abort()
             raise ConnectionAbortedError
@@ -161,6 +168,7 @@ class _OverHttp(Link):
             got = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
             if int(start.split()[1]) >= 400:
                 raise BadWire(f"{verb} {path}: {start} {await reader.read(300)}")
+            answered_at = time.monotonic()
             yield got
             await self.reading.wait()
             if "content-length" in got:
@@ -173,7 +181,7 @@ class _OverHttp(Link):
             raise
         finally:
             self._busy.discard(writer)
-        self._idle.append((reader, writer))
+        self._idle.append((reader, writer, answered_at))
 
     async def _events(self, reader):
         rest = b""

@@ -3,11 +3,13 @@
 import argparse
 import asyncio
 import json
+import logging
 import random
 import shutil
 import sys
 import tempfile
 import time
+import traceback
 from itertools import product
 from pathlib import Path
 
@@ -36,6 +38,7 @@ class Soak:
         self.samples = []
 
     async def run(self, rounds, calls, passes, seconds):
+        started = time.monotonic()
         try:
             async with asyncio.timeout(seconds):
                 await self.stage.start([each.name for each in self._on_stdio])
@@ -46,17 +49,22 @@ class Soak:
                     if "leak" in self._plants and number > 1:
                         await self._inspectors["http"].ask_gateway("leak", {})
                     self.samples.append(await self._sample_at_rest())
-                    print(f"Round {number} of {rounds}: {self.book.outcomes.total():,} calls.", flush=True)
+                    made, took = self.book.outcomes.total(), time.monotonic() - started
+                    print(f"Round {number} of {rounds}: {made:,} calls in {took:.0f} s.", flush=True)
             for name in self._inspectors:
                 self.book.check_flat(name, self.samples[0][name], self.samples[-1][name])
         except TimeoutError:
             self.book.violation("unfinished", f"the run, or a step of it, ran out of time ({seconds} s in all)")
+        except Exception:
+            self.book.violation("unfinished", traceback.format_exc())
         finally:
             try:
                 await asyncio.gather(*(each.close() for each in [*self.callers, self._inspectors["http"]]))
                 await self.stage.stop()
             finally:
                 await self.stage.clear()
+        for log in self.stage.folder.glob("*.log"):
+            self.book.check_log(log.stem, log.read_text().splitlines())
         self.book.check_ledger(self.stage.ledger.read_text().splitlines())
 
     def _disturbances(self, passes):
@@ -105,7 +113,7 @@ class Soak:
             deadline = time.monotonic() + 45
             while True:
                 try:
-                    return await inspector.ask_gateway(f"{upstream.name}__work", {"token": inspector.new_token()})
+                    return await inspector.reach(upstream)
                 except CallFailed as error:
                     if time.monotonic() > deadline:
                         return self.book.violation("no recovery", f"{upstream.name} behind {name}: {error}")
@@ -114,6 +122,7 @@ class Soak:
         await asyncio.gather(*(reach(*pair, each) for pair, each in product(self._inspectors.items(), UPSTREAMS)))
 
     async def _sample_at_rest(self):
+        await self._await_upstreams()  # before healing, whose restarts would hide a connection that is stuck
         await self.stage.heal()
         await self._await_upstreams()
         for _ in range(3):  # a busy machine may need longer to come to rest; a leak stays
@@ -131,7 +140,9 @@ class Soak:
             print(f"\n{title}: {counts.total():,}")
             for name, number in sorted(counts.items()):
                 print(f"  {name:<32}{number:>9,}")
-        print("\nSlowest call: " + ", ".join(f"{name} {took:.1f} s" for name, took in sorted(book.slowest.items())))
+        print("\nSlowest call, in seconds")
+        for name, took in sorted(book.slowest.items()):
+            print(f"  {name:<32}{took:>9.1f}")
         for name in self._inspectors if self.samples else ():
             print(f"\nThe {name} gateway at rest, after warm-up and after each later round")
             for measure in (*ALLOWED_GROWTH, "pool threads"):
@@ -144,12 +155,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--short", action="store_true", help="4,000 calls instead of 100,000")
+    parser.add_argument("--calls", type=int, help="in each round, if not the usual number")
+    parser.add_argument("--seconds", type=int, help="the time allowed, for a slow or busy machine")
     plants = ["repeat", "crossed", "leak"]
     parser.add_argument("--plant", action="append", default=[], choices=plants, help="a fault that must be caught")
     options = parser.parse_args()
     folder, started = Path(tempfile.mkdtemp(prefix="soak-")), time.monotonic()
+    logging.basicConfig(filename=folder / "callers.log")
+    logging.captureWarnings(True)
     soak = Soak(folder, options.seed, options.plant)
-    asyncio.run(soak.run(**SHORT if options.short else FULL))
+    plan = SHORT if options.short else FULL
+    asyncio.run(soak.run(**{key: vars(options).get(key) or usual for key, usual in plan.items()}))
     soak.report()
     summary = f"seed {options.seed}, {CALLERS} callers, {time.monotonic() - started:.0f} s"
     if soak.book.violations:

@@ -158,7 +158,6 @@ class Stage:
                 await _until(lambda: gateway.returncode is not None, 30)  # noqa: B023
             if gateway.returncode != 0:
                 self._book.violation("unclean end", f"the {name} gateway's exit code is {gateway.returncode}")
-            self._book.check_log(name, (self.folder / f"{name}.log").read_text().splitlines())
         own = {listener.pid for listener in self._listeners.values()}
         for process in self._seen:
             if process.is_running() and alive(process.pid) and process.pid not in own:

@@ -106,7 +106,11 @@ class Session:
             progress = {"progressToken": watcher, "progress": 1, "message": token}
             send({"method": "notifications/progress", "params": progress})
         if seconds := arguments.get("seconds"):
-            await asyncio.sleep(seconds)
+            try:
+                await asyncio.sleep(seconds)
+            except asyncio.CancelledError:
+                record(f"{token} cancelled")
+                raise
         return text(spoken(token) + " " * arguments.get("padding", 0))
 
     async def _ask(self, token, params, send):
@@ -142,7 +146,9 @@ def chunk(data):
 
 
 def event(message):
-    return chunk(b"event: message\ndata: " + encoded(message) + b"\n\n")
+    invites_resuming = options.transport == "http" and not MODERN
+    label = b"id: %d\nretry: 100\n" % next(numbers) if invites_resuming else b""
+    return chunk(label + b"event: message\ndata: " + encoded(message) + b"\n\n")
 
 
 def write(writer, data, message=()):
@@ -222,7 +228,7 @@ def route_http(verb, path, headers, message, writer):
         write(writer, data, reply)
 
     session = Session() if MODERN else sessions.get(key)
-    if session is None:
+    if session is None or "last-event-id" in headers:
         write(writer, head(404 if key else 400))
     elif verb == "GET":
         write(writer, head(200, STREAM))

@@ -1,0 +1,66 @@
+"""The soak's lean server, one at a time."""
+
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from mcpbridge import SSEServerInfo, StdioServerInfo, StreamableHttpServerInfo
+from tests.support.processes import ROOT, eventually, free_port, listening
+
+KINDS = ["stdio legacy", "stdio modern", "http legacy", "http modern", "sse legacy"]
+
+
+def over(*kinds):
+    """Run a test on these kinds of `upstream` only."""
+    return pytest.mark.parametrize("upstream", kinds, indirect=True)
+
+
+class Upstream:
+    def __init__(self, kind, folder):
+        self._transport, era = kind.split()
+        self._ledger = folder / "ledger"
+        self._ledger.touch()
+        self._arguments = ["-S", str(ROOT / "tests/soak/upstream.py"), "lean", self._transport, era, str(self._ledger)]
+        self.listener = None
+        if self._transport == "stdio":
+            self.endpoint = StdioServerInfo(sys.executable, self._arguments)
+        else:
+            self._port = free_port()
+            info = SSEServerInfo if self._transport == "sse" else StreamableHttpServerInfo
+            self.endpoint = info(f"http://127.0.0.1:{self._port}/mcp")
+            self.start()
+
+    def start(self):
+        command = [sys.executable, *self._arguments, "--port", str(self._port)]
+        self.listener = subprocess.Popen(command, stdin=subprocess.PIPE)
+        assert eventually(lambda: listening(self._port), 30)
+
+    def ran(self):
+        return self._ledger.read_text().splitlines()
+
+    def runs(self, token):
+        return eventually(lambda: token in self.ran(), 30)
+
+    def processes(self):
+        return [each for each in psutil.process_iter(["cmdline"]) if str(self._ledger) in (each.info["cmdline"] or ())]
+
+    def connections(self):
+        """What clients still hold of it: processes on stdio, and otherwise sockets."""
+        if self.listener is None:
+            return self.processes()
+        sockets = psutil.Process(self.listener.pid).net_connections("tcp")
+        return [each for each in sockets if each.status == psutil.CONN_ESTABLISHED]
+
+    def signal(self, number):
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    def end(self):
+        self.signal(signal.SIGKILL)
+        if self.listener is not None:
+            self.listener.communicate()
