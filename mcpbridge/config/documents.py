@@ -12,10 +12,11 @@ from mcpbridge.core.text import printable, suggest
 
 MAX_BYTES = 64 * 2**20
 _MAX_YAML_VALUES = 200_000
-_PASTED = {
+_EASY_TO_MISS = {
     r"^\s*```": "Remove the ``` lines around the config.",
     r"\u00a0": "There is a no-break space here, as in text from a web page. Type a plain space.",
     r"[\u201c\u201d]": "There are curly quotes here. Type straight ones.",
+    r"""^[^"'#\n]*[\[{]([^"'\n]* )?\$\{""": "Inside [...] or {...}, a value with ${NAME} needs quotes.",
 }
 
 
@@ -68,7 +69,7 @@ def parse_document(text: str, path: Path) -> Json:
     try:
         document = parse(text) if text.strip() else None
     except _Fault as fault:
-        raise ConfigError(printable(f"{path}{fault}{_pasted(text, fault.line)}")) from None
+        raise ConfigError(printable(f"{path}{fault}{_likely_cause(text, fault.line)}")) from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
     except ValueError:
@@ -85,10 +86,10 @@ class _Fault(Exception):
         super().__init__(f"{place}: {problem[:1].lower()}{problem[1:].rstrip('.')}.")
 
 
-def _pasted(text: str, line: int | None) -> str:
-    """A sentence on what a web page or an editor left on that line or the one before, where an eye misses it."""
-    nearby = "\n".join(text.split("\n")[max(line - 2, 0) : line]) if line else ""
-    return next((f" {fix}" for pattern, fix in _PASTED.items() if re.search(pattern, nearby, re.MULTILINE)), "")
+def _likely_cause(text: str, line: int | None) -> str:
+    """A sentence, with a leading space, on what is easy to miss on that line or the one before."""
+    nearby = "\n".join(each[:500] for each in text.split("\n")[max(line - 2, 0) : line]) if line else ""
+    return next((f" {fix}" for pattern, fix in _EASY_TO_MISS.items() if re.search(pattern, nearby, re.MULTILINE)), "")
 
 
 def _json(text: str) -> Any:

@@ -72,13 +72,14 @@ def test_comment_marks_inside_text_stay(tmp_path):
         ("c.yaml", f"mcpServers:\n  a:\n    token: !{SECRET}\n", "line 3.*quotes"),
         ("c.yaml", f"mcpServers:\n  a:\n\ttoken: {SECRET}\n", "line 3.*this is a tab"),
         ("c.json", f'{{"token": \u201c{SECRET}\u201d}}', "curly quotes"),
+        ("c.yaml", "mcpServers:\n  a:\n    args: [-y, ${HOME}/x]\n", r"line 3.*\$\{NAME\} needs quotes"),
         ("c.yaml", f"mcpServers:\n  a: {{command: x, env: {{KEY={SECRET}}}}}\n", r"mcpServers\.a\.env\.KEY="),
         ("c.yaml", "a: !!python/object/apply:os.getcwd []\nmcpServers: 1", "mcpServers must be a mapping"),
         ("c.yaml", "a: &a [*a]", "nested too deeply"),
         ("c.toml", f"[mcp_servers.a]\ntoken = {SECRET}\n", "line 2"),
         ("c.toml", "[mcp_servers.a]\n[mcp_servers.a]\n", "line 2.*twice"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_broken_file_gives_the_place_and_no_secret(tmp_path, name, text, told):
     with pytest.raises(ConfigError, match=told) as raised:

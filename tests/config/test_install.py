@@ -203,12 +203,14 @@ def test_a_target_that_works_only_in_this_shell_is_not_installed(monkeypatch):
     assert list(Path.home().iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_config_with_a_broken_server_is_not_installed(rogue):
     with pytest.raises(ConfigError, match="one: It exited with code 37"):
         install("cursor", config_with(**rogue.entry("--die-on-start")), check=True)
     assert list(Path.home().iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_entry_starts_from_the_root_with_a_bare_path(tmp_path, monkeypatch):
     """Like npx, the server is a script off the bare PATH whose interpreter is off it too."""
     folders = [tmp_path / name for name in ("scripts", "unrelated", "runtimes")]

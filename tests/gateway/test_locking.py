@@ -70,6 +70,7 @@ def test_only_a_config_can_be_locked(tmp_path):
             lock_config(target)
 
 
+@pytest.mark.slow
 def test_the_gateway_withholds_at_start_after_a_list_change_and_after_a_reconnection(config, rogue, server, serve):
     server.offer(definition("notes"), definition("early"))
     chain = {"steps": {"a": {"tool": "s__notes"}}}
@@ -93,6 +94,7 @@ def test_the_gateway_withholds_at_start_after_a_list_change_and_after_a_reconnec
     assert rogue.events("call") == ["grow", "crash", "add"]
 
 
+@pytest.mark.slow
 def test_twenty_servers_on_demand_cost_no_process_until_used(config, rogue, serve):
     lock = lock_config(config({"s": rogue.entry()})).path
     names = [f"s{number}" for number in range(20)]
@@ -156,6 +158,7 @@ async def confirm(n: int, context: Context) -> str:
 """
 
 
+@pytest.mark.slow
 def test_a_question_in_a_step_repeats_no_step_and_cancellation_reaches_the_server(config, rogue, serve, tmp_path):
     (tmp_path / "asking.py").write_text(ASKING)
     chains = {

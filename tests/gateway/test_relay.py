@@ -71,7 +71,8 @@ def check_cancellation(tools, upstream, heard):
 @pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 def test_any_caller_works_with_any_upstream(gateway, route, subtests, monkeypatch):
-    monkeypatch.setattr("mcpbridge.client.turns._ABANDONED_SECONDS", 0)
+    for wait in ("_ABANDONED_SECONDS", "_STRAY_SECONDS"):  # or one check's cancelled call would hold up the next
+        monkeypatch.setattr(f"mcpbridge.client.turns.{wait}", 0)
     (transport, era), heard = route.split("_"), []
     options = {
         "protocol": ERAS[era],
