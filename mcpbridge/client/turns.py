@@ -49,7 +49,7 @@ current_turn: ContextVar[Turn | None] = ContextVar("current_turn", default=None)
 
 
 class Turns:
-    def __init__(self, *, labelled: bool, reconnect: Callable[[], object] = lambda: None) -> None:
+    def __init__(self, *, labelled: bool, reconnect: Callable[[], object]) -> None:
         self._reconnect = reconnect
         self._labelled = labelled
         """Whether every question so far has come on its own call's stream."""

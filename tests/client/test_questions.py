@@ -1,16 +1,58 @@
 """Questions from an old server that names no call, where more than one call could have asked."""
 
 import asyncio
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
-from mcpbridge import Context, MCPToolset, SSEServerInfo, StreamableHttpServerInfo, ToolInvocationError, tool
+from mcpbridge import (
+    Context,
+    MCPToolset,
+    SSEServerInfo,
+    StdioServerInfo,
+    StreamableHttpServerInfo,
+    ToolInvocationError,
+    tool,
+)
 from mcpbridge.client import turns
 from tests.support.processes import eventually
 from tests.support.serving import serving
 from tests.support.wire import envelope, post
+
+DEAF_SERVER = """
+import json, pathlib, sys, threading, time
+
+def send(**message):
+    sys.stdout.write(json.dumps({"jsonrpc": "2.0", **message}) + "\\n")
+    sys.stdout.flush()
+
+def ask(call_id, tag, until):
+    pathlib.Path(tag).touch()
+    while not pathlib.Path(until).exists():
+        time.sleep(0.01)
+    form = {"message": tag, "requestedSchema": {"type": "object", "properties": {}}}
+    send(id=json.dumps([call_id, tag]), method="elicitation/create", params=form)
+
+for message in map(json.loads, sys.stdin):
+    match message.get("method"):
+        case "initialize":
+            about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "deaf", "version": "1"}}
+            send(id=message["id"], result={"protocolVersion": "2025-11-25", **about})
+        case "tools/list":
+            send(id=message["id"], result={"tools": [{"name": "ask", "inputSchema": {"type": "object"}}]})
+        case "tools/call":
+            threading.Thread(target=ask, args=[message["id"]], kwargs=message["params"]["arguments"]).start()
+        case "notifications/cancelled":  # it goes on regardless
+            pathlib.Path(__file__).with_name("cancelled").touch()
+        case None:
+            call_id, tag = json.loads(message["id"])
+            pathlib.Path(tag + ".answered").touch()
+            outcome = message["result"]["action"] if "result" in message else message["error"]["message"]
+            send(id=call_id, result={"content": [{"type": "text", "text": outcome}]})
+"""
 
 
 class Upstream:
@@ -101,6 +143,54 @@ def test_a_cancelled_call_is_still_a_suspect():
     with relayed() as (upstream, url), pytest.raises(ToolInvocationError, match="does not say whose it is"):
         asyncio.run(main())
     assert asked == []
+
+
+@pytest.mark.slow
+def test_a_late_question_from_a_cancelled_call_reaches_nobody_and_the_next_call_works(monkeypatch, tmp_path):
+    def accept(question):
+        asked.append(question.params["message"])
+        return True
+
+    def ask(tools, tag, until):
+        return tools["ask"].invoke(tag=str(tmp_path / tag), until=str(tmp_path / until))
+
+    monkeypatch.setattr(turns, "_ABANDONED_SECONDS", 0)
+    (script := tmp_path / "deaf.py").write_text(DEAF_SERVER)
+    asked, upstream = [], MCPToolset(StdioServerInfo(sys.executable, [script]), protocol="legacy")
+    with serving(upstream) as base, ThreadPoolExecutor(1) as pool:
+        endpoint = StreamableHttpServerInfo(f"{base}/mcp")
+        with MCPToolset(endpoint, elicitation_callback=accept) as tools:
+
+            async def give_up():
+                call = tools["ask"].invoke_async(tag=str(tmp_path / "gone"), until=str(tmp_path / "bystander"))
+                task = asyncio.create_task(call)
+                await until((tmp_path / "gone").exists)
+                task.cancel()
+                await until((tmp_path / "cancelled").exists)
+
+            asyncio.run(give_up())
+            bystander = pool.submit(ask, tools, "bystander", "gone.answered")
+            assert "renewed" in bystander.result(30)
+            assert ask(tools, "next", "next") == "accept"
+    assert asked == [str(tmp_path / "next")]
+
+
+def test_parked_calls_past_the_limit_are_refused_and_cancelled_upstream(monkeypatch):
+    monkeypatch.setattr(turns, "MOST_PARKED", 2)
+    upstream = Upstream()
+
+    def park(tag):
+        arguments = {"tag": tag, "ask": True, "wait": False}
+        params = {"name": "moody", "arguments": arguments, "_meta": envelope({"elicitation": {}})}
+        return post(f"{url}/mcp", "tools/call", params).text
+
+    with (
+        serving(upstream.tools) as behind,
+        serving(MCPToolset(StreamableHttpServerInfo(f"{behind}/mcp"), protocol="legacy")) as url,
+    ):
+        assert all("input_required" in park(tag) for tag in "ab")
+        assert "The limit is 2" in park("c")
+        assert eventually(lambda: upstream.ended == ["c"])
 
 
 def test_a_parked_call_is_sealed_expires_and_is_cancelled_upstream(monkeypatch):

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import sys
 import uuid
 from contextlib import ExitStack
@@ -16,6 +17,8 @@ from mcpbridge import (
     SSEServerInfo,
     StdioServerInfo,
     StreamableHttpServerInfo,
+    Tool,
+    ToolArgumentError,
     ToolCall,
     ToolInvocationError,
     ToolInvoker,
@@ -25,10 +28,17 @@ from tests.support import workshop
 from tests.support.processes import eventually
 from tests.support.serving import serving
 
+CROWD = 12
 ERAS = {"new": "auto", "old": "legacy"}
 DIRECT = [f"{transport}-{era}" for transport in ("stdio", "http", "sse") for era in ERAS]
 RELAYED = [f"http-{caller}>{upstream}" for caller, upstream in itertools.product(ERAS, DIRECT[:4])]
 RELAYED += ["sse-old>sse-new", "sse-new>sse-old"]
+DESKTOP = ["stdio-old>http-new", "stdio-new>stdio-old"]
+
+
+def routes(names):
+    """Those that start a process are slow."""
+    return [pytest.param(name, marks=[pytest.mark.slow] if "stdio" in name else []) for name in names]
 
 
 class Person:
@@ -54,18 +64,26 @@ class Person:
 
 
 @pytest.fixture(scope="module")
-def reach():
+def reach(tmp_path_factory):
     """Gives the endpoint and options for a route. Servers start when first needed, and last for the module."""
     with ExitStack() as stack:
-        # Otherwise one route's cancelled call would keep the next route's caller from its logs for a while.
-        stack.enter_context(patch("mcpbridge.client.turns._ABANDONED_SECONDS", 0))
+        # Otherwise one route's cancelled call would keep the next route's caller from its logs and questions.
+        stack.enter_context(patch.multiple("mcpbridge.client.turns", _ABANDONED_SECONDS=0, _STRAY_SECONDS=0))
         urls = {}
+
+        def config_for(endpoint, protocol):
+            keys = ("command", "args") if isinstance(endpoint, StdioServerInfo) else ("url",)
+            entry = {key: getattr(endpoint, key) for key in keys} | {"protocol": protocol, "prefix": ""}
+            path = tmp_path_factory.mktemp("gateway") / "config.json"
+            path.write_text(json.dumps({"mcpServers": {"only": entry}}))
+            return path
 
         def route(name):
             hop, _, upstream = name.partition(">")
             transport, era = hop.split("-")
             if transport == "stdio":
-                return StdioServerInfo(sys.executable, ["-m", "mcpbridge", "serve", workshop.__file__]), ERAS[era]
+                target = config_for(*route(upstream)) if upstream else workshop.__file__
+                return StdioServerInfo(sys.executable, ["-m", "mcpbridge", "serve", target]), ERAS[era]
             if upstream not in urls:
                 endpoint, protocol = route(upstream) if upstream else (None, None)
                 tools = MCPToolset(endpoint, protocol=protocol) if upstream else load_toolset(workshop.__file__)
@@ -155,7 +173,7 @@ def check_cancellation(tools, person):
         asyncio.run(asyncio.wait_for(cancel(uuid.uuid4().hex), 20))
 
 
-@pytest.mark.parametrize("route", DIRECT + RELAYED)
+@pytest.mark.parametrize("route", routes(DIRECT + RELAYED + DESKTOP))
 def test_nothing_is_lost_on_the_way(reach, route, subtests):
     person, (endpoint, protocol) = Person(), reach(route)
     checks = [check_results, check_progress_and_logs, check_questions, check_resources_and_prompts, check_news]
@@ -167,10 +185,11 @@ def test_nothing_is_lost_on_the_way(reach, route, subtests):
                 check(tools, person)
 
 
-@pytest.mark.parametrize("route", RELAYED)
+@pytest.mark.slow
+@pytest.mark.parametrize("route", [*RELAYED, "http-old>sse-old"])
 def test_a_question_never_reaches_the_wrong_caller(reach, route):
     endpoint, protocol = reach(route)
-    people = [Person() for _ in range(8)]
+    people = [Person() for _ in range(CROWD)]
 
     async def caller(number, person):
         async with MCPToolset(endpoint, protocol=protocol, **person.callbacks()) as tools:
@@ -180,11 +199,11 @@ def test_a_question_never_reaches_the_wrong_caller(reach, route):
     async def everyone():
         return await asyncio.gather(*itertools.starmap(caller, enumerate(people)))
 
-    assert asyncio.run(everyone()) == [f"C{n} ONE+C{n} TWO" for n in range(8)]
-    assert [person.heard for person in people] == [[f"c{n} one", f"c{n} two"] for n in range(8)]
+    assert asyncio.run(everyone()) == [f"C{n} ONE+C{n} TWO" for n in range(CROWD)]
+    assert [person.heard for person in people] == [[f"c{n} one", f"c{n} two"] for n in range(CROWD)]
 
 
-@pytest.mark.parametrize("route", DIRECT[2:] + RELAYED)
+@pytest.mark.parametrize("route", routes(DIRECT[2:] + RELAYED))
 def test_a_caller_who_cannot_answer_gets_an_error_not_a_hang(reach, route):
     endpoint, protocol = reach(route)
     with (
@@ -197,3 +216,12 @@ def test_a_caller_who_cannot_answer_gets_an_error_not_a_hang(reach, route):
 def test_a_url_of_unknown_type_falls_back_to_sse(reach):
     with MCPToolset(StreamableHttpServerInfo(reach("sse-new")[0].url, sse_fallback=True)) as tools:
         assert tools["add"].invoke(a=1, b=2) == 3
+
+
+def test_a_null_for_an_optional_parameter_is_the_servers_to_judge():
+    schema = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "boolean"}}, "required": ["a"]}
+    take = Tool("take", "Takes.", schema, lambda **given: "taken")
+    with serving([take]) as base, MCPToolset(StreamableHttpServerInfo(f"{base}/mcp")) as tools:
+        with pytest.raises(ToolArgumentError, match="a: null"):
+            tools["take"].invoke(a=None, b=None)
+        assert "b: null" in asyncio.run(tools["take"].call_async({"a": 1, "b": None})).text

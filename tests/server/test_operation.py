@@ -23,7 +23,7 @@ from tests.deploy.hosting import hosted
 from tests.support.issuer import Issuer
 from tests.support.processes import ROOT, eventually, free_port, run
 from tests.support.serving import serving
-from tests.support.wire import HTTP
+from tests.support.wire import HTTP, envelope, post, text
 
 WAYS = [
     (kind, path, era)
@@ -115,13 +115,28 @@ def test_a_mounted_app_leads_a_client_to_its_issuer(monkeypatch, tmp_path):
                 assert "confirm" in tools
 
 
+def test_state_keys_rotate_and_a_replica_without_the_key_refuses():
+    old, new = "o" * 32, "n" * 32
+    params = {"name": "confirm", "_meta": envelope({"elicitation": {}})}
+
+    def call(keys, **more):
+        with serving([confirm], state_keys=keys) as base:
+            return post(f"{base}/mcp", "tools/call", {**params, **more}).json()
+
+    asked = call([old, new])["result"]
+    answers = {key: {"action": "accept"} for key in asked["inputRequests"]}
+    again = {"requestState": asked["requestState"], "inputResponses": answers}
+    assert text(call([new, old], **again)) == "accept"
+    assert "requestState" in call([new], **again)["error"]["message"]
+
+
 @pytest.mark.slow
 def test_one_trace_spans_caller_gateway_and_upstream():
     # In a process of its own, since a tracer provider cannot be taken away again.
     traced = run(sys.executable, "-m", "tests.support.traced", cwd=ROOT)
     assert traced.returncode == 0, traced.stderr
     traces = json.loads(traced.stdout)
-    assert len(traces) == 12
+    assert len(traces) == 4 * 5 * 2
     for upstream, chain in traces:
         hops = [f"MCP send tools/call {upstream}", f"tools/call {upstream}", "MCP send tools/call work"]
         assert chain == ["caller", *hops, "tools/call work", "inside the tool"]

@@ -3,6 +3,7 @@
 With the argument `upstream` it is the stdio server behind that gateway, and hands its spans over through a tool.
 """
 
+import itertools
 import json
 import sys
 
@@ -44,11 +45,17 @@ def main():
             MCPToolset(over_stdio, prefix="stdio_"),
             MCPToolset(StreamableHttpServerInfo(f"{base}/mcp"), prefix="http_"),
             MCPToolset(StreamableHttpServerInfo(f"{base}/mcp"), prefix="legacy_", protocol="legacy"),
+            MCPToolset(SSEServerInfo(f"{base}/sse"), prefix="sse_"),
+            # Through one more gateway, which has no tracer provider and so adds no span.
+            MCPToolset(
+                StdioServerInfo(sys.executable, ["-m", "mcpbridge", "serve", f"{base}/mcp"]), prefix="untraced_"
+            ),
         ]
         with serving(upstreams) as gateway:
-            for endpoint in (StreamableHttpServerInfo(f"{gateway}/mcp"), SSEServerInfo(f"{gateway}/sse")):
-                with MCPToolset(endpoint) as tools:
-                    for name in ["stdio_work", "http_work", "legacy_work"] * 2:  # twice, for the fast path
+            endpoints = StreamableHttpServerInfo(f"{gateway}/mcp"), SSEServerInfo(f"{gateway}/sse")
+            for endpoint, era in itertools.product(endpoints, ("auto", "legacy")):
+                with MCPToolset(endpoint, include=["*work"], protocol=era) as tools:
+                    for name in [each.name for each in tools] * 2:  # twice, for the fast path
                         with tracer.start_as_current_span("caller"):
                             calls.append((name, tools[name].invoke()))
             known = json.loads(upstreams[0]["stdio_spans"].invoke())
