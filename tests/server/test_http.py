@@ -1,7 +1,9 @@
 import asyncio
 import json
+import logging
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -95,6 +97,26 @@ def test_sessions_past_the_limit_are_refused_while_others_go_on():
                 assert (refused.status_code, "2 (max_sessions" in refused.text) == (503, True)
             assert old["add"].invoke(a=1, b=2) == 3
         assert eventually(lambda: HTTP.post(f"{url}/mcp", json=INITIALIZE).status_code == 200)
+
+
+def test_a_message_that_arrives_as_its_session_ends_is_no_fault(caplog):
+    def body():
+        yield b'{"jsonrpc":"2.0","id":1,'
+        source.response.close()
+        yield b'"method":"ping"}'
+
+    with serving([workshop.add]) as url, ThreadPoolExecutor(4) as pool:
+        for _ in range(10):
+            with connect_sse(HTTP, "GET", f"{url}/sse") as source:
+                events = source.iter_sse()
+                sent = HTTP.post(url + next(events).data, content=body(), headers={"Content-Type": "application/json"})
+                assert sent.status_code in (202, 404)
+            session = {"Mcp-Session-Id": HTTP.post(f"{url}/mcp", json=INITIALIZE).headers["Mcp-Session-Id"]}
+            pings = [{"jsonrpc": "2.0", "id": number, "method": "ping"} for number in range(3)]
+            racing = [pool.submit(HTTP.post, f"{url}/mcp", json=ping, headers=session) for ping in pings]
+            assert HTTP.delete(f"{url}/mcp", headers=session).status_code == 200
+            assert {each.result().status_code for each in racing} <= {200, 404, 500}
+    assert [each.getMessage() for each in caplog.records if each.levelno >= logging.ERROR] == []
 
 
 def test_a_slow_call_on_the_fast_path_keeps_its_connection_busy(url, monkeypatch):
