@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from mcpbridge.core.errors import ConfigError, describe
-from mcpbridge.core.text import suggest
+from mcpbridge.core.text import shorten, suggest
 from mcpbridge.tools.toolset import Item, Toolset, adopt
 
 _OURS = Path(__file__).parents[1]
@@ -22,7 +22,9 @@ def load_python(source: Path | str, name: str | None = None) -> Toolset:
     public = getattr(module, "__all__", None) or [each for each in vars(module) if not each.startswith("_")]
     if name is not None:
         if not hasattr(module, name):
-            raise ConfigError(f"{source} has nothing named {name!r}.{suggest(name, public)}")
+            offered = ", ".join(each for each in public if _adopted(getattr(module, each)) is not None)
+            hint = suggest(name, public) or f" It has: {shorten(offered, 500) or 'no tools'}."
+            raise ConfigError(f"{source} has nothing named {name!r}.{hint}")
         value = getattr(module, name)
         try:
             return Toolset(value if isinstance(value, list | tuple) else [value])

@@ -12,6 +12,10 @@ from mcpbridge.core.system import split_command
 from mcpbridge.tools.toolset import Toolset
 
 _CONFIG_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml", ".toml")
+_KINDS = (
+    "A target is a Python file (tools.py, tools.py:name), package.module:name, "
+    f"a config file ({', '.join(_CONFIG_SUFFIXES)}) or a URL."
+)
 _PYTHON_FILE = re.compile(r"(?s)(.+\.py)(?::(\w+))?")
 _MODULE = re.compile(r"([^\W\d][\w.]*):(\w+)")
 
@@ -44,10 +48,7 @@ def parse_target(target: str | os.PathLike[str], *, commands: bool = False) -> T
         if module := _MODULE.fullmatch(text):
             return Target("module", module[1], module[2])
     if not commands or not text.strip():
-        raise ConfigError(
-            "A target is a Python file (tools.py, tools.py:name), package.module:name, "
-            f"a config file ({', '.join(_CONFIG_SUFFIXES)}) or a URL."
-        )
+        raise ConfigError(_KINDS)
     return Target("command", text)
 
 
@@ -70,6 +71,8 @@ def load_toolset(target: str | os.PathLike[str] | Target, **options: Any) -> Too
     from mcpbridge.client.toolset import MCPToolset
 
     if target.kind == "command":
+        if os.path.isdir(target.location) and not _starts_with_program(target.location):  # noqa: PTH112 - it may be long
+            raise ConfigError(f"{target.location!r} is a folder. {_KINDS}")
         command, *arguments = _words(target.location)
         return MCPToolset(StdioServerInfo(command, arguments), **options)
     if re.search(r"/sse/?(\?|$)", target.location):
