@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from mcpbridge.client.toolset import MCPToolset
 
 logger = get_logger("mcpbridge.client")
-_KNOWN_KEYS = ("description", "title", "inputSchema", "outputSchema", "annotations", "icons")
 Updated = Callable[[str], Any]
 
 
@@ -140,8 +139,7 @@ class Catalog:
             return f"it is not in the lock file. {fix}"
         # Only where it changed: the new text is what a model must not read.
         changed = lock.differences(self.locked["tools"][definition["name"]], lock.locked_form(definition))
-        keys = {change.partition(":")[0].partition(".")[0].partition("[")[0] for change in changed}
-        places = {key if key in _KNOWN_KEYS else "definition" for key in keys}
+        places = {change.partition(":")[0].partition(".")[0].partition("[")[0] for change in changed}
         return f"its {' and '.join(sorted(places))} changed since the lock file was written. {fix}" if places else None
 
     def _set(self, kind: Kind, definitions: dict[str, Json], make: Callable[..., Any], strict: bool = False) -> None:

@@ -208,9 +208,10 @@ class Connection:
         if isinstance(error, Rejected):
             failure = error.__cause__ or error
         elif error is None:
+            last_words = session.process.last_words() if session.process else ""
             failure = MCPConnectionError(
                 f"Cannot connect to {name}: it did not answer within {self.options.timeout:g} s. If it is only slow "
-                f"to start, raise connection_timeout.{session.process.last_words() if session.process else ''}"
+                f"to start, raise connection_timeout (--timeout).{last_words}"
             )
         else:
             failure = MCPConnectionError(f"Cannot connect to {name}: {await explain(error, session, http)}")

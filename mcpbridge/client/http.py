@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from http.client import responses
 from ssl import SSLContext
 from typing import Any
@@ -19,6 +19,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from mcpbridge.client.auth import authorization_for, mask_token
 from mcpbridge.client.endpoints import HttpServerInfo
+from mcpbridge.client.event_limit import EVENT_OVERHEAD, limit_events
 from mcpbridge.client.posts import Requests, SseClient, StreamableClient
 from mcpbridge.core.errors import ConfigError, describe, root_cause
 from mcpbridge.core.redaction import get_logger, remember_secret
@@ -99,17 +100,21 @@ async def http_streams(
         # Idle connections go before a server's usual 5 s, so that no call is sent on one just as it closes.
         "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=3),
         "verify": _tls_context(),
-        "event_hooks": {"request": [mask_token] if auth else [], "response": [note_status]},
+        "event_hooks": {
+            "request": [mask_token] if auth else [],
+            "response": [note_status, partial(limit_events, limit)],
+        },
     }
+    event_limit = limit + EVENT_OVERHEAD
     if sse:
         factory: Any = lambda **_: SseClient(post_failed, **options)  # noqa: E731
-        async with sse_client(str(url), httpx_client_factory=factory, max_sse_event_size=limit) as streams:
+        async with sse_client(str(url), httpx_client_factory=factory, max_sse_event_size=event_limit) as streams:
             yield streams
     else:
         async with (
             StreamableClient(limit, **options) as client,
             streamable_http_client(
-                str(url), http_client=client, max_sse_event_size=limit, keep_open_on_network_error=True
+                str(url), http_client=client, max_sse_event_size=event_limit, keep_open_on_network_error=True
             ) as (read, write),
         ):
             yield read, Requests(write)

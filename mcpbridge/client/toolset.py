@@ -91,6 +91,8 @@ class MCPToolset(Toolset):
             Options(server_info, self.name, connection_timeout, protocol, max_message_bytes, callbacks), self.catalog
         )
         self._warm = False
+        self._requests: set[object] = set()
+        """Under way, sent or not. Unlike a count, a set is safe to change from any thread."""
         self._idle_timer: asyncio.TimerHandle | None = None
         if eager_connect:
             self.warm_up()
@@ -232,14 +234,16 @@ class MCPToolset(Toolset):
         repeatable: bool = False,
         guard: Callable[[Session], Awaitable[None]] | None = None,
     ) -> Json:
-        if not self._warm:
-            await self.connection.run(self._read_lock())
+        self._requests.add(mine := object())
         try:
+            if not self._warm:
+                await self.connection.run(self._read_lock())
             timeout = self.invocation_timeout
             return await Exchange(
                 self.connection, method, params, context or Context(), timeout, repeatable, guard
             ).run()
         finally:
+            self._requests.discard(mine)
             if self.idle_timeout:
                 self.connection.loop.call_soon_threadsafe(self._restart_idle_timer)
 
@@ -250,7 +254,7 @@ class MCPToolset(Toolset):
     def _restart_idle_timer(self) -> None:
         def stop_if_idle() -> None:
             session = self.connection.live
-            if session is not None and not session.in_flight:
+            if session is not None and not session.in_flight and not self._requests:
                 self.connection.retire(session)
             elif self.connection.in_use:  # busy, or still starting for a call that has given up
                 self._restart_idle_timer()

@@ -102,7 +102,6 @@ def test_a_cancelled_call_that_is_never_answered_keeps_no_socket(connect, upstre
     assert work.invoke(token="next") == "next"
 
 
-@over("stdio modern", "http legacy", "http modern")
 def test_an_answer_past_the_limit_fails_only_its_call(connect, upstream):
     work = connect(upstream.endpoint, max_message_bytes=100_000, retry=["work"])["work"]
     with pytest.raises(ToolInvocationError, match="over the limit of 100000 bytes"):

@@ -57,7 +57,8 @@ class Caller:
         return not (self.unruly and upstream.healthy and upstream.era == "legacy")
 
     def new_token(self):
-        return f"{self.name}/{next(self._numbers)}"
+        """Too long for pydantic's cache of strings, which takes 16,384 to fill and would look like a leak."""
+        return f"{self.name}/{next(self._numbers)}".ljust(65, ".")
 
     def check_own(self, what, token):
         if not token.startswith(f"{self.name}/"):
@@ -217,6 +218,8 @@ class ToolsetCaller(Caller):
         try:
             return await self._tools[name].invoke_async(**arguments)
         except MCPBridgeError as error:
+            if "no longer offers it" in str(error) and self.stage.was_overdue(name.partition("__")[0]):
+                raise Abandoned from None  # on a very busy machine; a listing does not wait for such a server
             raise Abandoned if before % 2 or before != self._closings else CallFailed(str(error)) from None
 
     async def misbehave(self, misdeed):

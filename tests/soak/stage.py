@@ -115,6 +115,9 @@ class Stage:
                 self._write_config(extra=how == "add a server")
             await asyncio.sleep(0.8)  # for the watchers to see it
 
+    def was_overdue(self, name):
+        return f"[{name}] It is still starting" in (self.folder / "http.log").read_text()
+
     async def harm(self, upstream, fault, seconds):
         async with self._busy[upstream]:
             with suppress(TimeoutError):  # it may be starting again
