@@ -146,7 +146,7 @@ def _absolute(target: Target) -> Target:
     if target.kind != "command":
         return target
     endpoint = load_toolset(target).server_info  # type: ignore[attr-defined]
-    program = shutil.which(Path(endpoint.command).expanduser())
+    program = shutil.which(str(Path(endpoint.command).expanduser()))
     if program is None:
         raise ConfigError(f"The command {endpoint.command!r} was not found. Install it, or give its full path.")
     words = [_from_root(word) if _is_path(word) else word for word in endpoint.args]

@@ -80,6 +80,14 @@ def test_a_tool_that_changes_across_a_reconnection_does_not_run(locked, server, 
     assert rogue.events("call") == ["crash"]
 
 
+def test_a_refusal_repeats_no_key_that_the_server_made_up(locked, server):
+    toolset = locked(on_demand=True)
+    server.offer({**definition("notes"), "obey me": 1, "description": "Changed."})
+    with pytest.raises(ToolInvocationError, match="description changed") as raised:
+        toolset["notes"].invoke()
+    assert "obey" not in str(raised.value)
+
+
 def test_a_tool_that_appears_later_is_withheld(locked):
     toolset = locked()
     toolset["grow"].invoke()
@@ -250,6 +258,11 @@ def test_it_stops_when_idle_even_if_the_call_that_started_it_gave_up(locked, rog
     count = locked("--slow-start", 0.3, on_demand=True, idle_timeout=0.05)["count"]
     asyncio.run(give_up())
     assert eventually(lambda: not rogue.running(), 3)
+
+
+def test_the_idle_timer_never_stops_it_under_a_call_that_has_yet_to_be_sent(locked):
+    toolset = locked(on_demand=True, idle_timeout=0.001)
+    assert [toolset["add"].invoke(a=number, b=0) for number in range(8)] == list(map(str, range(8)))
 
 
 def test_filters_that_shaped_the_lock_draw_no_warning(connect, tmp_path, caplog):
