@@ -75,7 +75,9 @@ class Merged(Toolset):
         elif name is not None and (source := self._named(prefixed_by(name))):
             await self._started(source)
         else:
-            await self._list(kind, name, self.sources)
+            listed = None
+            while listed != self.sources:  # a reload meanwhile brings sources that have yet to start
+                await self._list(kind, name, listed := self.sources)
 
     async def _wait_for_name(self, kind: Kind, name: str) -> None:
         """Waits for the sources that could have it, however slow, and for no others."""

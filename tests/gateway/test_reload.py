@@ -1,12 +1,14 @@
 """`serve --watch`"""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from mcpbridge import lock_config
+from tests.support.gateways import gated
 from tests.support.locking import Changing, definition
 from tests.support.processes import alive, eventually
 from tests.support.wire import failed, text
@@ -120,3 +122,16 @@ def test_a_change_to_auth_is_said_to_need_a_restart(served, caplog):
     served.start({}, watch=True)
     served.write({}, auth={"tokens": [{"env": "A_TOKEN"}]})
     assert eventually(lambda: "only after a restart" in caplog.text)
+
+
+def test_a_listing_that_waits_through_a_reload_holds_the_new_servers_tools(served, rogue, tmp_path):
+    served.start({"a": gated(rogue.entry(), tmp_path / "never")}, watch=True)
+    first = served.gateway.config
+    with ThreadPoolExecutor() as pool:
+        listing = pool.submit(served.tools)
+        time.sleep(0.3)  # if the listing comes later than the reload, it only has less to get right
+        served.write({"a": gated(rogue.entry(), tmp_path / "gate")})
+        assert eventually(lambda: served.gateway.config is not first)
+        time.sleep(0.5)
+        (tmp_path / "gate").touch()
+        assert "a__add" in listing.result(20)
