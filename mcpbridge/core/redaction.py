@@ -6,7 +6,9 @@ from urllib.parse import quote, quote_plus
 
 MASK = "***"
 _SHORTEST_SECRET = 4  # masking anything shorter would garble ordinary text
+_KEPT_TOKENS = 256
 _secrets: tuple[str, ...] = ()
+_tokens: tuple[str, ...] = ()
 _CREDENTIAL = re.compile(
     r"(password|passwd|passphrase|secret|token|(api|access|private|secret)[-_]?key|authorization|cookie|credentials?)$",
     re.IGNORECASE,
@@ -25,15 +27,22 @@ def remember_secret(value: str) -> None:
         _secrets = tuple(sorted({*_secrets, *spellings}, key=len, reverse=True))
 
 
+def remember_token(token: str) -> None:
+    """For an access token, which is soon replaced: only the newest are kept."""
+    global _tokens
+    if len(token) >= _SHORTEST_SECRET and token not in _tokens:
+        _tokens = (token, *_tokens)[:_KEPT_TOKENS]
+
+
 def redact(text: str) -> str:
-    for secret in _secrets:
+    for secret in _tokens + _secrets:
         text = text.replace(secret, MASK)
     return text
 
 
 def redact_record(record: logging.LogRecord) -> bool:
     """A logging filter that masks secrets in a record's message and traceback."""
-    if _secrets:
+    if _secrets or _tokens:
         record.msg, record.args = redact(record.getMessage()), ()
         if record.exc_info:
             record.exc_text = redact(logging.Formatter().formatException(record.exc_info))

@@ -41,7 +41,7 @@ if sys.platform == "win32":
     def after_fork(reset: Callable[[], object]) -> None:
         """Windows has no fork."""
 
-    def can_poll(descriptor: int) -> bool:
+    def make_pollable(descriptor: int) -> bool:
         return False
 
     def signal_group(leader: int, *, kill: bool) -> None:
@@ -80,10 +80,12 @@ else:
     def after_fork(reset: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=reset)
 
-    def can_poll(descriptor: int) -> bool:
-        """Whether the loop can watch it. A terminal could be, but making one non-blocking would upset the shell."""
+    def make_pollable(descriptor: int) -> bool:
+        """Whether the loop can now watch it. A terminal is left alone: a non-blocking one would upset the shell."""
         mode = os.fstat(descriptor).st_mode
-        return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+        if pollable := stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+            os.set_blocking(descriptor, False)
+        return pollable
 
     def signal_group(leader: int, *, kill: bool) -> None:
         with suppress(ProcessLookupError, PermissionError):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
-from mcpbridge.core.system import can_poll
+from mcpbridge.core.system import make_pollable
 
 _READ_BYTES = 65536
 _KEPT_ENDS = 512
@@ -30,11 +30,9 @@ class LineReader:
         self._loop = asyncio.get_running_loop()
         self._partial = bytearray()
         self._overflowed = self._stopped = False
-        self._polled = can_poll(descriptor)
+        self._polled = make_pollable(descriptor)
         self._flowing = threading.Event()
-        if self._polled:
-            os.set_blocking(descriptor, False)
-        else:
+        if not self._polled:
             threading.Thread(target=self._read_blocking, name="mcpbridge-reader", daemon=True).start()
         self.resume()
 
@@ -111,9 +109,7 @@ class Writer:
         self.backlog = 0
         """Bytes that the other end has not taken yet."""
         self._to_thread: SimpleQueue[bytes] | None = None
-        if can_poll(descriptor):
-            os.set_blocking(descriptor, False)
-        else:
+        if not make_pollable(descriptor):
             self._to_thread = SimpleQueue()
             threading.Thread(target=self._write_blocking, args=[self._to_thread], daemon=True).start()
 
