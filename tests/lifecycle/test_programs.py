@@ -161,15 +161,15 @@ def test_exit_while_daemon_threads_keep_calling(program, upstream):
 
 def test_no_server_is_started_once_exit_has_begun(program, rogue):
     source = """
-        def keep_warming():
+        def keep_calling():
             while True:
                 try:
-                    tools.warm_up()
+                    echo.invoke(text="again")
                 except MCPBridgeError:
                     pass
 
-        tools.warm_up()
-        threading.Thread(target=keep_warming, daemon=True).start()
+        echo = tools["echo"]
+        threading.Thread(target=keep_calling, daemon=True).start()
     """
     program(rogue.endpoint("--stubborn"), source).output()
     assert not rogue.running()
@@ -266,9 +266,11 @@ def test_a_notebook_has_a_running_loop_and_no_descriptor_for_stderr(program, rog
     assert not rogue.running()
 
 
+@pytest.mark.timeout(300)
+@over("stdio modern", "http legacy", "http modern", "sse legacy")
 def test_hundreds_of_cycles_leak_nothing(program, upstream):
     source = """
-        import gc, psutil
+        import gc, psutil, urllib.parse
 
         def cycle(number):
             toolset = tools if number % 2 else MCPToolset(endpoint)
@@ -277,6 +279,7 @@ def test_hundreds_of_cycles_leak_nothing(program, upstream):
 
         def measure():
             time.sleep(0.5)  # for the last threads and timers to end
+            urllib.parse.clear_cache()  # of 128 URLs, which SSE sessions fill
             gc.collect()
             process, tasks = psutil.Process(), asyncio.all_tasks(tools.connection.loop)
             counts = [process.num_fds(), process.num_threads(), len(process.children()), len(tasks)]
