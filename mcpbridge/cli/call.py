@@ -1,6 +1,5 @@
 """mcpbridge call"""
 
-import json
 import sys
 from typing import Annotated, Any
 
@@ -22,7 +21,7 @@ def call(
     as_json: JsonOption = False,
     timeout: TimeoutOption = 30,
 ) -> None:
-    """Call one tool and print its result. A value is read as JSON where the tool does not take a string."""
+    """Call one tool and print its result. Where the tool takes no string, a value is JSON: 5, true, '["a"]'."""
     parsed = _parsed(arguments or [])
     with opened(target, timeout) as toolset:
         from mcpbridge.invoker.invoker import ToolInvoker
@@ -41,12 +40,14 @@ def call(
 
 
 def _parsed(arguments: list[str]) -> dict[str, Any]:
+    from mcpbridge.core.validation import decode_json
+
     parsed: dict[str, Any] = {}
     for position, argument in enumerate(arguments, 1):
         if argument == "-" or argument.lstrip().startswith("{"):
             try:
-                more = json.loads(sys.stdin.buffer.read() if argument == "-" else argument)
-            except (ValueError, RecursionError) as error:
+                more = decode_json(sys.stdin.buffer.read() if argument == "-" else argument)
+            except ValueError as error:
                 fail(f"The arguments are not valid JSON: {error}.")
             if not isinstance(more, dict):
                 fail("The arguments must be a JSON object.")

@@ -68,10 +68,7 @@ def _type_of(schema: Any) -> str:
     if 0 < len(schema.get("enum", ())) <= 5:
         return " | ".join(map(str, schema["enum"]))
     kind = schema.get("type", "any")
-    return (
-        f"{_type_of(schema.get('items'))}[]"
-        if kind == "array"
-        else " | ".join(kind)
-        if isinstance(kind, list)
-        else str(kind)
-    )
+    if kind == "array":
+        item = _type_of(schema.get("items"))
+        return f"({item})[]" if " | " in item else f"{item}[]"
+    return " | ".join(kind) if isinstance(kind, list) else str(kind)

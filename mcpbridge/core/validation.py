@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
+from itertools import chain
 from typing import Any
 
 import jsonschema_rs
@@ -127,13 +128,15 @@ def is_pattern(pattern: Any) -> bool:
     return True
 
 
+def _branches(error: Any) -> list[list[Any]]:
+    """For a value that fits no branch of a union, the errors of each."""
+    is_union = error.kind.name == "anyOf" or isinstance(error.kind, jsonschema_rs.ValidationErrorKind.OneOfNotValid)
+    return list(error.kind.context) if is_union else []
+
+
 def _leaves(errors: Iterable[Any]) -> Iterator[Any]:
     for error in errors:
-        if error.kind.name == "anyOf" or isinstance(error.kind, jsonschema_rs.ValidationErrorKind.OneOfNotValid):
-            for branch in error.kind.context:
-                yield from _leaves(branch)
-        else:
-            yield error
+        yield from _leaves(chain(*branches)) if (branches := _branches(error)) else [error]
 
 
 def _refuses_all_strings(error: Any) -> bool:
@@ -164,7 +167,7 @@ def _decode_at(container: Any, path: Path) -> bool:
     return not isinstance(value, str)
 
 
-def decode_json(text: str) -> Any:
+def decode_json(text: str | bytes) -> Any:
     """Strict JSON: `NaN` and runaway nesting are a `ValueError` like any other fault."""
 
     def finite(literal: str) -> float:
@@ -179,10 +182,20 @@ def decode_json(text: str) -> Any:
 
 
 def _worded(error: Any) -> str:
-    place = ".".join(map(str, error.instance_path))
-    reasons = dict.fromkeys(
-        shorten(leaf.message) if leaf.instance_path == error.instance_path else _worded(leaf)
-        for leaf in _leaves([error])
-    )
-    reason = ", and ".join(list(reasons)[:_MOST_PROBLEMS])
-    return f"{place}: {reason}" if place else reason
+    """Of a union, only the branches that the value came nearest to are told."""
+    if not (branches := _branches(error)):
+        place = ".".join(map(str, error.instance_path))
+        return f"{place}: {shorten(error.message)}" if place else shorten(error.message)
+    distances = [max((_distance(inner, error) for inner in branch), default=0) for branch in branches]
+    least = min(distances)
+    nearest = [branch for branch, distance in zip(branches, distances, strict=True) if distance == least]
+    told = dict.fromkeys(" and ".join(map(_worded, branch[:_MOST_PROBLEMS])) for branch in nearest[:_MOST_PROBLEMS])
+    return shorten(", or ".join(told), 1000)
+
+
+def _distance(error: Any, union: Any) -> int:
+    """How surely an error shows that its branch was not meant: another tag, another type, or null."""
+    depth = len(error.instance_path) - len(union.instance_path)
+    if error.kind.name == "type" and depth == 0:
+        return 3 if error.kind.types == ["null"] else 2
+    return int(error.kind.name == "const" and depth == 1)

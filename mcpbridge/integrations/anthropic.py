@@ -6,7 +6,8 @@ from typing import Any
 
 from mcpbridge.core.content import ImageContent, Json
 from mcpbridge.core.names import safe_name
-from mcpbridge.integrations.model_api import ModelAPI, field, parts_of
+from mcpbridge.integrations.model_api import ModelAPI, field
+from mcpbridge.integrations.results import NO_IMAGES, parts_of
 from mcpbridge.integrations.schemas import portable_schema
 from mcpbridge.invoker.messages import ToolCall, ToolMessage
 
@@ -44,7 +45,7 @@ class AnthropicTools(ModelAPI):
                 "type": "tool_result",
                 "tool_use_id": each.tool_call_id,
                 # The API takes only text in an error.
-                "content": [_block(part) for part in parts_of(each, -1 if each.is_error else _MOST_IMAGE_CHARS)],
+                "content": [_block(part) for part in parts_of(each, NO_IMAGES if each.is_error else _MOST_IMAGE_CHARS)],
                 "is_error": each.is_error,
             }
             for each in results

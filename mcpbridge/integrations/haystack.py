@@ -1,9 +1,9 @@
 """Our tools, local and remote, for a Haystack Agent."""
 
-import json
+import math
 import os
-from collections.abc import Iterator
 from typing import Any, Self
+from uuid import uuid4
 
 from haystack import dataclasses as parts
 from haystack.components.agents import State as AgentState
@@ -14,14 +14,15 @@ from haystack.tools.tool import Tool as AgentTool
 from haystack.tools.toolset import Toolset as AgentToolset
 
 from mcpbridge.core.concurrency import run_blocking
-from mcpbridge.core.content import Content, EmbeddedResource, ImageContent, Json, TextContent, as_text
+from mcpbridge.core.content import Json
 from mcpbridge.core.errors import SerializationError
 from mcpbridge.core.names import safe_name
 from mcpbridge.core.result import ToolResult
-from mcpbridge.core.schema import map_subschemas
 from mcpbridge.core.serialization import generate_qualified_class_name
 from mcpbridge.core.state import Merge, State
 from mcpbridge.core.text import shorten
+from mcpbridge.integrations.results import NO_IMAGES, parts_of
+from mcpbridge.integrations.schemas import portable_schema
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import ToolCall
 from mcpbridge.tools.steps import is_described_remotely, needs_state
@@ -30,20 +31,22 @@ from mcpbridge.tools.tool import Tool
 __all__ = ["BridgedToolset", "to_haystack"]
 
 _LONGEST_ERROR = 1000
-_IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}  # what the model APIs take
 _STATE = "_agent_state"
 
 
-def to_haystack(tools: Any) -> "BridgedToolset":
-    """A Haystack Toolset over a Toolset or a list, or over a ToolInvoker with its middleware. Nothing connects."""
-    return BridgedToolset(tools if isinstance(tools, ToolInvoker) else ToolInvoker(tools))
+def to_haystack(tools: Any, *, images: bool = True) -> "BridgedToolset":
+    """A Haystack Toolset over a Toolset or a list, or over a ToolInvoker with its middleware. Nothing connects.
+
+    Without `images`, each becomes a short note: Haystack's `OpenAIChatGenerator` fails on an image in a result.
+    """
+    return BridgedToolset(tools if isinstance(tools, ToolInvoker) else ToolInvoker(tools), images=images)
 
 
 class BridgedToolset(AgentToolset):
     """Lists a server's tools from warm-up on, and follows their changes."""
 
-    def __init__(self, invoker: ToolInvoker) -> None:
-        self.invoker = invoker
+    def __init__(self, invoker: ToolInvoker, *, images: bool = True) -> None:
+        self.invoker, self.images = invoker, images
         self._is_warm = False
         self._bridged: dict[tuple[int, bool], _BridgedTool] = {}
 
@@ -59,11 +62,9 @@ class BridgedToolset(AgentToolset):
         keyed = {
             (id(tool), needs_state(tool) or (any_state and bool(tool._signature.context_names))): tool for tool in known
         }
+        kept = {key: old for key, old in self._bridged.items() if key in keyed and old.is_current()}
         self._bridged = bridged = {
-            key: old
-            if (old := self._bridged.get(key)) and old.is_current()
-            else _BridgedTool(self.invoker, tool, key[1])
-            for key, tool in keyed.items()
+            key: kept.get(key) or _BridgedTool(self, tool, key[1]) for key, tool in keyed.items()
         }
         return list(bridged.values())
 
@@ -86,14 +87,17 @@ class BridgedToolset(AgentToolset):
         await self.invoker.close_async()
 
     def to_dict(self) -> Json:
-        return {"type": generate_qualified_class_name(type(self)), "data": {"invoker": self.invoker.to_dict()}}
+        data = {"invoker": self.invoker.to_dict(), **({} if self.images else {"images": False})}
+        return {"type": generate_qualified_class_name(type(self)), "data": data}
 
     @classmethod
     def from_dict(cls, data: Json) -> Self:
+        saved = data.get("data", {})
         try:
-            return cls(ToolInvoker.from_dict(data.get("data", {}).get("invoker"), allowed_modules=_allowed_by_user()))
+            invoker = ToolInvoker.from_dict(saved.get("invoker"), allowed_modules=_allowed_by_user())
         except SerializationError as error:
             raise DeserializationError(str(error)) from error
+        return cls(invoker, images=saved.get("images", True))
 
     def __bool__(self) -> bool:
         return bool(self.invoker.tools)
@@ -109,8 +113,8 @@ class BridgedToolset(AgentToolset):
 
 
 class _BridgedTool(AgentTool):
-    def __init__(self, invoker: ToolInvoker, tool: Tool, with_state: bool) -> None:
-        self._invoker, self._tool, self._spec = invoker, tool, tool.tool_spec
+    def __init__(self, toolset: BridgedToolset, tool: Tool, with_state: bool) -> None:
+        self._toolset, self._tool, self._spec = toolset, tool, tool.tool_spec
 
         # Haystack hands over its State where it finds that type, and then runs such calls one after another.
         def stateful(_agent_state: AgentState | None = None, **arguments: Any) -> Any:
@@ -122,7 +126,7 @@ class _BridgedTool(AgentTool):
         super().__init__(
             name=safe_name(tool.name),
             description=tool.description,
-            parameters={"type": "object", "properties": {}, **_in_draft_2020(tool.parameters)},
+            parameters=portable_schema(tool.parameters),
             function=stateful if with_state else lambda **arguments: self.invoke(**arguments),
             async_function=call_async,
             outputs_to_string={"raw_result": True},
@@ -137,15 +141,16 @@ class _BridgedTool(AgentTool):
     async def invoke_async(self, /, **arguments: Any) -> Any:
         state = _SharedState(arguments.pop(_STATE)) if isinstance(arguments.get(_STATE), AgentState) else None
         arguments.pop(_STATE, None)
+        call = ToolCall(uuid4().hex, self._tool.name, arguments)  # Haystack keeps the model's id to itself
         try:
-            [message] = await self._invoker.invoke_async([ToolCall("", self._tool.name, arguments)], state)
+            [message] = await self._toolset.invoker.invoke_async([call], state)
         except Exception as error:  # the invoker was told to raise, or cannot connect
             raise ToolInvocationError(shorten(str(error), _LONGEST_ERROR), tool_name=self.name) from error
         if message.is_error:
             raise ToolInvocationError(shorten(message.text, _LONGEST_ERROR), tool_name=self.name) from message.error
         if state is not None:
             state.commit()
-        return _for_model(message)
+        return _for_model(message, self._toolset.images)
 
     def to_dict(self) -> Json:
         raise SerializationError(f"{self.name!r} cannot be saved alone. Save the toolset that to_haystack gave.")
@@ -173,63 +178,15 @@ class _SharedState(State):
             self._agents.set(key, self.data[key], handler_override=lambda _, new: new)
 
 
-def _for_model(result: ToolResult) -> str | list[parts.TextContent | parts.ImageContent]:
-    """Text where there is no image. Structured content is added only if the blocks do not carry it already."""
-    blocks = list(result.content)
-    if result.structured is not None and not _is_carried(result.structured, blocks):
-        blocks.append(TextContent(json.dumps(result.structured, ensure_ascii=False)))
-    shown = [_image(block) or parts.TextContent(as_text(block)) for block in blocks]
-    texts = [part.text for part in shown if isinstance(part, parts.TextContent)]
-    return "\n".join(texts) if len(texts) == len(shown) else shown
-
-
-def _is_carried(structured: Any, blocks: list[Content]) -> bool:
-    for block in blocks:
-        try:
-            if isinstance(block, TextContent) and structured in (value := json.loads(block.text), {"result": value}):
-                return True
-        except (ValueError, RecursionError):
-            continue
-    if not blocks:
-        return False
-    text = "\n".join([*map(as_text, blocks), *(getattr(block, "data", "") for block in blocks)])
-    return all(
-        str(leaf) in text or json.dumps(leaf, ensure_ascii=False).strip('"') in text for leaf in _leaves(structured)
-    )
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif value is not None:
-        yield value
-
-
-def _image(block: Content) -> parts.ImageContent | None:
-    if isinstance(block, ImageContent):
-        data, mime_type = block.data, block.mime_type
-    elif isinstance(block, EmbeddedResource):
-        data, mime_type = block.resource.blob or "", block.resource.mime_type or ""
-    else:
-        return None
-    try:
-        return parts.ImageContent(data, mime_type) if data and mime_type in _IMAGE_TYPES else None
-    except ValueError:  # not base64
-        return None
-
-
-def _in_draft_2020(schema: Json) -> Json:
-    """Haystack takes only that draft, and servers often write older ones."""
-    schema = {key: value for key, value in schema.items() if key != "$schema"}
-    if isinstance(schema.get("items"), list):
-        schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", {})
-    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
-            schema[flag] = schema.pop(bound)
-    if str(schema.get("$id")).startswith("#"):
-        schema["$anchor"] = schema.pop("$id")[1:]
-    return map_subschemas(schema, _in_draft_2020)
+def _for_model(result: ToolResult, images: bool) -> str | list[parts.TextContent | parts.ImageContent]:
+    shown = parts_of(result, math.inf if images else NO_IMAGES)
+    texts = [part for part in shown if isinstance(part, str)]
+    if len(texts) == len(shown):
+        return "\n".join(texts)
+    return [
+        parts.TextContent(part) if isinstance(part, str) else parts.ImageContent(part.data, part.mime_type)
+        for part in shown
+    ]
 
 
 def _allowed_by_user() -> list[str]:

@@ -3,15 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mcpbridge.core.content import Content, ImageContent, TextContent, as_text
 from mcpbridge.core.names import safe_name
-from mcpbridge.core.result import ToolResult
-from mcpbridge.core.text import well_formed
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.tools.helpers import flatten_tools_or_toolsets
 from mcpbridge.tools.tool import Tool
-
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 class ModelAPI:
@@ -31,16 +26,3 @@ class ModelAPI:
 def field(item: Any, name: str) -> Any:
     """A field of an SDK's object, or of the same as plain JSON."""
     return item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
-
-
-def parts_of(result: ToolResult, most_image_chars: int) -> list[str | ImageContent]:
-    """A result's texts and the images that an API takes. Any other block becomes a short note."""
-
-    def part(block: Content) -> str | ImageContent:
-        if isinstance(block, ImageContent) and block.mime_type in _IMAGE_TYPES and len(block.data) <= most_image_chars:
-            return block
-        return well_formed(as_text(block))
-
-    parts = map(part, result.content or [TextContent(result.text)])
-    shown = [each for each in parts if not isinstance(each, str) or each.strip()]
-    return shown or ["The tool failed and gave no reason." if result.is_error else "(no output)"]

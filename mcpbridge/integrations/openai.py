@@ -6,7 +6,8 @@ from typing import Any
 
 from mcpbridge.core.content import ImageContent, Json
 from mcpbridge.core.validation import decode_json
-from mcpbridge.integrations.model_api import ModelAPI, field, parts_of
+from mcpbridge.integrations.model_api import ModelAPI, field
+from mcpbridge.integrations.results import NO_IMAGES, parts_of
 from mcpbridge.integrations.schemas import portable_schema
 from mcpbridge.integrations.strict_schemas import strict_schema, without_filler_nulls
 from mcpbridge.invoker.messages import ToolCall, ToolMessage
@@ -60,7 +61,9 @@ class ChatCompletionsTools(_OpenAITools):
 
     def messages(self, results: Iterable[ToolMessage]) -> list[Any]:
         """One tool message for each result. They hold only text, so an image becomes a note."""
-        return [{"role": "tool", "tool_call_id": each.tool_call_id, "content": _output(each, -1)} for each in results]
+        return [
+            {"role": "tool", "tool_call_id": each.tool_call_id, "content": _output(each, NO_IMAGES)} for each in results
+        ]
 
 
 class ResponsesTools(_OpenAITools):

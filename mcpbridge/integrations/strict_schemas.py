@@ -46,7 +46,8 @@ def strict_schema(portable: Json) -> Json | None:
         if "object" in types:
             properties = {name: each for name, each in kept["properties"].items() if each is not False}
             for name in properties.keys() - set(node.get("required", ())):
-                properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
+                if {"type": "null"} not in properties[name].get("anyOf", ()):
+                    properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
             kept |= {"properties": properties, "required": list(properties), "additionalProperties": False}
         names, values = kept.get("properties", ()), kept.get("enum", ())
         used.update({"properties": len(names), "enum values": len(values)})

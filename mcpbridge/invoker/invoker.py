@@ -27,6 +27,7 @@ from mcpbridge.invoker.streaming import Emit, StreamChannel, blocking, events_of
 from mcpbridge.tools import changes, lifecycle
 from mcpbridge.tools.component import component
 from mcpbridge.tools.lifecycle import Lifecycle
+from mcpbridge.tools.mappings import with_state
 from mcpbridge.tools.outputs import json_text, to_result
 from mcpbridge.tools.running import as_failure
 from mcpbridge.tools.tool import Tool
@@ -63,6 +64,8 @@ class ToolInvoker(Lifecycle, Serializable):
         raise_on_failure: bool = False,
         aliases: Mapping[str, str] | None = None,
     ) -> None:
+        if not isinstance(middlewares, Iterable):
+            raise TypeError("middlewares takes a list: write middlewares=[...].")
         middlewares = tuple(middlewares)
         for each in (*middlewares, *filter(None, (unknown_tools_handler, tool_arguments_handler))):
             if not callable(each) or isinstance(each, type):
@@ -74,6 +77,8 @@ class ToolInvoker(Lifecycle, Serializable):
         self.execute_sequentially, self.raise_on_failure = execute_sequentially, raise_on_failure
         self.max_concurrency = max_concurrency
         self.aliases = dict(aliases or {})
+        if not all(isinstance(name, str) for pair in self.aliases.items() for name in pair):
+            raise ValueError('aliases must map each alias to one name, as in {"plus": "add"}.')
         self.middlewares = middlewares
         self._index: dict[str, Tool] = {}
         self._indexed_at = -1
@@ -201,7 +206,7 @@ class ToolInvoker(Lifecycle, Serializable):
             if type(arguments) is not dict:
                 arguments = _decoded(tool.name, arguments)
             if tool.hidden:
-                arguments = _with_state(tool, arguments, context.state)
+                arguments = with_state(tool, arguments, context.state)
             if self._middlewares:
                 arguments = tool.decoded(arguments)
             return await self._chain(ToolCall(call.id, tool.name, arguments, tool=tool, context=context))
@@ -279,9 +284,11 @@ def _calls_of(calls: Calls) -> list[ToolCall]:
         if calls.role != "assistant":
             raise ValueError(f"Only an assistant's message holds tool calls; this one's role is {calls.role!r}.")
         calls = calls.tool_calls or ()
-    listed = list(calls)
-    if not all(isinstance(call, ToolCall) for call in listed):
-        raise TypeError("Expected an assistant Message or a list of ToolCall.")
+    listed = list(calls) if isinstance(calls, Iterable) else None
+    if listed is None or not all(isinstance(call, ToolCall) for call in listed):
+        raise TypeError(
+            "Expected an assistant Message or a list of ToolCall. For a model API's reply, use its adapter's `calls`."
+        )
     return listed
 
 
@@ -300,14 +307,6 @@ def _decoded(name: str, arguments: Any) -> Json:
     if arguments is not None and not isinstance(arguments, Mapping):
         raise ToolArgumentError(f"The arguments for {name!r} must be a JSON object of named values.")
     return dict(arguments or {})
-
-
-def _with_state(tool: Tool, arguments: Json, state: State | None) -> Json:
-    values: Mapping[str, Any] = state or {}
-    filled = {name: values[key] for key, name in (tool.inputs_from_state or {}).items() if key in values}
-    if missing := [key for key, name in tool.required_state().items() if name not in filled]:
-        raise ToolInvocationError(f"Tool {tool.name!r} cannot run: the State has no {missing[0]!r}.")
-    return {**{name: value for name, value in arguments.items() if name not in tool.hidden}, **filled}
 
 
 def _awaits_merge(message: ToolMessage, context: Context) -> bool:

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from functools import partial
 from types import FrameType, SimpleNamespace, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Optional, Union, get_args, get_origin, get_type_hints
 
 from mcpbridge.core.context import Context
 from mcpbridge.core.state import State
@@ -73,6 +73,16 @@ def union_members(annotation: Any) -> list[Any]:
     if origin in (Union, UnionType):
         return [member for choice in get_args(annotation) for member in union_members(choice)]
     return [annotation]
+
+
+def or_none(annotation: Any) -> Any:
+    """The type that is meant by `x: str = None`."""
+    if isinstance(annotation, str) or any(each in (Any, None, type(None)) for each in union_members(annotation)):
+        return annotation
+    if get_origin(annotation) is Annotated:
+        inner, *extras = get_args(annotation)
+        return Annotated[(or_none(inner), *extras)]
+    return Optional[annotation]  # noqa: UP045 - not every annotation has `|`
 
 
 def note_of(annotation: Any) -> str | None:

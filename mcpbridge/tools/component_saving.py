@@ -1,7 +1,7 @@
-"""Saving a component or a pipeline step, whether or not its class has a `to_dict`."""
+"""Saving a user's component, tool or toolset, whether or not its class has a `to_dict`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from inspect import isroutine
 from typing import Any
 
@@ -31,7 +31,7 @@ def dump_component(component: Any) -> Json:
         return haystack_shapes.dump(component)
     if "<locals>" in cls.__qualname__:
         raise SerializationError(f"{cls.__name__} cannot be saved: define it at the top level of a module.")
-    data = component.to_dict() if hasattr(component, "to_dict") else _arguments_of(component)
+    data = component.to_dict() if hasattr(component, "to_dict") else dump_arguments(component)
     return {"type": generate_qualified_class_name(cls), "data": data}
 
 
@@ -53,13 +53,23 @@ def load_component(saved: Any) -> Any:
         data = data.get("init_parameters", data.get("data", {})) if is_envelope else data
     if not hasattr(cls, "run"):
         raise SerializationError(f"{saved['type']} is not a component: it has no run method.")
+    return cls(**load_arguments(cls, data))
+
+
+def saves_itself(instance: Serializable, base: type[Serializable]) -> bool:
+    """Whether a subclass of `base` has its own idea of its saved form."""
+    return type(instance).to_dict is not base.to_dict or type(instance)._to_data is not base._to_data
+
+
+def load_arguments(cls: type, data: Mapping[str, Any]) -> Json:
+    """The reverse of `dump_arguments`."""
     try:
-        return cls(**_constructor(cls).convert({name: _loaded(value) for name, value in data.items()}))
+        return constructor_of(cls).convert({name: _loaded(value) for name, value in data.items()})
     except ToolArgumentError as error:
-        raise SerializationError(f"The saved {saved['type']} cannot be loaded: {error}") from None
+        raise SerializationError(f"The saved {generate_qualified_class_name(cls)} cannot be loaded: {error}") from None
 
 
-def _constructor(cls: Any) -> Signature:
+def constructor_of(cls: Any) -> Signature:
     # A model's fields are not in its `__init__`, while postponed annotations resolve only against a function.
     signature = Signature.of(cls if hasattr(cls, "model_fields") else cls.__init__)
     if cls.__init__ is object.__init__:
@@ -68,13 +78,14 @@ def _constructor(cls: Any) -> Signature:
     return Signature(named, takes_any=signature.takes_any)
 
 
-def _arguments_of(component: Any) -> Json:
-    owner, constructor = type(component).__name__, _constructor(type(component))
+def dump_arguments(component: Any, skip: Collection[str] = ()) -> Json:
+    """The arguments of its constructor, each read from the attribute of that name."""
+    owner, constructor = type(component).__name__, constructor_of(type(component))
     advice = "Give the class to_dict and from_dict methods."
     if constructor.takes_any:
         raise SerializationError(f"{owner} cannot be saved: its constructor takes **kwargs. {advice}")
     arguments = {}
-    for name in constructor.parameters:
+    for name in [name for name in constructor.parameters if name not in skip]:
         kept_as = next((each for each in (name, f"_{name}") if hasattr(component, each)), None)
         if kept_as is None:
             raise SerializationError(f"{owner} cannot be saved: it does not keep {name!r} as self.{name}. {advice}")

@@ -111,14 +111,8 @@ def _output_schema(ports: Ports) -> Json | None:
         return None
     schema: Json = {"type": "object", "properties": {}}
     for name, port_type in ports.outputs.items():
-        own = (
-            {"type": "string"}
-            if port_type is str
-            else None
-            if isinstance(port_type, dict)
-            else output_schema_of(port_type)
-        )
-        schema["properties"][name] = own = dict(own or {})
+        own = {} if isinstance(port_type, dict) else output_schema_of(port_type) or {}
+        schema["properties"][name] = own = {"type": "string"} if port_type is str else own
         if "$defs" in own:
             schema.setdefault("$defs", {}).update(own.pop("$defs"))
     return schema

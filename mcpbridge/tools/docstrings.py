@@ -1,8 +1,20 @@
 """Descriptions from docstrings, in the Google, NumPy, Sphinx or Epydoc style."""
 
 import inspect
+import re
 from functools import lru_cache, partial
 from typing import Any
+
+_TITLE = "(?:Args|Arguments|Params|Parameters|Other Parameters|Attributes|Returns|Yields|Raises)"
+_FIELD = "(?:param|parameter|arg|argument|key|keyword|type|returns?|rtype|yields?|raises?)"
+_INDENTED = r"(?:\n+[ \t].*)"
+# The parser drops whatever follows the first section, notes and warnings too, so it is given only these.
+_SECTION = re.compile(
+    rf"^(?:{_TITLE}:[ \t]*{_INDENTED}+"
+    rf"|{_TITLE}\n-{{3,}}(?:\n(?!.+\n-{{3,}}$).*)*"
+    rf"|[:@]{_FIELD}\b[^:\n]*:.*{_INDENTED}*)\n*",
+    re.MULTILINE,
+)
 
 
 def description_of(documented: Any) -> str:
@@ -20,15 +32,14 @@ def _docstring(documented: Any) -> str:
 
 @lru_cache(maxsize=16)
 def _parsed(docstring: str) -> tuple[str, dict[str, str]]:
-    if "\n" not in docstring:
-        return docstring, {}
-    from docstring_parser import parse
+    described: dict[str, str] = {}
 
-    parsed = parse(docstring)
-    if not parsed.meta:
-        return docstring, {}
-    gap = "\n\n" if parsed.blank_after_short_description else "\n"
-    description = gap.join(filter(None, (parsed.short_description, parsed.long_description)))
-    return description, {
-        each.arg_name: " ".join(each.description.split()) for each in parsed.params if each.description
-    }
+    def taken(section: re.Match[str]) -> str:
+        from docstring_parser import parse
+
+        parsed = parse(f"Summary.\n\n{section[0]}")
+        described.update({it.arg_name: " ".join(it.description.split()) for it in parsed.params if it.description})
+        is_field = section[0].startswith((":", "@"))  # alone, one such as `:type x:` parses to nothing
+        return "" if parsed.meta or is_field else section[0]
+
+    return _SECTION.sub(taken, docstring).strip(), described

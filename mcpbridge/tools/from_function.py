@@ -35,13 +35,20 @@ def create_tool_from_function(
     """A Tool whose name, description and schemas come from a function's own.
 
     Raises:
-        ValueError: A parameter has no type.
+        ValueError: A parameter has no type, or there is only `*args`.
         SchemaGenerationError: A parameter's type has no JSON Schema.
     """
     if not callable(function):
         raise TypeError(f"Expected a function, not {type(function).__name__}. To name a tool, write @tool(name=...).")
+    if isinstance(function, Tool):
+        raise TypeError(f"{function.name!r} is a tool already. Use its `renamed`, or pass its `function`.")
     name = name or name_of(function)
     signature = Signature.of(function)
+    if not signature.parameters and signature.takes_positional:
+        raise ValueError(
+            f"{name!r} takes only *args, which a model cannot give. Name its parameters; a decorator needs "
+            "functools.wraps to pass them on."
+        )
     from_state = options.get("inputs_from_state")
     check_inputs_from_state(from_state, None if signature.takes_any else signature.parameters)
     if "output_schema" not in options and not streams(function):

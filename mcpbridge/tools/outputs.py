@@ -1,20 +1,21 @@
 """From what a Python function returned to a ToolResult."""
 
 import json
-from collections.abc import AsyncIterator, Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Collection, ItemsView, Iterator, KeysView, ValuesView
 from dataclasses import replace
 from functools import partial
 from typing import Any, get_args, get_origin
 
-from pydantic import PydanticUserError
-from pydantic_core import PydanticSerializationError, SchemaError, from_json, to_json, to_jsonable_python
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from mcpbridge.core.content import Content, Json, TextContent
 from mcpbridge.core.result import ToolResult
+from mcpbridge.core.state import State
 from mcpbridge.tools import haystack_shapes
 from mcpbridge.tools.annotations import Names
 from mcpbridge.tools.signature import EMPTY
-from mcpbridge.tools.type_schemas import schema_of
+from mcpbridge.tools.type_schemas import NO_SCHEMA, schema_of
 
 
 def json_text(value: Any) -> str:
@@ -38,7 +39,9 @@ def _reduced(value: Any) -> Any:
     for method in ("to_dict", "tolist"):
         if hasattr(value, method):
             return getattr(value, method)()
-    return str(value)
+    if isinstance(value, Collection) and hasattr(value, "keys") and not isinstance(value, State):
+        return dict(value)  # a mapping or a database row; a State's values are not for a model
+    return list(value) if isinstance(value, KeysView | ValuesView | ItemsView | range | deque) else str(value)
 
 
 def as_blocks(value: Any) -> list[Content] | None:
@@ -47,12 +50,13 @@ def as_blocks(value: Any) -> list[Content] | None:
     known = {cls for cls in set(map(type, items)) if issubclass(cls, Content) or haystack_shapes.is_block(cls)}
     if not known:
         return None
-    return [
-        (item if isinstance(item, Content) else haystack_shapes.as_block(item))
-        if type(item) in known
-        else TextContent(text_of(item))
-        for item in items
-    ]
+    return [_block(item) if type(item) in known else TextContent(text_of(item)) for item in items]
+
+
+def _block(item: Any) -> Content:
+    if isinstance(item, TextContent) and not isinstance(item.text, str):
+        return replace(item, text=json_text(item.text))
+    return item if isinstance(item, Content) else haystack_shapes.as_block(item)
 
 
 def text_of(value: Any) -> str:
@@ -98,7 +102,7 @@ def output_schema_of(annotation: Any, names: Names | None = None) -> Json | None
         return None
     try:
         schema = schema_of(annotation, "serialization", names)
-    except (PydanticUserError, SchemaError, TypeError, NameError):
+    except NO_SCHEMA:
         return None
     is_text = schema.get("type") == "string" and "format" not in schema and "enum" not in schema
     return None if is_text or not schema else schema

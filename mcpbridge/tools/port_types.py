@@ -7,16 +7,15 @@ from operator import or_
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import BaseModel, PydanticUserError
-from pydantic_core import SchemaError
+from pydantic import BaseModel
 
 from mcpbridge.core.content import Json
 from mcpbridge.tools import haystack_shapes
-from mcpbridge.tools.annotations import Names
-from mcpbridge.tools.signature import EMPTY, union_members
+from mcpbridge.tools.annotations import Names, union_members
+from mcpbridge.tools.signature import EMPTY
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Toolset
-from mcpbridge.tools.type_schemas import schema_of
+from mcpbridge.tools.type_schemas import NO_SCHEMA, schema_of
 
 NOTHING: Any = object()
 _CONTAINERS = (list, tuple, dict, set, frozenset, Sequence, Mapping, Collection, Iterable)
@@ -88,7 +87,7 @@ def as_schema(port_type: Any, names: Names | None = None) -> Json:
         return {}
     try:
         return schema_of(convertible(port_type), names=names)
-    except (PydanticUserError, SchemaError, TypeError, NameError):
+    except NO_SCHEMA:
         return {}
 
 

@@ -13,9 +13,10 @@ from mcpbridge.core.result import ToolResult
 from mcpbridge.core.schema import is_result_wrapper, map_subschemas
 from mcpbridge.core.state import State
 from mcpbridge.tools import haystack_shapes
+from mcpbridge.tools.annotations import union_members
 from mcpbridge.tools.component import INPUT_TYPES, OUTPUT_TYPES
 from mcpbridge.tools.port_types import NOTHING, as_schema, convertible
-from mcpbridge.tools.signature import EMPTY, Parameter, Signature, union_members
+from mcpbridge.tools.signature import EMPTY, Parameter, Signature
 from mcpbridge.tools.tool import Tool
 
 RESULT = "result"

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import PydanticSerializationError, SchemaError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
@@ -17,18 +17,12 @@ from mcpbridge.core.errors import SchemaGenerationError, ToolArgumentError
 from mcpbridge.core.state import State
 from mcpbridge.core.text import shorten, suggest
 from mcpbridge.core.validation import require_json
-from mcpbridge.tools.annotations import (
-    Names,
-    local_names,
-    note_of,
-    only_types,
-    resolved,
-    union_members as union_members,
-)
+from mcpbridge.tools.annotations import Names, local_names, note_of, only_types, or_none, resolved, union_members
 from mcpbridge.tools.docstrings import parameter_descriptions
-from mcpbridge.tools.type_schemas import SIMPLE_TYPES, adapter_for, schemas_of
+from mcpbridge.tools.type_schemas import NO_SCHEMA, SIMPLE_TYPES, adapter_for, schemas_of
 
 EMPTY: Any = inspect.Parameter.empty
+_FOR_METHOD = "If this is a method, leave it undecorated and write tool(instance.method)."
 
 
 @dataclass
@@ -74,7 +68,7 @@ class Parameter:
         )
         try:
             return adapter_for(annotation, self.names)
-        except (PydanticUserError, SchemaError, TypeError, NameError):
+        except NO_SCHEMA:
             return None
 
     @cached_property
@@ -105,6 +99,7 @@ class Signature:
         self.takes_any = takes_any
         self.returns = returns
         self.positional_only: list[str] = []
+        self.takes_positional = False
         self.names: Names = {}
         self.context_names = [name for name, parameter in self.parameters.items() if parameter.is_a(Context)]
         self.state_names = [name for name, parameter in self.parameters.items() if parameter.is_a(State)]
@@ -125,9 +120,15 @@ class Signature:
         nearby = local_names(function)
         types = only_types(nearby)
         fixed = function.keywords if isinstance(function, partial) else ()  # often credentials, and no model's business
+
+        def annotation_of(parameter: inspect.Parameter) -> Any:
+            annotation, default = resolved(parameter.annotation, function, nearby), parameter.default
+            is_none = (default.default if isinstance(default, FieldInfo) else default) is None
+            return or_none(annotation) if is_none and annotation is not EMPTY else annotation
+
         made = cls(
             (
-                Parameter(name, resolved(each.annotation, function, nearby), each.default, described.get(name), types)
+                Parameter(name, annotation_of(each), each.default, described.get(name), types)
                 for name, each in signature.parameters.items()
                 if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL) and name not in fixed
             ),
@@ -135,6 +136,7 @@ class Signature:
             returns=resolved(signature.return_annotation, function, nearby),
         )
         made.names = types
+        made.takes_positional = inspect.Parameter.VAR_POSITIONAL in kinds.values()
         made.positional_only = [name for name, kind in kinds.items() if kind is inspect.Parameter.POSITIONAL_ONLY]
         return made
 
@@ -150,7 +152,8 @@ class Signature:
         adapters = {}
         for parameter in shown:
             if parameter.annotation is EMPTY:
-                raise ValueError(f"Parameter {parameter.name!r} of {owner!r} has no type. Add one, such as `: str`.")
+                fix = _FOR_METHOD if parameter.name in ("self", "cls") else "Add one, such as `: str`."
+                raise ValueError(f"Parameter {parameter.name!r} of {owner!r} has no type. {fix}")
             if parameter.adapter is None:
                 raise _no_schema(owner, parameter)
             adapters[parameter.name] = parameter.adapter
@@ -219,6 +222,8 @@ def _has_schema(parameter: Parameter) -> bool:
 def _no_schema(owner: str, parameter: Parameter) -> SchemaGenerationError:
     if isinstance(parameter.annotation, str):
         fix = "Define or import that type before the tool, and not only under TYPE_CHECKING."
+    elif any(getattr(rule, "pattern", None) for rule in parameter.field.metadata):
+        fix = "If its pattern looks ahead or behind, which pydantic's engine cannot, give it as re.compile(...)."
     else:
         fix = "Use a JSON type, a dataclass or a pydantic model, or fill the parameter with inputs_from_state."
     return SchemaGenerationError(

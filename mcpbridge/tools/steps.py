@@ -10,6 +10,7 @@ from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.result import ToolResult
 from mcpbridge.tools import haystack_shapes
 from mcpbridge.tools.lifecycle import close_once, warm_up_once
+from mcpbridge.tools.mappings import with_state
 from mcpbridge.tools.outputs import json_value
 from mcpbridge.tools.ports import Ports, check_component, ports_of, ports_of_tool
 from mcpbridge.tools.running import is_async, run_function
@@ -104,12 +105,7 @@ class Step:
         arguments = {name: value if name in typed else json_value(value) for name, value in arguments.items()}
         if context.nested is not None and _is_held(tool, context):
             return await context.nested(tool.name, arguments, context)
-        state: Any = context.state or {}
-        if missing := [key for key in tool.required_state() if key not in state]:
-            raise ToolInvocationError(f"The State has no {missing[0]!r}.")
-        shown = {name: value for name, value in arguments.items() if name not in tool.hidden}
-        filled = {name: state[key] for key, name in (tool.inputs_from_state or {}).items() if key in state}
-        return await tool.call_async({**shown, **filled}, context)
+        return await tool.call_async(with_state(tool, arguments, context.state), context)
 
 
 def _is_held(tool: Tool, context: Context) -> bool:

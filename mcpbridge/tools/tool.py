@@ -21,7 +21,7 @@ from mcpbridge.core.serialization import (
 from mcpbridge.core.text import shorten
 from mcpbridge.core.validation import Validator, require_json
 from mcpbridge.tools import mappings
-from mcpbridge.tools.init_arguments import load_init_arguments, save_init_arguments, saves_itself
+from mcpbridge.tools.component_saving import dump_arguments, load_arguments, saves_itself
 from mcpbridge.tools.lifecycle import Lifecycle, warm_up_once
 from mcpbridge.tools.outputs import json_value, to_result
 from mcpbridge.tools.running import as_failure, drain, is_async, run_function, streams
@@ -260,6 +260,8 @@ class Tool(Lifecycle, Serializable):
             if self._wraps and isinstance(structured, dict):
                 structured = structured.get("result")
             if problems := self._output_validator.problems(structured):
+                if isinstance(value, str | int | float | list | None):  # as it was returned, not as it was wrapped
+                    problems = self._output_validator.problems(json_value(value)) or problems
                 raise ToolInvocationError(
                     f"Tool {self.name!r} ran, but its result does not fit its declared type: {'; '.join(problems)}"
                 )
@@ -314,7 +316,7 @@ class Tool(Lifecycle, Serializable):
 
     def _to_data(self) -> Json:
         if self._builds_itself() and not saves_itself(self, Tool):
-            return save_init_arguments(self)
+            return dump_arguments(self)
         return {
             "name": self.name,
             "description": self.description,
@@ -327,7 +329,7 @@ class Tool(Lifecycle, Serializable):
     @classmethod
     def _from_data(cls, data: Json) -> Self:
         if cls._builds_itself() and "function" not in data:
-            return cls(**load_init_arguments(data))
+            return cls(**load_arguments(cls, data))
         functions = {key: load_optional(data.get(key)) for key in ("function", "async_function")}
         return cls(**{**cls._load_options(data), **functions})
 

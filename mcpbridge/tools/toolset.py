@@ -12,7 +12,7 @@ from mcpbridge.core.errors import MCPToolNotFoundError
 from mcpbridge.core.serialization import Serializable, from_dict
 from mcpbridge.core.text import suggest
 from mcpbridge.tools import changes, haystack_shapes
-from mcpbridge.tools.init_arguments import init_parameters, load_init_arguments, save_init_arguments, saves_itself
+from mcpbridge.tools.component_saving import constructor_of, dump_arguments, load_arguments, saves_itself
 from mcpbridge.tools.lifecycle import (
     Lifecycle,
     close_once,
@@ -108,18 +108,21 @@ class Toolset(Lifecycle, Serializable):
         self.members[:] = kept
         self._given = [each for each in self._given if any(each is other for other in kept)]
 
-    def to_haystack(self) -> Any:
+    def to_haystack(self, *, images: bool = True) -> Any:
         """These tools as a Toolset that a Haystack Agent can run. Nothing connects until it is warmed up.
+
+        Without `images`, each becomes a short note, for a model whose API takes none in a result.
 
         Raises:
             ImportError: Haystack is not installed.
         """
         try:
-            return import_module("mcpbridge.integrations.haystack").to_haystack(self)  # a layer above this one
+            integration = import_module("mcpbridge.integrations.haystack")  # a layer above this one
         except ModuleNotFoundError as error:
             if (error.name or "").partition(".")[0] != "haystack":
                 raise
             raise ImportError("to_haystack() needs the haystack extra: pip install 'mcpbridge[haystack]'") from error
+        return integration.to_haystack(self, images=images)
 
     def __add__(self, other: Any) -> "Toolset":
         return Toolset([self, *(other if isinstance(other, list | tuple) else [other])])
@@ -240,19 +243,18 @@ class Toolset(Lifecycle, Serializable):
         if not self._has_own_warm_up():
             return {"tools": [member.to_dict() for member in self.members]}
         # It will load again at warm-up, so what it was built from is saved, and not what it loaded.
-        data = {} if saves_itself(self, Toolset) else save_init_arguments(self, skip=["tools"])
-        if "tools" in init_parameters(type(self)):
+        data = {} if saves_itself(self, Toolset) else dump_arguments(self, skip=["tools"])
+        if "tools" in constructor_of(type(self)).parameters:
             data["tools"] = [member.to_dict() for member in self._given]
         return data
 
     @classmethod
     def _from_data(cls, data: Json) -> Self:
-        data = load_init_arguments(data)
         if "tools" not in data:
-            return cls(**data)
+            return cls(**load_arguments(cls, data))
         tools = [from_dict(each) for each in data.pop("tools")]
-        if data or init_parameters(cls) == ["tools"]:
-            return cls(tools=tools, **data)
+        if data or list(constructor_of(cls).parameters) == ["tools"]:
+            return cls(tools=tools, **load_arguments(cls, data))
         made = cls.__new__(cls)  # its own __init__ would load again, and may need arguments that were not saved
         Toolset.__init__(made, tools)
         return made

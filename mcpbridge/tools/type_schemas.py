@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+from pydantic_core import SchemaError
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.schema import inline_references, map_subschemas
@@ -15,6 +16,8 @@ from mcpbridge.tools.annotations import Names, note_of, resolved
 from mcpbridge.tools.typed_dicts import admit_typed_dicts
 
 SIMPLE_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+NO_SCHEMA = (PydanticUserError, SchemaError, TypeError, NameError)
+"""What pydantic raises for a type that it cannot describe."""
 
 
 class _Generator(GenerateJsonSchema):

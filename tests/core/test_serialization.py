@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings, strategies as st
@@ -22,6 +23,7 @@ from mcpbridge import (
     tool,
 )
 from tests.support.calls import returning
+from tests.support.processes import ROOT, run
 
 HERE = {"allowed_modules": [__name__]}
 
@@ -46,6 +48,14 @@ class Lazy(Toolset):
 class Connected(Toolset):
     def warm_up(self):
         self.add(returning(1))
+
+
+class Folder(Toolset):
+    def __init__(self, path: Path, suffixes: tuple[str, ...] = (), read=text, limit: int = None):  # noqa: RUF013
+        self.path, self.suffixes, self.read, self.limit = path, suffixes, read, limit
+
+    def warm_up(self):
+        self.tools = [returning(1, self.path.name)]
 
 
 class OwnFormat(Toolset):
@@ -92,6 +102,22 @@ def test_subclasses_keep_what_they_were_built_from_and_not_what_they_loaded():
     assert again(Constant(4)).invoke() == 4
     with pytest.raises(SerializationError, match="from_env_var"):
         Lazy(token="literal").to_dict()
+
+
+def test_a_subclasss_arguments_come_back_as_the_types_that_they_were():
+    restored = again(Folder(Path("a/b"), (".md",)))
+    assert (restored.path, restored.suffixes, restored.read, restored.limit) == (Path("a/b"), (".md",), text, None)
+
+
+def test_every_kind_of_member_comes_back_in_a_new_process():
+    members = [double, Constant(4), Lazy("b"), OwnFormat([Resource("a://b", text), Prompt(text)])]
+    saved = json.dumps(Toolset(members).to_dict())
+    code = (
+        f"import json, sys, mcpbridge; it = mcpbridge.from_dict(json.load(sys.stdin), **{HERE});"
+        "print(it['double'].invoke(n=2), it['constant'].invoke(), it['b'].invoke(), len(it.resources + it.prompts));"
+        "print(json.dumps(it.to_dict()))"
+    )
+    assert run(sys.executable, "-c", code, input=saved, cwd=ROOT).stdout == f"4 4 1 2\n{saved}\n"
 
 
 def test_the_allow_list_reaches_nested_loads_and_overriding_subclasses():

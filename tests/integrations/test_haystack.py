@@ -19,7 +19,6 @@ from mcpbridge import (
     TextContent,
     Tool,
     ToolInvoker,
-    ToolResult,
     Toolset,
     tool,
 )
@@ -79,18 +78,19 @@ def test_an_agent_gets_plain_text_one_copy_of_data_real_images_and_short_errors(
     assert len(error.result) < 1100 and "private" not in error.result
 
 
-@pytest.mark.parametrize(
-    ("texts", "structured", "expected"),
-    [
-        (["Found one."], {"id": 17}, 'Found one.\n{"id": 17}'),
-        (["a\nb"], {"content": "a\nb"}, "a\nb"),
-        (["[1, 2]"], {"result": [1, 2]}, "[1, 2]"),
-        ([], {"ids": []}, '{"ids": []}'),
-    ],
-)
-def test_structured_content_is_shown_exactly_once(texts, structured, expected):
-    made = Tool("t", "", {}, lambda: ToolResult([TextContent(text) for text in texts], structured))
-    assert to_haystack([made])[0].invoke() == expected
+def test_without_images_the_messages_fit_chat_completions_also_after_saving(endpoint):
+    agent = agent_calling(MCPToolset(endpoint).to_haystack(images=False), [("picture", {})])
+    restored = Pipeline.loads(yaml_of(agent), allowed_modules=["mcpbridge"]).get_component("agent")
+    sent = outcome_of(restored)["messages"][2].to_openai_dict_format()
+    assert sent["content"] == "A dot.\n[image: image/png]\n[audio: audio/wav]"
+
+
+def test_an_agents_model_gets_a_schema_that_the_apis_take():
+    either = {"anyOf": [{"properties": {key: {"type": "array"}}, "required": [key]} for key in "ab"]}
+    bridged = to_haystack([Tool("t", "", either, lambda **given: "ran")])
+    assert "anyOf" not in bridged[0].parameters and bridged[0].parameters["properties"]["a"]["items"] == {}
+    good, bad = results_in(outcome_of(agent_calling(bridged, [("t", {"a": []}), ("t", {})])))
+    assert (good.result, bad.error) == ("ran", True)
 
 
 def test_nothing_connects_before_warm_up(tmp_path):
@@ -121,7 +121,7 @@ def test_calls_pass_the_invokers_middleware_and_new_tools_appear():
     seen, tools = [], Toolset([weather])
 
     async def record(call, call_next):
-        seen.append(call.name)
+        seen.append(call.id and call.name)
         return await call_next(call)
 
     agent = agent_calling(to_haystack(ToolInvoker(tools, middlewares=[record])), [("label", {"size": 1})])

@@ -201,3 +201,43 @@ def test_as_a_step_it_runs_a_models_calls_for_the_outer_caller():
     messages = [Message("assistant", tool_calls=[ToolCall("1", "who")])]
     assert ToolInvoker([who]).run(messages)["tool_messages"][0].text == "None"
     assert ToolInvoker([who]).run(messages, context=Context("0", User(name="ci")))["tool_messages"][0].text == "ci"
+
+
+def test_closing_a_stream_cancels_its_calls():
+    ended = threading.Event()
+
+    @tool
+    async def endless():
+        try:
+            yield "a"
+            await asyncio.Event().wait()
+        finally:
+            ended.set()
+
+    stream = ToolInvoker([endless]).stream([ToolCall("1", "endless")])
+    assert next(stream) == ToolChunk("1", "a")
+    stream.close()
+    assert ended.wait(10)
+
+
+@pytest.mark.parametrize(("in_turn", "total"), [(True, 3), (False, 2)])
+def test_only_calls_in_turn_see_the_state_that_the_last_left(in_turn, total):
+    @tool(inputs_from_state={"total": "total"}, outputs_to_state={"total": {}})
+    def bump(total: int) -> int:
+        return total + 1
+
+    state = State({"total": 1})
+    ToolInvoker([bump], execute_sequentially=in_turn).invoke([ToolCall("1", "bump")] * 2, state)
+    assert state["total"] == total
+
+
+@pytest.mark.parametrize("calls", [ToolCall("1", "add"), None, [{"id": "1", "name": "add"}]])
+def test_anything_but_calls_is_refused_with_the_fix(calls):
+    with pytest.raises(TypeError, match="a list of ToolCall"):
+        ToolInvoker([add]).invoke(calls)
+
+
+@pytest.mark.parametrize("options", [{"aliases": {"add": ["plus"]}}, {"middlewares": unknown}])
+def test_options_of_the_wrong_shape_are_refused(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        ToolInvoker([add], **options)

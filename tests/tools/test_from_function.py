@@ -1,11 +1,12 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
 from enum import Enum, IntEnum
-from functools import partial
+from functools import lru_cache, partial, wraps
 from typing import Annotated, Literal, NotRequired, TypedDict
 
 import jsonschema
@@ -155,3 +156,102 @@ def test_what_a_partial_fixed_is_not_shown():
 
     made = tool(partial(fetch, key="marker"))
     assert (made.parameters["properties"], made.invoke()) == ({"limit": {"type": "number"}}, "marker")
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        "Args:\n    path (str): The\n        file.\n\nReturns:\n    An id.",
+        "Parameters\n----------\npath : str\n    The file.\n\nRaises\n------\nOSError\n    If gone.",
+        ":param path: The\n    file.\n:type path: str\n:returns: An id.",
+        "@param path: The file.\n@rtype: str",
+    ],
+)
+def test_a_description_keeps_all_but_the_sections_on_parameters_results_and_errors(sections):
+    def delete(path: str): ...
+
+    rest = "Notes\n-----\nNever a folder.\n\nExample:\n    path='a'\n\n:from: is an operator."
+    delete.__doc__ = f"Delete.\n\n{sections}\n\n{rest}"
+    made = tool(delete)
+    assert made.description == f"Delete.\n\n{rest}"
+    assert made.parameters["properties"]["path"]["description"] == "The file."
+
+
+def test_a_section_that_cannot_be_read_stays_in_the_description():
+    def delete(path: str): ...
+
+    delete.__doc__ = "Delete.\n\nArgs:\n    path - the file"
+    assert tool(delete).description == delete.__doc__
+
+
+def test_a_default_of_none_admits_null():
+    @tool
+    def find(a: str = None, b: Annotated[int, Field(ge=1), "B"] = None, c: Book = Field(None)):  # noqa: B008, RUF013
+        return [a, b, c]
+
+    nulls = {name: each["default"] for name, each in find.parameters["properties"].items()}
+    assert find.invoke(**nulls) == [None, None, None]
+    assert find.parameters["properties"]["b"]["description"] == "B" and call(find, {"b": 0}).is_error
+
+
+def test_methods_and_decorated_functions_keep_their_signatures():
+    class Shop:
+        def price(self, item: str) -> str:
+            """Its price."""
+            return item
+
+    @wraps(Shop().price)
+    def logged(*arguments, **named):
+        return logged.__wrapped__(*arguments, **named)
+
+    for function in (Shop().price, logged, lru_cache(logged)):
+        assert tool(function).tool_spec == tool(Shop().price).tool_spec and tool(function).invoke(item="a") == "a"
+    with pytest.raises(ValueError, match=r"tool\(instance.method\)"):
+        tool(Shop.price)
+    with pytest.raises(ValueError, match=r"functools\.wraps"):
+        tool(lambda *arguments, **named: None)
+    with pytest.raises(TypeError, match="a tool already"):
+        tool(tool(logged))
+
+
+def test_a_pattern_that_looks_ahead_names_its_fix():
+    with pytest.raises(SchemaGenerationError, match=r"re\.compile"):
+        identity(Annotated[str, Field(pattern="^(?!x)")])
+    made, _ = identity(Annotated[str, Field(pattern=re.compile("^(?!x)"))])
+    assert [call(made, {"x": text}).is_error for text in "ax"] == [False, True]
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+    lives: int
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
+    name: str
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "told"),
+    [
+        (Cat | Dog | None, {"kind": "dog"}, 'x: "name" is a required property'),
+        (
+            Cat | Dog,
+            {"kind": "cow", "lives": 1, "name": ""},
+            'x.kind: "cat" was expected, or x.kind: "dog" was expected',
+        ),
+        (list[int] | None, "a,b", 'x: "a,b" is not of type "array"'),
+        (Book | str, {"title": 1}, 'x.title: 1 is not of type "string"'),
+    ],
+)
+def test_a_misfit_in_a_union_is_told_of_the_branch_that_was_meant(annotation, sent, told):
+    assert call(identity(annotation)[0], {"x": sent}).text == f"Invalid arguments for 'function': {told}"
+
+
+def test_a_result_of_the_wrong_type_is_named_as_it_was_returned():
+    @tool
+    def find(missing: bool) -> Book:
+        return None if missing else "no such book"
+
+    assert call(find, {"missing": True}).text.endswith('null is not of type "object"')
+    assert call(find, {"missing": False}).text.endswith('"no such book" is not of type "object"')

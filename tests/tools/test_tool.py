@@ -1,6 +1,10 @@
 import asyncio
+import sqlite3
 import threading
+from collections import deque
+from contextlib import closing
 from datetime import date
+from types import MappingProxyType
 
 import pytest
 
@@ -148,3 +152,34 @@ def test_a_prompt_converts_its_text_arguments():
 def test_a_secret_in_a_result_stays_masked():
     message = call(returning({"auth": Secret.from_token("result-marker")}))
     assert not message.is_error and "result-marker" not in repr(message)
+
+
+def test_rows_views_and_ranges_become_json_and_a_state_stays_hidden():
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        rows = database.execute("select 1 as id").fetchall()
+    odd = [rows, {"a": 1}.keys(), {"a": 1}.items(), range(2), deque([1]), MappingProxyType({"a": 1})]
+    assert call(returning(odd)).text == '[[{"id":1}],["a"],[["a",1]],[0,1],[1],{"a":1}]'
+    assert "marker" not in call(returning(State({"key": "marker"}))).text
+    assert call(returning(TextContent({"a": 1}))).text == '{"a":1}'
+
+
+@pytest.mark.parametrize(
+    ("value", "text", "structured"),
+    [("a", "a", None), (1, "1", {"result": 1}), (None, "null", {"result": None}), ({"a": 1}, '{"a":1}', {"a": 1})],
+)
+def test_a_string_is_text_and_anything_else_is_structured_too(value, text, structured):
+    message = call(returning(value))
+    assert (message.text, message.structured, message.plain) == (text, structured, value)
+
+
+def test_a_generator_gives_its_return_value_or_else_its_chunks():
+    def summed():
+        yield 1
+        return "done"
+
+    async def numbers():
+        yield 1
+        yield 2
+
+    assert (tool(summed).invoke(), call(tool(numbers)).plain) == ("done", [1, 2])

@@ -13,6 +13,8 @@ from mcpbridge.core.validation import Validator
 from mcpbridge.invoker.messages import CallNext, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
 
+WAS_CUT = "mcpbridge/cut"
+"""Set in the `meta` of a result whose text was cut and which still has structured content."""
 _SHORT = 200  # names, ids and records up to this long stay whole while dropping list items is enough
 
 
@@ -52,6 +54,8 @@ class SizeCap(ScopedMiddleware):
             if schema is not None and capped.structured is None:
                 notes.append(reason := f"Tool {call.name!r} ran, but its result is too long. Ask for less.")
                 capped.is_error, capped.error = True, ToolRefusedError(reason)
+        if capped.structured is not None and len(message.text) > self.max_chars:
+            capped.meta = {**(message.meta or {}), WAS_CUT: True}
         capped.content = [*content, TextContent(f"[{' '.join(notes)}]")]
         return capped
 
