@@ -14,7 +14,7 @@ from mcpbridge.client.endpoints import HttpServerInfo
 from mcpbridge.client.settings import Setting
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.redaction import remember_secret
+from mcpbridge.core.redaction import remember_token
 from mcpbridge.core.serialization import Serializable
 from mcpbridge.core.text import suggest
 
@@ -188,7 +188,7 @@ def authorization_for(
 
 async def mask_token(request: "httpx2.Request") -> None:
     """A request hook. Only the SDK sees an OAuth token before it is sent, and a server's error may repeat it."""
-    remember_secret(request.headers.get("authorization", "").partition(" ")[2])
+    remember_token(request.headers.get("authorization", "").partition(" ")[2])
 
 
 def auth_from_config(section: str | Mapping[str, Any]) -> BrowserOAuth | ClientCredentials:

@@ -34,8 +34,9 @@ MEGABYTE = 1024 * 1024
 take = Tool("take", "Takes anything.", {"type": "object"}, lambda **arguments: "taken")
 
 
-def caller(base, path, protocol):
-    return MCPToolset((SSEServerInfo if path == "/sse" else StreamableHttpServerInfo)(base + path), protocol=protocol)
+def caller(base, path, protocol, **options):
+    kind = SSEServerInfo if path == "/sse" else StreamableHttpServerInfo
+    return MCPToolset(kind(base + path), protocol=protocol, **options)
 
 
 def nested(depth):
@@ -83,6 +84,14 @@ def test_a_large_or_deep_call_is_refused_by_name_and_costs_its_connection_nothin
         assert tools["take"].invoke(value=nested(20), filler="x" * 99_000) == "taken"
         hold.release.set()
         assert sibling.result() == "released"
+
+
+@pytest.mark.parametrize("way", WAYS, ids="-".join)
+def test_a_large_answer_from_an_upstream_is_refused_by_name_and_the_next_call_works(way):
+    with serving([workshop.big]) as base, caller(base, *way, max_message_bytes=100_000) as tools:
+        with pytest.raises(ToolInvocationError, match="max_message_bytes"):
+            tools["big"].invoke(size=300_000)
+        assert tools["big"].invoke(size=1) == "x"
 
 
 def test_calls_past_the_limit_are_refused_by_name_while_the_others_finish(small, hold):
