@@ -1,7 +1,7 @@
 """A Haystack Agent on two MCP servers, saved as YAML and restored.
 
 One server is a Haystack pipeline and the other searches this project's docs. The model is scripted, so no key is
-needed: put `OpenAIChatGenerator()` in its place for a real one.
+needed: put `OpenAIResponsesChatGenerator()` in its place for a real one.
 """
 
 import sys

@@ -110,11 +110,14 @@ def import_allowed(path: str) -> Any:
 
 def serialize_callable(function: Callable[..., Any]) -> str:
     """The import path of a function. One that was decorated, as by `@tool`, has its decorated object's path."""
-    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", "<unnamed>")
+    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", "")
     found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module or ""))
     if function not in (found, _unwrapped(found)):
-        what = "A lambda" if name.endswith("<lambda>") else f"The callable {name}"
-        raise SerializationError(f"{what} cannot be saved: define it with `def` at the top level of a module.")
+        what = "A lambda" if name.endswith("<lambda>") else f"The {type(function).__name__} {name}".rstrip()
+        raise SerializationError(
+            f"{what} cannot be saved: only what a `def` at the top level of a module defines has an import path. "
+            "A tool with settings can be a ComponentTool."
+        )
     return f"{module}.{name}"
 
 

@@ -24,6 +24,11 @@ def innermost(function: Any) -> Any:
     return function
 
 
+def streams(function: Any) -> bool:
+    function = innermost(function)
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
 def local_names(function: Any) -> Names:
     """What a function's annotations can name besides its module's globals.
 

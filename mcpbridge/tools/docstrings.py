@@ -5,6 +5,8 @@ import re
 from functools import lru_cache, partial
 from typing import Any
 
+from mcpbridge.tools.annotations import innermost
+
 _TITLE = "(?:Args|Arguments|Params|Parameters|Other Parameters|Attributes|Returns|Yields|Raises)"
 _FIELD = "(?:param|parameter|arg|argument|key|keyword|type|returns?|rtype|yields?|raises?)"
 _INDENTED = r"(?:\n+[ \t].*)"
@@ -27,7 +29,10 @@ def parameter_descriptions(documented: Any) -> dict[str, str]:
 
 
 def _docstring(documented: Any) -> str:
-    return inspect.cleandoc((documented.func if isinstance(documented, partial) else documented).__doc__ or "")
+    documented = documented.func if isinstance(documented, partial) else documented
+    if inspect.ismethod(documented):  # an override inherits one; a class does not, as its base's is about another thing
+        return inspect.getdoc(documented) or ""
+    return inspect.cleandoc(documented.__doc__ or innermost(documented).__doc__ or "")
 
 
 @lru_cache(maxsize=16)

@@ -8,7 +8,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.tools.docstrings import description_of
 from mcpbridge.tools.mappings import check_inputs_from_state
 from mcpbridge.tools.outputs import output_schema_of
-from mcpbridge.tools.running import is_async, streams
+from mcpbridge.tools.running import is_async
 from mcpbridge.tools.signature import Signature
 from mcpbridge.tools.tool import Tool
 
@@ -51,7 +51,7 @@ def create_tool_from_function(
         )
     from_state = options.get("inputs_from_state")
     check_inputs_from_state(from_state, None if signature.takes_any else signature.parameters)
-    if "output_schema" not in options and not streams(function):
+    if "output_schema" not in options:
         options["output_schema"] = output_schema_of(signature.returns, signature.names)
     return Tool(
         name,

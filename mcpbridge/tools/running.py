@@ -11,7 +11,6 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import InputRequired, MCPBridgeError, ToolInvocationError, describe, root_cause
 from mcpbridge.core.threads import in_thread
-from mcpbridge.tools.annotations import innermost
 from mcpbridge.tools.signature import Signature
 
 
@@ -21,11 +20,6 @@ def is_async(function: Any) -> bool:
         inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
         for each in (function, type(function).__call__)
     )
-
-
-def streams(function: Any) -> bool:
-    function = innermost(function)
-    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
 async def run_function(
@@ -41,7 +35,7 @@ async def run_function(
         if inspect.iscoroutine(value):
             return await value
         if inspect.isasyncgen(value):
-            return await _drain_async(value, context)
+            return await drain_async(value, context)
         if inspect.isgenerator(value):
             context = context if signature.context_names else context.fork()
             return await in_thread(partial(drain, value, context))
@@ -64,7 +58,7 @@ def drain(chunks: Generator[Any, Any, Any], context: Context) -> Any:
     return None
 
 
-async def _drain_async(chunks: AsyncGenerator[Any, Any], context: Context) -> Any:
+async def drain_async(chunks: AsyncGenerator[Any, Any], context: Context) -> Any:
     seen = []
     async with aclosing(chunks):
         async for chunk in chunks:

@@ -17,7 +17,16 @@ from mcpbridge.core.errors import SchemaGenerationError, ToolArgumentError
 from mcpbridge.core.state import State
 from mcpbridge.core.text import shorten, suggest
 from mcpbridge.core.validation import require_json
-from mcpbridge.tools.annotations import Names, local_names, note_of, only_types, or_none, resolved, union_members
+from mcpbridge.tools.annotations import (
+    Names,
+    local_names,
+    note_of,
+    only_types,
+    or_none,
+    resolved,
+    streams,
+    union_members,
+)
 from mcpbridge.tools.docstrings import parameter_descriptions
 from mcpbridge.tools.type_schemas import NO_SCHEMA, SIMPLE_TYPES, adapter_for, schemas_of
 
@@ -133,7 +142,8 @@ class Signature:
                 if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL) and name not in fixed
             ),
             takes_any=inspect.Parameter.VAR_KEYWORD in kinds.values(),
-            returns=resolved(signature.return_annotation, function, nearby),
+            # A generator's annotation is about its chunks, and says little of the value that they come to.
+            returns=Any if streams(function) else resolved(signature.return_annotation, function, nearby),
         )
         made.names = types
         made.takes_positional = inspect.Parameter.VAR_POSITIONAL in kinds.values()

@@ -21,10 +21,11 @@ from mcpbridge.core.serialization import (
 from mcpbridge.core.text import shorten
 from mcpbridge.core.validation import Validator, require_json
 from mcpbridge.tools import mappings
+from mcpbridge.tools.annotations import streams
 from mcpbridge.tools.component_saving import dump_arguments, load_arguments, saves_itself
 from mcpbridge.tools.lifecycle import Lifecycle, warm_up_once
 from mcpbridge.tools.outputs import json_value, to_result
-from mcpbridge.tools.running import as_failure, drain, is_async, run_function, streams
+from mcpbridge.tools.running import as_failure, drain, drain_async, is_async, run_function
 from mcpbridge.tools.signature import Signature
 
 
@@ -170,6 +171,8 @@ class Tool(Lifecycle, Serializable):
                 value = run_blocking(value)
             elif inspect.isgenerator(value):
                 value = drain(value, context)
+            elif inspect.isasyncgen(value):
+                value = run_blocking(drain_async(value, context))
         except (Exception, SystemExit) as error:
             raise as_failure(f"Tool {self.name!r}", error)  # noqa: B904 - as_failure sets the cause
         return self._plain(value)

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -161,3 +162,9 @@ def test_a_damaged_descriptor_loads_stably_or_gives_our_error(generator, junk):
     except SerializationError:
         return
     assert again(loaded).to_dict() == loaded.to_dict()
+
+
+@pytest.mark.parametrize(("function", "named"), [(partial(text), "The partial cannot"), (Lazy().close, "The method ")])
+def test_a_callable_without_an_import_path_is_named(function, named):
+    with pytest.raises(SerializationError, match=named):
+        Tool("t", "", {}, function).to_dict()

@@ -2,7 +2,7 @@ import asyncio
 import json
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,9 @@ from mcpbridge import (
     Toolset,
     component,
     from_dict,
+    tool,
 )
+from tests.support.calls import call
 from tests.support.components import Configured, HTTPScaler, Point, SavesItself, scale_and_label, shout
 from tests.support.processes import ROOT, run
 
@@ -238,3 +240,35 @@ def test_what_cannot_be_saved_faithfully_is_refused(changes, reason):
     with pytest.raises(SerializationError, match=reason) as caught:
         configured(**changes).to_dict()
     assert "sk-12345" not in str(caught.value)
+
+
+def test_an_override_keeps_the_descriptions_of_the_run_that_it_replaces():
+    class Base:
+        def run(self, text: str):
+            """Shout.
+
+            Args:
+                text: What to say.
+            """
+
+    class Loud(Base):
+        def run(self, text: str):
+            return text.upper()
+
+    made = ComponentTool(Loud())
+    assert (made.description, made.parameters["properties"]["text"]["description"]) == ("Shout.", "What to say.")
+
+
+def test_a_run_that_yields_is_a_tool_and_a_step_whatever_its_return_type():
+    class Speller:
+        def run(self, word: str) -> Iterable[str]:
+            yield from word
+
+    class Shouter:
+        def run(self, text: str) -> str:
+            return text.upper()
+
+    assert call(ComponentTool(Speller()), {"word": "ab"}).text == "ab"
+    for first in (Speller(), tool(Speller().run)):
+        pipeline = Pipeline().add_component("a", first).add_component("b", Shouter()).connect("a", "b")
+        assert pipeline.run({"word": "ab"}) == {"b": {"result": "AB"}}

@@ -12,7 +12,7 @@ from typing import Annotated, Literal, NotRequired, TypedDict
 import jsonschema
 import pytest
 from hypothesis import given, settings, strategies as st
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import Base64Bytes, BaseModel, Field, TypeAdapter
 
 from mcpbridge import SchemaGenerationError, create_tool_from_function, tool
 from tests.support.calls import call
@@ -95,6 +95,7 @@ def test_a_missing_or_unusable_type_is_refused():
         (Book, {"title": "a"}, Book(title="a")),
         (Row, {"n": 1}, {"n": 1}),
         (Literal[Color.RED], "red", Color.RED),
+        (Base64Bytes, "aGk=", b"hi"),
         (dict[Level, int], {"1": 2}, {Level.LOW: 2}),
     ],
 )
@@ -255,3 +256,20 @@ def test_a_result_of_the_wrong_type_is_named_as_it_was_returned():
 
     assert call(find, {"missing": True}).text.endswith('null is not of type "object"')
     assert call(find, {"missing": False}).text.endswith('"no such book" is not of type "object"')
+
+
+def test_a_callable_object_is_described_by_its_call_method():
+    class Finder:
+        def __call__(self, query: str):
+            """Find it."""
+
+    assert tool(Finder()).description == "Find it."
+    Finder.__call__.__doc__ = None
+    assert tool(Finder()).description == ""
+
+
+def test_an_async_generator_behind_a_sync_decorator_is_drained():
+    async def spell():
+        yield "a"
+
+    assert tool(wraps(spell)(lambda: spell())).invoke() == "a"
