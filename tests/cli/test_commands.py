@@ -41,6 +41,14 @@ def test_list_shows_tools_resources_and_prompts(command):
     assert [each["inputSchema"] for each in listing["tools"]] == [workshop.add.parameters]
 
 
+def test_list_tells_a_list_of_either_from_either_or_a_list(command, tmp_path):
+    (file := tmp_path / "mixed.py").write_text(
+        "from mcpbridge import tool\n@tool\ndef mix(a: list[int | str], b: int | list[str]): ..."
+    )
+    out = command("list", file)[1]
+    assert "a: (integer | string)[]" in out and "b: integer | string[]" in out
+
+
 def test_call_reads_values_by_the_schema(command, rogue):
     assert command("call", workshop.__file__, "add", "a=1", "b=2") == (0, "3\n", "")
     assert command("call", workshop.__file__, "echo", "text=007=[1]")[1] == "007=[1]\n"
@@ -55,6 +63,7 @@ def test_call_reads_values_by_the_schema(command, rogue):
         (["add", "a=1"], '"b" is a required property'),
         (["add", "1"], "Argument 1 has no name"),
         (["add", "{broken"], "not valid JSON"),
+        (["add", '{"a": NaN}'], "not valid JSON"),
         (["add", "a=1", "a=2"], "given twice"),
         (["fail", "--json"], "the disk is full"),
     ],

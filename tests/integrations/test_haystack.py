@@ -79,6 +79,9 @@ def test_an_agent_gets_plain_text_one_copy_of_data_real_images_and_short_errors(
 
 
 def test_without_images_the_messages_fit_chat_completions_also_after_saving(endpoint):
+    with_images = outcome_of(agent_calling(MCPToolset(endpoint).to_haystack(), [("picture", {})]))
+    with pytest.raises(ValueError, match="Responses API"):
+        with_images["messages"][2].to_openai_dict_format()
     agent = agent_calling(MCPToolset(endpoint).to_haystack(images=False), [("picture", {})])
     restored = Pipeline.loads(yaml_of(agent), allowed_modules=["mcpbridge"]).get_component("agent")
     sent = outcome_of(restored)["messages"][2].to_openai_dict_format()
