@@ -1,6 +1,7 @@
 """The way back from a running call to the caller on the wire."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -50,7 +51,8 @@ class Peer:
 class WireChannel(Channel):
     """`send(method, params)` is called on the loop, and must not block."""
 
-    _chunks = 0
+    _has_steps = _has_chunks = False
+    _reached: float = 0
     _request_id: types.RequestId | None = None
 
     def __init__(self, peer: Peer, token: Any, send: Callable[[str, Json], None]) -> None:
@@ -65,14 +67,21 @@ class WireChannel(Channel):
 
     def progress(self, progress: float, total: float | None, message: str | None) -> None:
         if self._token is not None:
-            params = {"progressToken": self._token, "progress": progress, "total": total, "message": message}
-            self._notify("notifications/progress", {key: value for key, value in params.items() if value is not None})
+            self._has_steps = True
+            self._advance(progress, total, message)
 
     def chunk(self, value: Any) -> None:
-        """MCP has no partial results, so each chunk is a step of progress."""
+        """MCP has no partial results, so each chunk is progress: a whole step, unless the tool counts its own."""
         if self._token is not None:
-            self._chunks += 1
-            self.progress(self._chunks, None, text_of(value))
+            self._has_chunks = True
+            self._advance(self._reached if self._has_steps else self._reached + 1, None, text_of(value))
+
+    def _advance(self, progress: float, total: float | None, message: str | None) -> None:
+        if self._has_chunks and progress <= self._reached:  # chunks and steps share one number, which must rise
+            progress = math.nextafter(self._reached, math.inf)
+        self._reached = progress
+        params = {"progressToken": self._token, "progress": progress, "total": total, "message": message}
+        self._notify("notifications/progress", {key: value for key, value in params.items() if value is not None})
 
     def log(self, level: str, data: Any, logger: str | None) -> None:
         if self.log_level is not None and LOG_LEVELS.index(level) >= LOG_LEVELS.index(self.log_level):

@@ -11,6 +11,7 @@ from httpx_sse import connect_sse
 
 from mcpbridge import (
     ConfigError,
+    Context,
     Limits,
     MCPToolset,
     SSEServerInfo,
@@ -23,7 +24,7 @@ from mcpbridge.server import http_shortcut
 from tests.support import workshop
 from tests.support.processes import eventually
 from tests.support.serving import serving
-from tests.support.wire import CLIENT, HTTP, post, text
+from tests.support.wire import CLIENT, HTTP, envelope, post, text
 
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
 INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
@@ -125,6 +126,22 @@ def test_a_slow_call_on_the_fast_path_keeps_its_connection_busy(url, monkeypatch
     response = post(f"{url}/mcp", "tools/call", {"name": "nap", "arguments": {"seconds": 0.4}})
     assert response.text.startswith(": ping")
     assert text(json.loads(response.text.rpartition("data: ")[2])) == "up"
+
+
+@pytest.mark.parametrize("first", [0, 0.5, 1])
+def test_progress_rises_when_a_tool_both_streams_and_counts(first):
+    @tool
+    def both(context: Context):
+        for step in (first, 2, 3):
+            context.progress(step, 3)
+            yield from "ab"
+
+    with serving([both]) as url:
+        answer = post(f"{url}/mcp", "tools/call", {"name": "both", "_meta": {**envelope(), "progressToken": 1}})
+    news = [json.loads(line[5:])["params"] for line in answer.text.splitlines() if "notifications/progress" in line]
+    numbers = [each["progress"] for each in news]
+    assert (len(numbers), numbers) == (9, sorted(set(numbers)))
+    assert [each["progress"] for each in news if "total" in each] == pytest.approx([first, 2, 3])
 
 
 def test_sync_tools_never_run_on_the_event_loop():
