@@ -29,8 +29,10 @@ from mcpbridge.tools.annotations import (
 )
 from mcpbridge.tools.docstrings import parameter_descriptions
 from mcpbridge.tools.type_schemas import NO_SCHEMA, SIMPLE_TYPES, adapter_for, schemas_of
+from mcpbridge.tools.typed_dicts import unpacked_keywords
 
 EMPTY: Any = inspect.Parameter.empty
+_LEFT_OUT = object()  # the default of a keyword that may be missing
 _FOR_METHOD = "If this is a method, leave it undecorated and write tool(instance.method)."
 
 
@@ -135,13 +137,20 @@ class Signature:
             is_none = (default.default if isinstance(default, FieldInfo) else default) is None
             return or_none(annotation) if is_none and annotation is not EMPTY else annotation
 
+        parameters, takes_any = [], False
+        for name, each in signature.parameters.items():
+            if each.kind is each.VAR_KEYWORD:
+                keywords = [
+                    Parameter(key, hint, EMPTY if required else _LEFT_OUT, described.get(key), types)
+                    for key, hint, required in unpacked_keywords(annotation_of(each), types)
+                ]
+                parameters += keywords
+                takes_any = not keywords
+            elif each.kind is not each.VAR_POSITIONAL:
+                parameters.append(Parameter(name, annotation_of(each), each.default, described.get(name), types))
         made = cls(
-            (
-                Parameter(name, annotation_of(each), each.default, described.get(name), types)
-                for name, each in signature.parameters.items()
-                if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL) and name not in fixed
-            ),
-            takes_any=inspect.Parameter.VAR_KEYWORD in kinds.values(),
+            (each for each in parameters if each.name not in fixed),
+            takes_any=takes_any,
             # A generator's annotation is about its chunks, and says little of the value that they come to.
             returns=Any if streams(function) else resolved(signature.return_annotation, function, nearby),
         )

@@ -1,12 +1,24 @@
-"""Lets pydantic read `typing.TypedDict`, which it refuses before Python 3.12."""
+"""TypedDicts: as a function's keywords, and for pydantic, which refuses the standard one before Python 3.12."""
 
 import dataclasses
 import sys
-from typing import Any, get_args, get_type_hints, is_typeddict
+from collections.abc import Iterator
+from typing import Any, Unpack, get_args, get_type_hints, is_typeddict
 
 import typing_extensions
 
 _HOOK = "__get_pydantic_core_schema__"
+
+
+def unpacked_keywords(annotation: Any, names: dict[str, Any]) -> Iterator[tuple[str, Any, bool]]:
+    """The name, type and requiredness of each keyword in `**kwargs: Unpack[SomeTypedDict]`."""
+    if typing_extensions.get_origin(annotation) in (Unpack, typing_extensions.Unpack):
+        (keywords,) = get_args(annotation)
+        for name, hint in get_type_hints(keywords, localns=names, include_extras=True).items():
+            if _is_marked(hint):  # `__required_keys__` misses these marks in postponed annotations
+                yield name, get_args(hint)[0], typing_extensions.get_origin(hint) is typing_extensions.Required
+            else:
+                yield name, hint, name in keywords.__required_keys__
 
 
 def admit_typed_dicts(annotation: Any, seen: set[int] | None = None, names: dict[str, Any] | None = None) -> None:
