@@ -92,7 +92,7 @@ class Turns:
         deadline = time.monotonic() + _FIRST_CALL_WAIT
         while not self._labelled and self._asks.get(turn.name, True):
             rivals = [each for each in self._open if self._is_rival(each, turn)]
-            certain = any(self._asks.get(each.name) for each in rivals)
+            certain = turn.name in self._asks and any(self._asks.get(each.name) for each in rivals)
             if not rivals or (not certain and time.monotonic() >= deadline):
                 return
             await self._change(None if certain else deadline)
@@ -178,7 +178,9 @@ class Turns:
         while not _one_caller(suspects):
             if time.monotonic() >= deadline or any(turn.abandoned for turn in suspects):
                 if not any(self._asks.get(turn.name) for turn in suspects):
-                    self._asks.update(dict.fromkeys((turn.name for turn in suspects), True))
+                    names = {turn.name for turn in suspects}
+                    untried = names - self._asks.keys()  # likelier than one that has finished without asking
+                    self._asks.update(dict.fromkeys(untried or names, True))
                 raise ToolInvocationError(_UNCLEAR)
             await self._change(deadline)
             suspects = [turn for turn in suspects if turn in self._open or turn.abandoned]

@@ -12,6 +12,8 @@ import pytest
 from mcpbridge import ToolConnectionError, ToolInvocationError, ToolTimeoutError
 from tests.lifecycle.upstreams import over
 from tests.support.processes import eventually
+from tests.support.serving import serving
+from tests.support.wire import envelope, post
 
 CUT_ANSWER, CUT_REQUEST = signal.SIGUSR1, signal.SIGUSR2
 
@@ -122,6 +124,32 @@ def test_a_question_can_be_answered_after_its_session_was_retired(connect, upstr
     tools = connect(upstream.endpoint, elicitation_callback=answer)
     assert tools["ask"].invoke(token="a") == "answered"
     assert eventually(lambda: not upstream.connections())
+
+
+@over("stdio legacy")
+def test_a_vanished_callers_question_does_not_hold_up_a_tool_that_is_yet_to_be_called(connect, upstream):
+    def call(name):
+        params = {"name": name, "arguments": {"token": name}, "_meta": envelope({"elicitation": {"form": {}}})}
+        return post(f"{url}/mcp", "tools/call", params).json()["result"]
+
+    with serving(connect(upstream.endpoint, invocation_timeout=10)) as url:
+        assert call("ask")["resultType"] == "input_required"
+        assert call("work")["content"][0]["text"] == "work"
+
+
+@pytest.mark.slow
+@over("stdio legacy")
+def test_a_cancelled_call_beside_a_first_question_does_not_make_its_tool_take_turns(connect, upstream):
+    def call(name, **more):
+        meta = envelope({"elicitation": {"form": {}}})
+        params = {"name": name, "arguments": {"token": name, **more}, "_meta": meta}
+        return post(f"{url}/mcp", "tools/call", params).json()["result"]
+
+    with serving(connect(upstream.endpoint, invocation_timeout=3)) as url:
+        call("work")
+        assert "timed out" in call("work", seconds=60)["content"][0]["text"]
+        call("ask")  # refused, since the cancelled call could be its source
+        assert call("work")["content"][0]["text"] == "work"
 
 
 def test_a_cancellation_reaches_the_server(connect, upstream):
