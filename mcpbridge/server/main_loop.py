@@ -17,7 +17,7 @@ _STUCK_SECONDS = 3.0
 
 def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_input: int | None) -> None:
     """The first SIGTERM, SIGHUP or Ctrl-C calls `stop`. Another cancels `work`, which still closes the tools."""
-    # On a pair of pipes uvloop is hardly faster, and it costs 2 MB.
+    # Stdio servers run many to a machine, so they do without uvloop's 2 MB.
     loop = system.new_event_loop() if watched_input is None else asyncio.new_event_loop()
     main = loop.create_task(work)
     told_to_end = threading.Event()
