@@ -51,12 +51,12 @@ python313:
 	test -x .peers/python313/bin/python || micromamba create -q -y -p .peers/python313 -c conda-forge python=3.13
 	$(MAKE) test drills PYTHON=.peers/python313/bin/python VENV=.peers/venv313
 
-# Our own dependencies at their floors, even where a test tool asks for more. That FastAPI fits that Starlette.
+# Our own dependencies at their floors, with test tools that fit them.
 lowest: $(READY)
 	$(BIN)/python -m pip install -q uv
 	$(BIN)/uv venv -q --clear -p $(BIN)/python .peers/lowest
-	$(BIN)/uv pip compile -q -p .peers/lowest --resolution lowest-direct --no-deps --no-strip-extras pyproject.toml > .peers/lowest/floors.txt
-	$(BIN)/uv pip install -q -p .peers/lowest --compile-bytecode --override .peers/lowest/floors.txt -e '.[dev]' fastapi==0.120.0
+	$(BIN)/uv pip compile -q -p .peers/lowest --resolution lowest-direct --no-deps pyproject.toml > .peers/lowest/floors.txt
+	$(BIN)/uv pip install -q -p .peers/lowest --compile-bytecode -c .peers/lowest/floors.txt -e '.[dev]' fastapi==0.120.0
 	.peers/lowest/bin/pytest -q -n 3 --dist worksteal -m 'not (interop or installs or nginx)'
 
 growth: $(READY)
