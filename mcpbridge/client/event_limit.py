@@ -6,17 +6,20 @@ from typing import Any
 import httpx2
 from mcp_types import PARSE_ERROR
 
-from mcpbridge.protocol.framing import dumps, error_message, salvage_id
+from mcpbridge.protocol.framing import END_BYTES, dumps, error_message, over_limit, salvage_id
 
 EVENT_OVERHEAD = 1024
 """How far above the limit the SDK's own must be, so that it is only the last resort."""
-_END_BYTES = 512
+
+
+def is_event_stream(response: httpx2.Response) -> bool:
+    kind: str = response.headers.get("content-type", "")
+    return kind.lower().startswith("text/event-stream")
 
 
 async def limit_events(limit: int, response: httpx2.Response) -> None:
     """A response hook. An answer past `limit` is passed over, and an error for its request takes its place."""
-    headers = response.headers
-    if headers.get("content-type", "").lower().startswith("text/event-stream") and "content-encoding" not in headers:
+    if is_event_stream(response) and "content-encoding" not in response.headers:
         response.stream = _Lines(response.stream, limit)
 
 
@@ -40,7 +43,7 @@ class _Lines(httpx2.AsyncByteStream):
         too_long = self._size > self._limit + len(b"data: \r\n")
         if too_long:
             kept = b"".join(self._kept)
-            self._kept = [kept[:_END_BYTES], kept[_END_BYTES:][-_END_BYTES:]]
+            self._kept = [kept[:END_BYTES], kept[END_BYTES:][-END_BYTES:]]
         if not piece.endswith((b"\r", b"\n")):
             return b""
         line, self._kept, self._size = b"".join(self._kept), [], 0
@@ -50,8 +53,7 @@ class _Lines(httpx2.AsyncByteStream):
         request_id = None if b'"method"' in ends else salvage_id(ends.removeprefix(b"data:"))
         if request_id is None:
             return b":"  # a comment: it is no answer, so no call of ours waits for it
-        reason = f"its message is over the limit of {self._limit} bytes (max_message_bytes)."
-        return b"data: " + dumps(error_message(request_id, PARSE_ERROR, reason))
+        return b"data: " + dumps(error_message(request_id, PARSE_ERROR, over_limit(self._limit)))
 
     async def aclose(self) -> None:
         await self._stream.aclose()

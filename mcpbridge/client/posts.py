@@ -10,14 +10,15 @@ import httpx2
 from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCRequest
 
-from mcpbridge.protocol.framing import Stream
+from mcpbridge.client.event_limit import is_event_stream
+from mcpbridge.protocol.framing import Stream, over_limit
 
 T = TypeVar("T")
 
 
 class TooLarge(httpx2.RequestError):
     def __init__(self, limit: int) -> None:
-        super().__init__(f"its message is over the limit of {limit} bytes (max_message_bytes).")
+        super().__init__(over_limit(limit))
 
 
 class SseClient(httpx2.AsyncClient):
@@ -104,8 +105,8 @@ class StreamableClient(httpx2.AsyncClient):
         if (wait := _wait.get()) is None:
             return await send(request, **options)
         response = await wait.unless_ended(lambda: send(request, **options))
-        is_events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-        response.stream = _Body(response.stream, wait, None if is_events else self._limit)  # the SDK limits events
+        limit = None if is_event_stream(response) else self._limit  # `limit_events` sees to each event
+        response.stream = _Body(response.stream, wait, limit)
         return response
 
 

@@ -24,7 +24,16 @@ from mcpbridge.core import system
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import get_logger, redact
 from mcpbridge.core.text import printable, shorten
-from mcpbridge.protocol.framing import Inbox, Outbox, error_message, line_of, salvage_id, typed_message
+from mcpbridge.protocol.framing import (
+    END_BYTES,
+    Inbox,
+    Outbox,
+    error_message,
+    line_of,
+    over_limit,
+    salvage_id,
+    typed_message,
+)
 from mcpbridge.protocol.pipes import LineReader, Writer
 
 logger = get_logger("mcpbridge.upstream")
@@ -144,13 +153,13 @@ class ServerProcess:
                 logger.debug("[%s] stdout: %s", self._name, _readable(line))
 
     def _on_too_long(self, ends: bytes) -> None:
-        reason = f"its message is over the limit of {self._limit} bytes (max_message_bytes)."
+        reason = over_limit(self._limit)
         if not self._fail_request(ends, reason):
             logger.warning("[%s] %s", self._name, reason)
 
     def _fail_request(self, line: bytes, reason: str) -> bool:
         request_id = salvage_id(line)
-        ends = line[:512] + line[-512:]
+        ends = line[:END_BYTES] + line[-END_BYTES:]
         if request_id is None or b'"jsonrpc"' not in ends or b'"method"' in ends:
             return False
         # Not at once: a line that was cut off by the end of output is a lost connection, and the inbox then ends first.

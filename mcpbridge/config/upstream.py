@@ -18,16 +18,12 @@ class Upstream(MCPToolset):
     relink: Callable[[list[Json]], Awaitable[None]] | None = None
     """Given each object with a `uri` in a tool's or a prompt's result, to change in place."""
     removed = False
-    _calls = 0
+    _held = 0
 
     async def request(self, method: str, *arguments: Any, **options: Any) -> Json:
         if self.removed:  # or a late call would start a process that nobody ends
             raise ToolInvocationError(f"The call did not run: {self.name} has been stopped or replaced. Call again.")
-        self._calls += 1
-        try:
-            result = await super().request(method, *arguments, **options)
-        finally:
-            self._calls -= 1
+        result = await super().request(method, *arguments, **options)
         if self.relink is not None and (links := _links(result)):
             await self.relink(links)
         return result
@@ -53,16 +49,16 @@ class Upstream(MCPToolset):
     @contextmanager
     def held(self) -> Iterator[None]:
         """Count a call as in flight while it has yet to be sent, as when it waits for approval."""
-        self._calls += 1
+        self._held += 1
         try:
             yield
         finally:
-            self._calls -= 1
+            self._held -= 1
 
     @property
     def is_busy(self) -> bool:
         session = self.connection.live
-        return bool(self._calls or (session and session.in_flight))
+        return bool(self._held or self._requests or (session and session.in_flight))
 
     def to_dict(self) -> Json:
         return {**super().to_dict(), "type": generate_qualified_class_name(MCPToolset)}

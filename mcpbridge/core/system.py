@@ -29,6 +29,9 @@ if sys.platform == "win32":
     def split_command(line: str) -> list[str]:
         return shlex.split(line.replace("\\", "\\\\"))  # a backslash is part of a path
 
+    def ending_signals() -> list[signal.Signals]:
+        return [signal.SIGTERM]
+
     def has_hung_up(descriptor: int, seconds: float) -> bool:
         time.sleep(seconds)  # a pipe cannot be watched without reading it
         return False
@@ -65,6 +68,11 @@ else:
 
     def split_command(line: str) -> list[str]:
         return shlex.split(line)
+
+    def ending_signals() -> list[signal.Signals]:
+        """SIGTERM, and a closed terminal's SIGHUP unless `nohup` has turned it off."""
+        hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+        return [signal.SIGTERM, *hang_up]
 
     def has_hung_up(descriptor: int, seconds: float) -> bool:
         """Wait for the other end of a pipe or socket to close, without reading from it."""

@@ -16,6 +16,8 @@ from mcpbridge.core.content import Json
 from mcpbridge.tools.outputs import json_text
 
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+END_BYTES = 512
+"""How much of each end of a refused message is kept, for `salvage_id` to search."""
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\w.:-]*")'
 _PLAIN_MEMBER = rb'"\w+"\s*:\s*"[^"\\]*"'
 _ID_AT_START = re.compile(rb"\s*\{\s*(?:" + _PLAIN_MEMBER + rb"\s*,\s*)*" + _ID)
@@ -55,9 +57,14 @@ def error_message(request_id: Any, code: int, message: str, data: Any = None) ->
     return {"jsonrpc": "2.0", "id": request_id, "error": error}
 
 
+def over_limit(limit: int) -> str:
+    """Why a server's message was refused."""
+    return f"its message is over the limit of {limit} bytes (max_message_bytes)."
+
+
 def salvage_id(line: bytes) -> int | str | None:
     """The id of a message that cannot be parsed, so that its sender need not wait for a timeout."""
-    found = _ID_AT_START.match(line[:512]) or _ID_AT_END.search(line[-512:])
+    found = _ID_AT_START.match(line[:END_BYTES]) or _ID_AT_END.search(line[-END_BYTES:])
     return json.loads(found[1].lstrip(b"0") or b"0") if found and not found[1].startswith(b"-0") else None
 
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from mcpbridge.core.system import make_pollable
+from mcpbridge.protocol.framing import END_BYTES
 
 _READ_BYTES = 65536
-_KEPT_ENDS = 512
 
 
 class LineReader:
@@ -84,14 +84,14 @@ class LineReader:
                 self._partial = bytearray()
             if self._overflowed or len(line) > self._limit:
                 self._overflowed = False
-                self._on_too_long(line[:_KEPT_ENDS] + line[-_KEPT_ENDS:])
+                self._on_too_long(line[:END_BYTES] + line[-END_BYTES:])
             elif line and not line.isspace():
                 self._on_line(line)
         if rest:
             self._partial += rest
             if self._overflowed or len(self._partial) > self._limit:
                 self._overflowed = True
-                self._partial = self._partial[:_KEPT_ENDS] + self._partial[_KEPT_ENDS:][-_KEPT_ENDS:]
+                self._partial = self._partial[:END_BYTES] + self._partial[END_BYTES:][-END_BYTES:]
         if not data:
             self.stop()
             self._on_end()

@@ -10,11 +10,9 @@ from starlette.types import Message, Receive, Scope
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError
-from mcpbridge.protocol.framing import salvage_id
+from mcpbridge.protocol.framing import END_BYTES, salvage_id
 from mcpbridge.server.http_guard import refusal
 from mcpbridge.server.limits import Limits
-
-_END_BYTES = 512
 
 
 class Unreadable(MCPBridgeError):
@@ -47,7 +45,7 @@ async def read_message(scope: Scope, receive: Receive, limits: Limits, *, skim: 
             raise ClientDisconnect
         chunk = event.get("body", b"")
         size += len(chunk)
-        head, tail = head + chunk[: _END_BYTES - len(head)], (tail + chunk[-_END_BYTES:])[-_END_BYTES:]
+        head, tail = head + chunk[: END_BYTES - len(head)], (tail + chunk[-END_BYTES:])[-END_BYTES:]
         if max(size, declared) <= limit:
             chunks.append(chunk)
         more = event.get("more_body", False) and (skim or size <= limit)

@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Any
 
 from mcpbridge.core import system
-from mcpbridge.core.signals import ending_signals
 
 _STUCK_SECONDS = 3.0
 
@@ -41,7 +40,8 @@ def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_
                 time.sleep(0.2)
 
     on_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, *ending_signals()) if on_main_thread}
+    signals = (signal.SIGINT, *system.ending_signals())
+    previous = {each: signal.signal(each, on_signal) for each in signals if on_main_thread}
     if on_main_thread:
         threading.Thread(target=end_if_stuck, name="mcpbridge-watchdog", daemon=True).start()
     try:
