@@ -18,7 +18,7 @@ import pytest
 from mcpbridge import MCPToolset, SSEServerInfo, StreamableHttpServerInfo, ToolInvocationError
 from tests.support import workshop
 from tests.support.processes import CLI, ROOT, eventually, free_port, listener
-from tests.support.wire import CLIENT, HTTP, envelope, post, text
+from tests.support.wire import HTTP, INITIALIZE, envelope, post, text
 
 pytestmark = [pytest.mark.nginx, pytest.mark.timeout(240)]
 
@@ -49,8 +49,6 @@ async def wait(log: str, until: str, context: Context) -> str:
 """
 TOKEN = "a-made-up-token"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
-HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
-INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
 WAYS = [("/mcp", "auto"), ("/mcp", "legacy"), ("/sse", "auto"), ("/sse", "legacy")]
 
 

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tests.support.gateways import gated
+from tests.support.peers import entry
 from tests.support.processes import CLI, alive, eventually, free_port, listener
 from tests.support.wire import post, text
 
@@ -58,19 +59,15 @@ def test_the_handshake_is_at_once_and_the_first_listing_waits_five_seconds(serve
 def test_a_config_that_includes_the_gateway_itself_serves_the_rest(serve, rogue, tmp_path, how):
     command = [*CLI, "serve", str(tmp_path / "config.json")]
     if how == "by another file":
-        (tmp_path / "other.json").write_text(json.dumps({"mcpServers": {"back": entry_of(command)}}))
+        (tmp_path / "other.json").write_text(json.dumps({"mcpServers": {"back": entry(command)}}))
         command = [*CLI, "serve", "other.json"]
     elif how != "plainly":
         command = ["sh", "-c", f"exec {'env -i ' * ('clears' in how)}{shlex.join(command)}"]
-    wire = serve({"mcpServers": {"itself": entry_of(command), "a": rogue.entry()}})
+    wire = serve({"mcpServers": {"itself": entry(command), "a": rogue.entry()}})
     assert text(wire.call("a__add", a=1, b=2)) == "3"
     assert eventually(lambda: "it is this gateway itself" in wire.stderr, 60), wire.stderr
     assert not [name for name in wire.tools() if name.startswith("itself")]
     assert len(rogue.events("start")) == 1
-
-
-def entry_of(command):
-    return {"command": command[0], "args": command[1:]}
 
 
 def test_over_http_it_refuses_its_own_url_and_asks_for_the_configs_tokens(rogue, tmp_path):

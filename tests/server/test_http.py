@@ -24,10 +24,8 @@ from mcpbridge.server import http_shortcut
 from tests.support import workshop
 from tests.support.processes import eventually
 from tests.support.serving import serving
-from tests.support.wire import CLIENT, HTTP, envelope, post, text
+from tests.support.wire import HTTP, INITIALIZE, envelope, post, text
 
-HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
-INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
 ADD = {"name": "add", "arguments": {"a": 1, "b": 2}}
 
 

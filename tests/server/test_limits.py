@@ -25,11 +25,9 @@ from mcpbridge import (
 from tests.support import workshop
 from tests.support.processes import CLI, eventually, free_port, listener
 from tests.support.serving import serving
-from tests.support.wire import CLIENT, HTTP, envelope, post, text
+from tests.support.wire import HTTP, INITIALIZE, envelope, post, text
 
 WAYS = [("/mcp", "auto"), ("/mcp", "legacy"), ("/sse", "auto"), ("/sse", "legacy")]
-HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
-INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
 MEGABYTE = 1024 * 1024
 take = Tool("take", "Takes anything.", {"type": "object"}, lambda **arguments: "taken")
 

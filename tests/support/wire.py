@@ -8,6 +8,8 @@ from contextlib import suppress
 import httpx
 
 CLIENT = {"name": "wire", "version": "1"}
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
+INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
 HTTP = httpx.Client(
     headers={"Accept": "application/json, text/event-stream"},
     limits=httpx.Limits(max_keepalive_connections=0),
