@@ -9,17 +9,19 @@ from mcpbridge.core.exports import EXPORTS, load_export
 from mcpbridge.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from mcpbridge.client.auth import BrowserOAuth as BrowserOAuth, ClientCredentials as ClientCredentials
     from mcpbridge.client.endpoints import (
         SSEServerInfo as SSEServerInfo,
         StdioServerInfo as StdioServerInfo,
         StreamableHttpServerInfo as StreamableHttpServerInfo,
     )
+    from mcpbridge.client.oauth.descriptors import BrowserOAuth as BrowserOAuth, ClientCredentials as ClientCredentials
     from mcpbridge.client.single_tool import MCPTool as MCPTool
     from mcpbridge.client.toolset import MCPToolset as MCPToolset
-    from mcpbridge.config.install import install as install, uninstall as uninstall
+    from mcpbridge.components.component import component as component
+    from mcpbridge.components.component_tool import ComponentTool as ComponentTool
+    from mcpbridge.components.pipeline import Pipeline as Pipeline
+    from mcpbridge.components.pipeline_tool import PipelineTool as PipelineTool
     from mcpbridge.config.targets import load_toolset as load_toolset
-    from mcpbridge.config.toolset import ConfigToolset as ConfigToolset
     from mcpbridge.core.content import (
         AudioContent as AudioContent,
         EmbeddedResource as EmbeddedResource,
@@ -45,17 +47,23 @@ if TYPE_CHECKING:
         ToolRefusedError as ToolRefusedError,
         ToolTimeoutError as ToolTimeoutError,
     )
-    from mcpbridge.core.questions import Answer as Answer, Question as Question
+    from mcpbridge.core.input_requests import Answer as Answer, Question as Question
     from mcpbridge.core.result import ToolResult as ToolResult
-    from mcpbridge.core.secrets import NotSecret as NotSecret, Secret as Secret
+    from mcpbridge.core.secrets.values import NotSecret as NotSecret, Secret as Secret
     from mcpbridge.core.serialization import (
         from_dict as from_dict,
         generate_qualified_class_name as generate_qualified_class_name,
     )
     from mcpbridge.core.state import State as State
-    from mcpbridge.gateway.doctor import diagnose as diagnose
+    from mcpbridge.desktop.install import install as install, uninstall as uninstall
+    from mcpbridge.doctor.diagnosis import diagnose as diagnose
+    from mcpbridge.gateway.config_toolset import ConfigToolset as ConfigToolset
     from mcpbridge.gateway.gateway import open_gateway as open_gateway
     from mcpbridge.gateway.locking import check_lock as check_lock, lock_config as lock_config
+    from mcpbridge.integrations.haystack.from_haystack import (
+        HaystackTool as HaystackTool,
+        HaystackToolset as HaystackToolset,
+    )
     from mcpbridge.invoker.invoker import ToolInvoker as ToolInvoker
     from mcpbridge.invoker.messages import (
         Message as Message,
@@ -72,22 +80,17 @@ if TYPE_CHECKING:
         SizeCap as SizeCap,
         Timeout as Timeout,
     )
-    from mcpbridge.invoker.search import SearchableToolset as SearchableToolset
-    from mcpbridge.server.auth import JWTAuth as JWTAuth, TokenAuth as TokenAuth
+    from mcpbridge.invoker.search.toolset import SearchableToolset as SearchableToolset
+    from mcpbridge.server.auth.providers import JWTAuth as JWTAuth, TokenAuth as TokenAuth
     from mcpbridge.server.limits import Limits as Limits
     from mcpbridge.server.server import ToolServer as ToolServer
-    from mcpbridge.tools.component import component as component
-    from mcpbridge.tools.component_tool import ComponentTool as ComponentTool
     from mcpbridge.tools.from_function import create_tool_from_function as create_tool_from_function, tool as tool
-    from mcpbridge.tools.haystack_adapters import HaystackTool as HaystackTool, HaystackToolset as HaystackToolset
     from mcpbridge.tools.helpers import (
         deserialize_tools_or_toolset_inplace as deserialize_tools_or_toolset_inplace,
         flatten_tools_or_toolsets as flatten_tools_or_toolsets,
         serialize_tools_or_toolset as serialize_tools_or_toolset,
         warm_up_tools as warm_up_tools,
     )
-    from mcpbridge.tools.pipeline import Pipeline as Pipeline
-    from mcpbridge.tools.pipeline_tool import PipelineTool as PipelineTool
     from mcpbridge.tools.prompt import (
         Prompt as Prompt,
         PromptMessage as PromptMessage,

@@ -40,7 +40,7 @@ def call(
 
 
 def _parsed(arguments: list[str]) -> dict[str, Any]:
-    from mcpbridge.core.validation import decode_json
+    from mcpbridge.core.schema.validation import decode_json
 
     parsed: dict[str, Any] = {}
     for position, argument in enumerate(arguments, 1):

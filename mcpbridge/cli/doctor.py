@@ -14,8 +14,8 @@ from mcpbridge.cli.terminal import JsonOption, print_json, spinner, wants_traceb
 from mcpbridge.core.text import printable
 
 if TYPE_CHECKING:
-    from mcpbridge.gateway.doctor import Diagnosis
-    from mcpbridge.gateway.doctor_server import Report
+    from mcpbridge.doctor.diagnosis import Diagnosis
+    from mcpbridge.doctor.servers import Report
 
 
 def doctor(
@@ -33,7 +33,7 @@ def doctor(
         logging.getLogger("mcpbridge").setLevel(logging.ERROR)  # the report has the warnings
     with redirect_stdout(sys.stderr), spinner("Starting the servers..."):
         from mcpbridge.config.targets import parse_target
-        from mcpbridge.gateway.doctor import diagnose
+        from mcpbridge.doctor.diagnosis import diagnose
 
         diagnosis = diagnose(None if target is None else parse_target(target, commands=True), timeout=timeout)
     if as_json:

@@ -9,7 +9,7 @@ from mcpbridge.cli.terminal import TargetArgument, spinner
 from mcpbridge.core.text import printable
 
 if TYPE_CHECKING:
-    from mcpbridge.config.install import Installation
+    from mcpbridge.desktop.install import Installation
 
 ClientArgument = Annotated[
     str, typer.Argument(metavar="CLIENT", help="claude-desktop, claude-code, cursor, vscode or codex.")
@@ -37,8 +37,8 @@ def install(
 ) -> None:
     """Add a target to a desktop client's servers."""
     with spinner("Trying it..."):
-        from mcpbridge.config import install as installer
         from mcpbridge.config.targets import parse_target
+        from mcpbridge.desktop import install as installer
 
         done = installer.install(
             client,
@@ -63,14 +63,14 @@ def uninstall(
     dry_run: DryRunOption = False,
 ) -> None:
     """Remove an entry from a desktop client's servers."""
-    from mcpbridge.config import install as installer
+    from mcpbridge.desktop import install as installer
 
     done = installer.uninstall(client, name, config_path=config_path, force=force, dry_run=dry_run)
     _report(done, client, dry_run, f"{done.path} has no entry named {done.name!r}.")
 
 
 def _report(done: "Installation", client: str, dry_run: bool, if_unchanged: str) -> None:
-    from mcpbridge.config.clients import client_named
+    from mcpbridge.desktop.clients import client_named
 
     title = client_named(client).title
     if done.action == "unchanged":

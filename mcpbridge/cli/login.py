@@ -26,7 +26,7 @@ def login(
     """Sign in to a server with OAuth, and keep the tokens."""
     import asyncio
 
-    from mcpbridge.client.login import log_in
+    from mcpbridge.client.oauth.login import log_in
 
     def show(url: str) -> None:
         print(f"To sign in, open this in a browser on this machine: {url}", file=sys.stderr, flush=True)
@@ -44,7 +44,7 @@ def logout(target: TargetArgument, server: ServerArgument = None) -> None:
     """Revoke and delete the tokens that login kept."""
     import asyncio
 
-    from mcpbridge.client.login import log_out
+    from mcpbridge.client.oauth.login import log_out
 
     reports = {
         "revoked": "Signed out of {}.",
@@ -58,7 +58,7 @@ def logout(target: TargetArgument, server: ServerArgument = None) -> None:
 def _endpoints(target: str, server: str | None) -> "dict[str, HttpServerInfo]":
     """Those that a person can sign in to."""
     from mcpbridge.client.endpoints import StreamableHttpServerInfo
-    from mcpbridge.client.login import takes_login
+    from mcpbridge.client.oauth.login import takes_login
     from mcpbridge.config.targets import parse_target
 
     parsed = parse_target(target, commands=True)
@@ -67,8 +67,8 @@ def _endpoints(target: str, server: str | None) -> "dict[str, HttpServerInfo]":
         return {endpoint.label: endpoint}
     if parsed.kind != "config":
         fail("Give a server's URL, or a config file and perhaps the name of a server in it.")
-    from mcpbridge.config.entries import build_endpoint
     from mcpbridge.config.reader import read_config
+    from mcpbridge.gateway.entries import build_endpoint
 
     config = read_config(parsed.path)
     listed = {name: build_endpoint(entry, config.base) for name, entry in config.servers.items() if not entry.disabled}

@@ -9,7 +9,7 @@ import typer
 
 from mcpbridge.cli import call, doctor, install, listing, lock, login, serve
 from mcpbridge.cli.terminal import fail, set_up_logging, wants_traceback
-from mcpbridge.core.system import ending_signals
+from mcpbridge.core.runtime.system import ending_signals
 from mcpbridge.core.version import __version__
 
 app = typer.Typer(

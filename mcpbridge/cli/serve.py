@@ -13,7 +13,7 @@ from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.limits import Limits
 
 if TYPE_CHECKING:
-    from mcpbridge.server.auth import Auth
+    from mcpbridge.server.auth.providers import Auth
 
 
 class Transport(StrEnum):
@@ -78,7 +78,7 @@ def serve(
     if token_env or wants_jwt:
         if transport is Transport.stdio:
             fail("Tokens are checked only over HTTP. Add --transport http.")
-        from mcpbridge.server.auth import JWTAuth, TokenAuth
+        from mcpbridge.server.auth.providers import JWTAuth, TokenAuth
 
         auth += map(TokenAuth, token_env or ())
         if wants_jwt:
@@ -98,7 +98,7 @@ def serve(
     upstreams = {"connection_timeout": timeout, "invocation_timeout": timeout, "max_message_bytes": max_message_bytes}
     gateway = None
     if parsed.kind == "config":
-        from mcpbridge.gateway import open_gateway
+        from mcpbridge.gateway.gateway import open_gateway
 
         gateway = open_gateway(parsed.path, watch=watch, **upstreams)
         if transport is not Transport.stdio:
@@ -107,7 +107,7 @@ def serve(
         fail("--watch is for a config file.")
     tools = gateway.tools if gateway else load_toolset(parsed, safe_names=True, **upstreams)
     if search:
-        from mcpbridge.invoker.search import SearchableToolset
+        from mcpbridge.invoker.search.toolset import SearchableToolset
 
         tools = SearchableToolset(tools, pinned=pin or ())
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError, describe
-from mcpbridge.core.questions import Answer, Question
+from mcpbridge.core.input_requests import Answer, Question
 from mcpbridge.core.redaction import get_logger
-from mcpbridge.core.threads import call_either
+from mcpbridge.core.runtime.threads import call_either
 from mcpbridge.tools.outputs import json_value
 
 logger = get_logger("mcpbridge.client")

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from mcpbridge.client import lock
 from mcpbridge.client.callbacks import tell
-from mcpbridge.client.connection import Rejected
+from mcpbridge.client.connection.connection import Rejected
+from mcpbridge.client.connection.session import Session
 from mcpbridge.client.remote import RemotePrompt, RemoteResource, RemoteTool
-from mcpbridge.client.session import Session
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Kind
 from mcpbridge.core.errors import MCPToolNotFoundError, ToolInvocationError, describe
 from mcpbridge.core.redaction import get_logger
+from mcpbridge.core.schema.validation import Validator
 from mcpbridge.core.text import printable, shorten, suggest
-from mcpbridge.core.validation import Validator
 from mcpbridge.tools import changes
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from mcpbridge.client import settings
-from mcpbridge.client.credentials import read_env_file
-from mcpbridge.client.settings import Setting
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.secrets import settings
+from mcpbridge.core.secrets.credentials import read_env_file
+from mcpbridge.core.secrets.settings import Setting
 from mcpbridge.core.serialization import Serializable, from_dict
 from mcpbridge.core.text import shorten
 

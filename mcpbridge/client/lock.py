@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.files import replace_file
 from mcpbridge.core.redaction import redact
+from mcpbridge.core.runtime.files import replace_file
 
 LOCK_VERSION = 1
 _DEEPEST = 256

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
 
-from mcpbridge.client import settings
+from mcpbridge.client.connection.session import Session
 from mcpbridge.client.selection import MAPPINGS
-from mcpbridge.client.session import Session
-from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Json, ResourceContents, TextContent
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ResourceNotFoundError, ToolArgumentError
 from mcpbridge.core.names import matches
 from mcpbridge.core.redaction import redact
 from mcpbridge.core.result import ToolResult
-from mcpbridge.core.schema import is_result_wrapper, without_properties
+from mcpbridge.core.runtime.concurrency import run_blocking
+from mcpbridge.core.schema.reshaping import is_result_wrapper, without_properties
+from mcpbridge.core.secrets import settings
 from mcpbridge.core.serialization import FORMAT_VERSION
 from mcpbridge.protocol import wire
 from mcpbridge.protocol.errors import RemoteError
@@ -25,7 +25,7 @@ from mcpbridge.tools.outputs import json_value
 from mcpbridge.tools.prompt import Prompt, PromptResult
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.running import as_failure
-from mcpbridge.tools.signature import Signature
+from mcpbridge.tools.signatures.signature import Signature
 from mcpbridge.tools.tool import Tool
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from mcpbridge.client import settings
 from mcpbridge.core.content import Json
 from mcpbridge.core.names import matches, safe_name
+from mcpbridge.core.secrets import settings
 from mcpbridge.core.serialization import deserialize_callable, serialize_callable
 from mcpbridge.core.text import suggest
 from mcpbridge.tools.mappings import (

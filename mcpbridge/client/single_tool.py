@@ -6,11 +6,11 @@ from typing import Any, Self
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.selection import MAPPINGS
 from mcpbridge.client.toolset import MCPToolset
-from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MCPToolNotFoundError
 from mcpbridge.core.result import ToolResult
+from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.tools.tool import Tool
 
 

@@ -10,17 +10,17 @@ from typing import Any, Self
 from mcpbridge.client import lock as locks
 from mcpbridge.client.callbacks import Callbacks
 from mcpbridge.client.catalog import Catalog
-from mcpbridge.client.connection import Connection
+from mcpbridge.client.connection.connection import Connection
+from mcpbridge.client.connection.exchange import Exchange
+from mcpbridge.client.connection.session import Era, Options, Session
 from mcpbridge.client.endpoints import ServerInfo
-from mcpbridge.client.exchange import Exchange
 from mcpbridge.client.remote import RemotePrompt, RemoteResource
 from mcpbridge.client.selection import MAPPINGS, Selection
-from mcpbridge.client.session import Era, Options, Session
-from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.context import Context, Kind
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, describe
 from mcpbridge.core.names import matches
+from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.serialization import deserialize_callable, from_dict, serialize_callable
 from mcpbridge.core.text import suggest
 from mcpbridge.protocol.errors import RemoteError

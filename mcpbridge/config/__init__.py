@@ -1,1 +1,1 @@
-"""Targets and config files to objects."""
+"""Files to checked values, and edits to them. Nothing here starts or builds anything."""

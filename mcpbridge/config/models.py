@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from mcpbridge.config.shapes import ClientAuthSpec, PipelineSpec, ServingAuthSpec
+from mcpbridge.config.editor_schema import ClientAuthSpec, PipelineSpec, ServingAuthSpec
 
 
 def _as_text(value: Any) -> Any:

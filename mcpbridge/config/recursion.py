@@ -8,10 +8,10 @@ from pathlib import Path
 
 import psutil
 
-from mcpbridge.client.credentials import expand
 from mcpbridge.config.models import ServerEntry
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.system import HAS_LAUNCHER
+from mcpbridge.core.runtime.system import HAS_LAUNCHER
+from mcpbridge.core.secrets.credentials import expand
 
 SERVING_VARIABLE = "MCPBRIDGE_SERVING"
 ITSELF = "it is this gateway itself, which would start itself without end."

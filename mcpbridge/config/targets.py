@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from mcpbridge.config.python_files import load_python
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.system import split_command
+from mcpbridge.core.runtime.system import split_command
+from mcpbridge.gateway.python_files import load_python
 from mcpbridge.tools.toolset import Toolset
 
 _CONFIG_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml", ".toml")
@@ -64,7 +64,7 @@ def load_toolset(target: str | os.PathLike[str] | Target, **options: Any) -> Too
     if target.kind in ("file", "module"):
         return load_python(target.path if target.kind == "file" else target.location, target.name)
     if target.kind == "config":
-        from mcpbridge.config.toolset import load_config
+        from mcpbridge.gateway.config_toolset import load_config
 
         return load_config(target.path, **options)
     from mcpbridge.client.endpoints import SSEServerInfo, StdioServerInfo, StreamableHttpServerInfo

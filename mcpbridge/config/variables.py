@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mcpbridge.client.credentials import expand, read_env_file
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.secrets.credentials import expand, read_env_file
 
 _WRITTEN = re.compile(r"\$(?:\$?\{([^{}]*)\}|([A-Za-z_]\w*))", re.ASCII)
 _OURS = re.compile(r"\$\{[A-Za-z_]\w*(?::-[^}]*)?\}")

@@ -13,12 +13,12 @@ from hashlib import sha256
 from typing import Any, Literal, TypeVar
 from urllib.parse import unquote
 
-from mcpbridge.core.concurrency import run_blocking, running_loop
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
-from mcpbridge.core.questions import Answer, Question
+from mcpbridge.core.input_requests import Answer, Question
 from mcpbridge.core.replay import Replay
 from mcpbridge.core.result import ToolResult
+from mcpbridge.core.runtime.concurrency import run_blocking, running_loop
 from mcpbridge.core.state import State, StateWrite
 
 T = TypeVar("T")
@@ -134,7 +134,7 @@ class Context:
         Raises:
             MissingCapabilityError: The caller cannot be asked.
         """
-        from mcpbridge.core.forms import Form  # pydantic is slow to import
+        from mcpbridge.core.schema.forms import Form  # pydantic is slow to import
 
         form = Form(schema)
         key = key or f"input-{self._count('elicit')}"

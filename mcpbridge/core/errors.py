@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from mcpbridge.core.redaction import redact
 
 if TYPE_CHECKING:
-    from mcpbridge.core.questions import Question
+    from mcpbridge.core.input_requests import Question
 
 
 class MCPBridgeError(Exception):

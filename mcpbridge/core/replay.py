@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import InputRequired
-from mcpbridge.core.questions import Question
+from mcpbridge.core.input_requests import Question
 from mcpbridge.core.result import ToolResult
 
 

@@ -1,5 +1,1 @@
-"""Serving a config: start-up, watching, health and diagnosis."""
-
-from mcpbridge.gateway.gateway import Gateway, open_gateway
-
-__all__ = ["Gateway", "open_gateway"]
+"""Targets and configs as running objects: names, supervision, reload and locks."""

@@ -6,29 +6,29 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from mcpbridge.client import settings
+from mcpbridge.chains.toolset import build_chains
 from mcpbridge.client.lock import Servers
-from mcpbridge.config.chains import build_chains
-from mcpbridge.config.entries import build_local, build_server, current_lock
-from mcpbridge.config.middleware import build_middlewares, through
 from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.reader import read_config
 from mcpbridge.config.recursion import ITSELF, SERVING_VARIABLE, filled, refuse_nesting, serving_mark
-from mcpbridge.config.sources import Source, logger
-from mcpbridge.config.toolset import require_content
-from mcpbridge.config.upstream import Upstream
 from mcpbridge.core.context import Kind
 from mcpbridge.core.errors import ConfigError, describe
-from mcpbridge.core.threads import in_thread
-from mcpbridge.gateway.supervisor import Supervised
+from mcpbridge.core.runtime.threads import in_thread
+from mcpbridge.core.secrets import settings
+from mcpbridge.gateway.config_toolset import require_content
+from mcpbridge.gateway.entries import build_local, build_server, current_lock
+from mcpbridge.gateway.middleware import build_middlewares, through
+from mcpbridge.gateway.routing.sources import Source, logger
+from mcpbridge.gateway.routing.supervisor import Supervised
+from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.gateway.watch import edits, fingerprint
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
-from mcpbridge.server.http_guard import is_loopback
+from mcpbridge.server.http.host_check import is_loopback
 from mcpbridge.tools.toolset import Toolset
 
 if TYPE_CHECKING:
-    from mcpbridge.server.auth import Auth
+    from mcpbridge.server.auth.providers import Auth
 
 
 def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **defaults: Any) -> "Gateway":
@@ -46,7 +46,7 @@ def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **default
 def ways_in(config: Config) -> "list[Auth] | None":
     if config.auth is None:
         return None
-    from mcpbridge.server.auth import auth_from_config
+    from mcpbridge.server.auth.providers import auth_from_config
 
     return auth_from_config(settings.resolved("", config.auth, os.environ))
 

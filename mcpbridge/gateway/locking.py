@@ -6,13 +6,13 @@ from pathlib import Path
 
 from mcpbridge.client import lock
 from mcpbridge.client.toolset import MCPToolset
-from mcpbridge.config.entries import build_servers
 from mcpbridge.config.models import Config
 from mcpbridge.config.targets import parse_target
-from mcpbridge.config.toolset import read_for_use
-from mcpbridge.core.concurrency import gather, run_blocking
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, MCPConnectionError
+from mcpbridge.core.runtime.concurrency import gather, run_blocking
+from mcpbridge.gateway.config_toolset import read_for_use
+from mcpbridge.gateway.entries import build_servers
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from mcpbridge.core.content import ImageContent, Json
-from mcpbridge.core.validation import decode_json
+from mcpbridge.core.schema.validation import decode_json
 from mcpbridge.integrations.model_api import ModelAPI, field
 from mcpbridge.integrations.results import NO_IMAGES, parts_of
 from mcpbridge.integrations.schemas import portable_schema

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from mcpbridge.core.content import Json
-from mcpbridge.core.schema import follow_pointer, map_subschemas
-from mcpbridge.core.validation import is_pattern
+from mcpbridge.core.schema.reshaping import follow_pointer, map_subschemas
+from mcpbridge.core.schema.validation import is_pattern
 
 _DEEPEST_UNION = 12
 _UNIONS = ("allOf", "anyOf", "oneOf")

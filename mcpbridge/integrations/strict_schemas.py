@@ -5,8 +5,8 @@ from collections import Counter
 from typing import Any
 
 from mcpbridge.core.content import Json
-from mcpbridge.core.schema import follow_pointer, map_subschemas
-from mcpbridge.core.validation import Validator
+from mcpbridge.core.schema.reshaping import follow_pointer, map_subschemas
+from mcpbridge.core.schema.validation import Validator
 from mcpbridge.integrations.schemas import types_of, with_note
 
 _KEPT = {

@@ -6,10 +6,13 @@ from functools import partial
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
-from mcpbridge.core.concurrency import gather, run_blocking
+from mcpbridge.components.component import component
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Caller, Channel, Context
 from mcpbridge.core.errors import MCPToolNotFoundError, ToolArgumentError, ToolInvocationError
+from mcpbridge.core.runtime.concurrency import gather, run_blocking
+from mcpbridge.core.runtime.threads import call_either
+from mcpbridge.core.schema.validation import decode_json
 from mcpbridge.core.serialization import (
     Serializable,
     deserialize_callable,
@@ -20,12 +23,9 @@ from mcpbridge.core.serialization import (
 )
 from mcpbridge.core.state import State
 from mcpbridge.core.text import shorten, suggest
-from mcpbridge.core.threads import call_either
-from mcpbridge.core.validation import decode_json
 from mcpbridge.invoker.messages import CallNext, Event, Message, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.streaming import Emit, StreamChannel, blocking, events_of
 from mcpbridge.tools import changes, lifecycle
-from mcpbridge.tools.component import component
 from mcpbridge.tools.lifecycle import Lifecycle
 from mcpbridge.tools.mappings import with_state
 from mcpbridge.tools.outputs import json_text, to_result

@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import suppress
 from typing import Any
 
-from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.context import Channel
+from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.invoker.messages import Event, ToolChunk, ToolProgress
 
 Emit = Callable[[Event], None]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
-from mcpbridge.core.system import make_pollable
+from mcpbridge.core.runtime.system import make_pollable
 from mcpbridge.protocol.framing import END_BYTES
 
 _READ_BYTES = 65536

@@ -17,7 +17,7 @@ from mcpbridge.core.content import (
     ResourceLink,
     TextContent,
 )
-from mcpbridge.core.questions import Question
+from mcpbridge.core.input_requests import Question
 from mcpbridge.core.result import ToolResult
 from mcpbridge.tools.prompt import Prompt, PromptMessage, PromptResult
 from mcpbridge.tools.resource import Resource

@@ -15,12 +15,12 @@ from mcp.server.session import ServerSession
 from mcp.shared.message import ServerMessageMetadata
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from mcpbridge.core.concurrency import running_loop
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import LOG_LEVELS, Caller, Channel
 from mcpbridge.core.errors import ToolInvocationError, describe
-from mcpbridge.core.questions import Question
+from mcpbridge.core.input_requests import Question
 from mcpbridge.core.replay import Replay
+from mcpbridge.core.runtime.concurrency import running_loop
 from mcpbridge.tools.outputs import json_value, text_of
 
 Request = ServerRequestContext[Any, Any]

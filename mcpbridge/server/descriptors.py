@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 
-from mcpbridge.core.system import redirect
+from mcpbridge.core.runtime.system import redirect
 
 
 @cache

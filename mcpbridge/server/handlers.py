@@ -19,12 +19,12 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import LOG_LEVELS, Caller
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, ResourceNotFoundError
-from mcpbridge.core.questions import CAPABILITY_OF
+from mcpbridge.core.input_requests import CAPABILITY_OF
 from mcpbridge.core.version import __version__
 from mcpbridge.protocol import wire
 from mcpbridge.protocol.framing import cleaned
-from mcpbridge.server.announcer import Announcer
 from mcpbridge.server.channel import ANSWER_SECONDS, Peer, Request, SessionChannel
+from mcpbridge.server.notifications import Announcer
 from mcpbridge.server.service import Handler, Service, protocol_error
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from mcpbridge.core import system
+from mcpbridge.core.runtime import system
 
 _STUCK_SECONDS = 3.0
 

@@ -15,15 +15,15 @@ from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import Middleware
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.handlers import Handlers
-from mcpbridge.server.http_guard import is_loopback
+from mcpbridge.server.http.host_check import is_loopback
 from mcpbridge.server.limits import Limits
 from mcpbridge.server.main_loop import run_main
 from mcpbridge.server.service import Service
 from mcpbridge.server.stdio import StdioConnection
 
 if TYPE_CHECKING:
-    from mcpbridge.server.auth import Auth
-    from mcpbridge.server.http_app import HttpApp
+    from mcpbridge.server.auth.providers import Auth
+    from mcpbridge.server.http.app import HttpApp
 
 logger = get_logger("mcpbridge.server")
 Transport = Literal["stdio", "http", "sse"]
@@ -113,12 +113,12 @@ class ToolServer:
 
         Loopback hosts and origins are always allowed. With `auth`, so is any host, unless `allowed_hosts` names some.
         """
-        from mcpbridge.server.http_app import HttpApp
+        from mcpbridge.server.http.app import HttpApp
 
         hosts, origins = as_globs(allowed_hosts, "allowed_hosts"), as_globs(allowed_origins, "allowed_origins")
         if self._auth is None:
             return HttpApp(self._serving, hosts, origins, None)
-        from mcpbridge.server.http_auth import Gate
+        from mcpbridge.server.http.bearer_auth import Gate
 
         gate = Gate(self._auth)
         # A rebound DNS name gains a web page nothing where it would also need a token.
@@ -153,7 +153,7 @@ class ToolServer:
             await _first(start(), connection.serve(), end())
 
     async def _serve_http(self, stopped: asyncio.Event, transport: Transport, options: HttpOptions) -> None:
-        from mcpbridge.server.http_listener import bind, listening
+        from mcpbridge.server.http.listener import bind, listening
 
         host = options.get("host", "127.0.0.1")
         if not (is_loopback(host) or self._auth or options.get("allow_unauthenticated")):
@@ -189,7 +189,7 @@ class ToolServer:
 
 
 def _ways_in(auth: Any) -> "list[Auth]":
-    from mcpbridge.server.auth import Auth
+    from mcpbridge.server.auth.providers import Auth
 
     ways = list(auth) if isinstance(auth, list | tuple) else [auth]
     if not ways or not all(isinstance(way, Auth) for way in ways):

@@ -27,7 +27,7 @@ from mcpbridge.invoker.messages import ToolCall
 from mcpbridge.protocol import wire
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.uris import find_resource
-from mcpbridge.server import rounds
+from mcpbridge.server import request_state as rounds
 from mcpbridge.server.channel import WireChannel
 from mcpbridge.server.limits import Limits
 from mcpbridge.tools.prompt import Prompt

@@ -13,8 +13,8 @@ from mcpbridge.core.content import Json
 from mcpbridge.protocol.framing import Inbox, Outbox, dumps, error_message, line_of, salvage_id, typed_message
 from mcpbridge.protocol.pipes import LineReader, Writer
 from mcpbridge.server.channel import Peer, Request, WireChannel
+from mcpbridge.server.fast_path import Vetted, is_traced
 from mcpbridge.server.handlers import ON_VETTED, Handlers
-from mcpbridge.server.shortcut import Vetted, is_traced
 
 _HIGH_WATER = 4 * 1024 * 1024
 _HANDSHAKE_WAIT = 2.0  # for warm-up, so that the handshake can carry what it loads, or not be answered if it fails

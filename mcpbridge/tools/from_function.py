@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any, TypedDict, Unpack, overload
 
 from mcpbridge.core.content import Json
-from mcpbridge.tools.docstrings import description_of
 from mcpbridge.tools.mappings import check_inputs_from_state
 from mcpbridge.tools.outputs import output_schema_of
 from mcpbridge.tools.running import is_async
-from mcpbridge.tools.signature import Signature
+from mcpbridge.tools.signatures.docstrings import description_of
+from mcpbridge.tools.signatures.signature import Signature
 from mcpbridge.tools.tool import Tool
 
 

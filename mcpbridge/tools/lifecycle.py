@@ -10,10 +10,10 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Self
 
-from mcpbridge.core.concurrency import mark_retrieved, run_blocking, wait_shared
 from mcpbridge.core.errors import MCPBridgeError, describe
-from mcpbridge.core.system import after_fork
-from mcpbridge.core.threads import call_either
+from mcpbridge.core.runtime.concurrency import mark_retrieved, run_blocking, wait_shared
+from mcpbridge.core.runtime.system import after_fork
+from mcpbridge.core.runtime.threads import call_either
 
 
 class _Attempt(Future[None]):

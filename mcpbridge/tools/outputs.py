@@ -12,10 +12,10 @@ from pydantic_core import PydanticSerializationError, from_json, to_json, to_jso
 from mcpbridge.core.content import Content, Json, TextContent
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.state import State
-from mcpbridge.tools import haystack_shapes
-from mcpbridge.tools.annotations import Names
-from mcpbridge.tools.signature import EMPTY
-from mcpbridge.tools.type_schemas import NO_SCHEMA, schema_of
+from mcpbridge.integrations.haystack import adapter as haystack_shapes
+from mcpbridge.tools.signatures.annotations import Names
+from mcpbridge.tools.signatures.signature import EMPTY
+from mcpbridge.tools.signatures.type_schemas import NO_SCHEMA, schema_of
 
 
 def json_text(value: Any) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, overload
 
-from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Content, Json, TextContent
 from mcpbridge.core.context import Context
-from mcpbridge.core.validation import Validator
+from mcpbridge.core.runtime.concurrency import run_blocking
+from mcpbridge.core.schema.validation import Validator
 from mcpbridge.tools.outputs import as_blocks, text_of
 from mcpbridge.tools.templated import Templated
 

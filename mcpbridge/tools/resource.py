@@ -5,9 +5,9 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.context import Context
+from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.tools import changes
 from mcpbridge.tools.outputs import json_text
 from mcpbridge.tools.templated import Templated

@@ -10,8 +10,8 @@ from typing import Any
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import InputRequired, MCPBridgeError, ToolInvocationError, describe, root_cause
-from mcpbridge.core.threads import in_thread
-from mcpbridge.tools.signature import Signature
+from mcpbridge.core.runtime.threads import in_thread
+from mcpbridge.tools.signatures.signature import Signature
 
 
 def is_async(function: Any) -> bool:

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from typing import Any, Self
 
-from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ResourceNotFoundError, ToolArgumentError
+from mcpbridge.core.runtime.concurrency import run_blocking
+from mcpbridge.core.runtime.threads import call_either
 from mcpbridge.core.serialization import Serializable, deserialize_callable, serialize_callable
-from mcpbridge.core.threads import call_either
-from mcpbridge.tools.docstrings import description_of
 from mcpbridge.tools.from_function import name_of
 from mcpbridge.tools.running import as_failure, is_async, run_function
-from mcpbridge.tools.signature import Signature
+from mcpbridge.tools.signatures.docstrings import description_of
+from mcpbridge.tools.signatures.signature import Signature
 
 Completer = Iterable[str] | Callable[[str, dict[str, str]], Any]
 """The choices for an argument, or a function of what has been typed and the other arguments that gives them."""

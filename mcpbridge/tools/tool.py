@@ -5,12 +5,13 @@ from collections.abc import Callable, Collection, Mapping
 from copy import copy, deepcopy
 from typing import Any, Self
 
-from mcpbridge.core.concurrency import run_blocking
 from mcpbridge.core.content import Content, Json
 from mcpbridge.core.context import Caller, Context
 from mcpbridge.core.errors import ToolArgumentError, ToolInvocationError, describe
 from mcpbridge.core.result import ToolResult
-from mcpbridge.core.schema import without_properties, wrap_result_schema
+from mcpbridge.core.runtime.concurrency import run_blocking
+from mcpbridge.core.schema.reshaping import without_properties, wrap_result_schema
+from mcpbridge.core.schema.validation import Validator, require_json
 from mcpbridge.core.serialization import (
     Serializable,
     deserialize_callable,
@@ -19,14 +20,13 @@ from mcpbridge.core.serialization import (
     serialize_callable,
 )
 from mcpbridge.core.text import shorten
-from mcpbridge.core.validation import Validator, require_json
 from mcpbridge.tools import mappings
-from mcpbridge.tools.annotations import streams
-from mcpbridge.tools.component_saving import dump_arguments, load_arguments, saves_itself
 from mcpbridge.tools.lifecycle import Lifecycle, warm_up_once
 from mcpbridge.tools.outputs import json_value, to_result
 from mcpbridge.tools.running import as_failure, drain, drain_async, is_async, run_function
-from mcpbridge.tools.signature import Signature
+from mcpbridge.tools.saving import dump_arguments, load_arguments, saves_itself
+from mcpbridge.tools.signatures.annotations import streams
+from mcpbridge.tools.signatures.signature import Signature
 
 
 class Tool(Lifecycle, Serializable):

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from typing import Any, Self, TypeVar, overload
 
-from mcpbridge.core.concurrency import gather, run_blocking
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Kind
 from mcpbridge.core.errors import MCPToolNotFoundError
+from mcpbridge.core.runtime.concurrency import gather, run_blocking
 from mcpbridge.core.serialization import Serializable, from_dict
 from mcpbridge.core.text import suggest
-from mcpbridge.tools import changes, haystack_shapes
-from mcpbridge.tools.component_saving import constructor_of, dump_arguments, load_arguments, saves_itself
+from mcpbridge.integrations.haystack import adapter as haystack_shapes
+from mcpbridge.tools import changes
 from mcpbridge.tools.lifecycle import (
     Lifecycle,
     close_once,
@@ -23,6 +23,7 @@ from mcpbridge.tools.lifecycle import (
 )
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
+from mcpbridge.tools.saving import constructor_of, dump_arguments, load_arguments, saves_itself
 from mcpbridge.tools.tool import Tool
 
 Item = Tool | Resource | Prompt
@@ -117,7 +118,7 @@ class Toolset(Lifecycle, Serializable):
             ImportError: Haystack is not installed.
         """
         try:
-            integration = import_module("mcpbridge.integrations.haystack")  # a layer above this one
+            integration = import_module("mcpbridge.integrations.haystack.agent_tools")  # a layer above this one
         except ModuleNotFoundError as error:
             if (error.name or "").partition(".")[0] != "haystack":
                 raise
@@ -265,7 +266,7 @@ def adopt(candidate: Any) -> Item | Toolset:
     if isinstance(candidate, Item | Toolset):
         return candidate
     if haystack_shapes.is_haystack(type(candidate), "Tool") or haystack_shapes.is_haystack(type(candidate), "Toolset"):
-        from mcpbridge.tools.haystack_adapters import adapt  # it subclasses Toolset
+        from mcpbridge.integrations.haystack.from_haystack import adapt  # it subclasses Toolset
 
         return adapt(candidate)
     hint = " Decorate a function with @tool." if callable(candidate) else ""

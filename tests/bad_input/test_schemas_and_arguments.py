@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from mcpbridge import MCPBridgeError, Tool, ToolArgumentError, tool
-from mcpbridge.core.schema import without_properties, wrap_result_schema
-from mcpbridge.core.validation import Validator
+from mcpbridge.core.schema.reshaping import without_properties, wrap_result_schema
+from mcpbridge.core.schema.validation import Validator
 from mcpbridge.integrations.anthropic import AnthropicTools
 from mcpbridge.integrations.openai import ResponsesTools
 from mcpbridge.protocol.wire import encode_tool

@@ -26,8 +26,8 @@ from mcpbridge import (
     tool,
 )
 from mcpbridge.cli.main import app
-from mcpbridge.client import tokens
-from mcpbridge.client.auth import auth_from_config
+from mcpbridge.client.oauth import tokens
+from mcpbridge.client.oauth.descriptors import auth_from_config
 from tests.support.issuer import CLIENT_SECRET, Issuer
 from tests.support.processes import ROOT, free_port
 from tests.support.serving import serving

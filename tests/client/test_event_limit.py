@@ -4,7 +4,7 @@ import json
 import httpx2
 import pytest
 
-from mcpbridge.client.event_limit import limit_events
+from mcpbridge.client.transports.event_limit import limit_events
 
 LARGE = "x" * 5000
 

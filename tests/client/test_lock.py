@@ -20,7 +20,7 @@ from mcpbridge import (
     from_dict,
 )
 from mcpbridge.client.lock import read_lock
-from mcpbridge.core.concurrency import run_blocking
+from mcpbridge.core.runtime.concurrency import run_blocking
 from tests.support.locking import Changing, definition
 from tests.support.processes import ROOT, eventually
 from tests.support.serving import serving

@@ -17,7 +17,7 @@ from mcpbridge import (
     ToolInvocationError,
     tool,
 )
-from mcpbridge.client import turns
+from mcpbridge.client.connection import server_requests as turns
 from tests.support.processes import eventually
 from tests.support.serving import serving
 from tests.support.wire import envelope, post

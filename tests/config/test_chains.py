@@ -21,7 +21,7 @@ from mcpbridge import (
     Toolset,
     tool,
 )
-from mcpbridge.config.chains import build_chains
+from mcpbridge.chains.toolset import build_chains
 from mcpbridge.core.context import Caller, Channel
 
 

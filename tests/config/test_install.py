@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from mcpbridge import ConfigError
-from mcpbridge.config import install as installer
-from mcpbridge.config.clients import CLIENTS, client_named
-from mcpbridge.config.install import uninstall
 from mcpbridge.config.targets import parse_target
-from mcpbridge.core.system import DESKTOP_PATH
+from mcpbridge.core.runtime.system import DESKTOP_PATH
+from mcpbridge.desktop import install as installer
+from mcpbridge.desktop.clients import CLIENTS, client_named
+from mcpbridge.desktop.install import uninstall
 from tests.support.homes import home  # noqa: F401
 from tests.support.rogue import ROGUE
 from tests.support.wire import Wire, text

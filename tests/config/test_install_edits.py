@@ -6,7 +6,7 @@ import re
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from mcpbridge.config import install_json, install_toml
+from mcpbridge.config.edits import json_text as install_json, toml_text as install_toml
 
 ENTRY = {"command": "py", "args": ["é"]}
 COMMENTED = """\

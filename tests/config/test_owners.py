@@ -3,11 +3,11 @@
 from hypothesis import given, settings, strategies as st
 
 from mcpbridge import StdioServerInfo
-from mcpbridge.config.entries import default_prefix
-from mcpbridge.config.merged import Merged
-from mcpbridge.config.sources import Source
-from mcpbridge.config.upstream import Upstream
 from mcpbridge.core.names import is_safe_name
+from mcpbridge.gateway.entries import default_prefix
+from mcpbridge.gateway.routing.aggregate import Merged
+from mcpbridge.gateway.routing.sources import Source
+from mcpbridge.gateway.routing.upstream import Upstream
 from tests.support.locking import definition
 
 names = st.builds(str.__mul__, st.text("a_.1 é", min_size=1, max_size=3), st.sampled_from([1, 1, 40]))

@@ -7,13 +7,13 @@ from pathlib import Path
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 from mcpbridge import ConfigError
-from mcpbridge.client.credentials import expand
 from mcpbridge.config.documents import parse_document
-from mcpbridge.config.entries import build_servers
-from mcpbridge.config.middleware import build_middlewares
 from mcpbridge.config.models import ServerEntry
 from mcpbridge.config.reader import config_of
 from mcpbridge.config.variables import Variables, literal
+from mcpbridge.core.secrets.credentials import expand
+from mcpbridge.gateway.entries import build_servers
+from mcpbridge.gateway.middleware import build_middlewares
 from tests.support.processes import ROOT
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=100, suppress_health_check=HealthCheck)

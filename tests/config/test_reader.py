@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from mcpbridge import ConfigError, SSEServerInfo, StdioServerInfo, StreamableHttpServerInfo
-from mcpbridge.config.entries import build_servers
-from mcpbridge.config.middleware import build_middlewares
 from mcpbridge.config.reader import read_config
+from mcpbridge.gateway.entries import build_servers
+from mcpbridge.gateway.middleware import build_middlewares
 
 URL = "http://127.0.0.1:9/mcp"
 

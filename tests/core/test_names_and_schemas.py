@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from mcpbridge.core.names import is_safe_name, safe_name
-from mcpbridge.core.schema import wrap_result_schema
-from mcpbridge.core.validation import Validator
+from mcpbridge.core.schema.reshaping import wrap_result_schema
+from mcpbridge.core.schema.validation import Validator
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=60)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from mcpbridge.server.http_listener import bind
+from mcpbridge.server.http.listener import bind
 from tests.support.processes import eventually
 
 

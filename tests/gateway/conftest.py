@@ -6,4 +6,4 @@ from tests.support.gateways import served  # noqa: F401
 @pytest.fixture
 def impatient(monkeypatch):
     """Listings wait only briefly for a slow server."""
-    monkeypatch.setattr("mcpbridge.gateway.supervisor.PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr("mcpbridge.gateway.routing.supervisor.PATIENCE_SECONDS", 0.3)

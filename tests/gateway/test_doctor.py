@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpbridge.gateway.doctor import diagnose
+from mcpbridge.doctor.diagnosis import diagnose
 from mcpbridge.gateway.locking import lock_config
 from tests.support.homes import home  # noqa: F401
 from tests.support.locking import Changing, definition

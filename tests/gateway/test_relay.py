@@ -72,7 +72,7 @@ def check_cancellation(tools, upstream, heard):
 @pytest.mark.parametrize("route", ROUTES)
 def test_any_caller_works_with_any_upstream(gateway, route, subtests, monkeypatch):
     for wait in ("_ABANDONED_SECONDS", "_STRAY_SECONDS"):  # or one check's cancelled call would hold up the next
-        monkeypatch.setattr(f"mcpbridge.client.turns.{wait}", 0)
+        monkeypatch.setattr(f"mcpbridge.client.connection.server_requests.{wait}", 0)
     (transport, era), heard = route.split("_"), []
     options = {
         "protocol": ERAS[era],

@@ -13,7 +13,7 @@ from hypothesis import given, settings, strategies as st
 from jsonschema import Draft202012Validator
 
 from mcpbridge import ImageContent, Tool, ToolInvoker, tool
-from mcpbridge.core.schema import follow_pointer, map_subschemas
+from mcpbridge.core.schema.reshaping import follow_pointer, map_subschemas
 from mcpbridge.integrations.anthropic import AnthropicTools
 from mcpbridge.integrations.openai import ChatCompletionsTools, ResponsesTools
 from mcpbridge.integrations.schemas import portable_schema

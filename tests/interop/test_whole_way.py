@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpbridge.core.system import DESKTOP_PATH
+from mcpbridge.core.runtime.system import DESKTOP_PATH
 from tests.support.homes import home  # noqa: F401
 from tests.support.peers import NODE, NODE_MODULES, entry, node_program, python_server
 from tests.support.processes import cli

@@ -14,4 +14,4 @@ POSIX_ONLY = re.compile(
 def test_only_one_module_differs_between_posix_and_windows():
     package = ROOT / "mcpbridge"
     found = [path for path in package.rglob("*.py") if POSIX_ONLY.search(path.read_text())]
-    assert [path.relative_to(package).as_posix() for path in found] == ["core/system.py"]
+    assert [path.relative_to(package).as_posix() for path in found] == ["core/runtime/system.py"]

@@ -68,7 +68,9 @@ def reach(tmp_path_factory):
     """Gives the endpoint and options for a route. Servers start when first needed, and last for the module."""
     with ExitStack() as stack:
         # Otherwise one route's cancelled call would keep the next route's caller from its logs and questions.
-        stack.enter_context(patch.multiple("mcpbridge.client.turns", _ABANDONED_SECONDS=0, _STRAY_SECONDS=0))
+        stack.enter_context(
+            patch.multiple("mcpbridge.client.connection.server_requests", _ABANDONED_SECONDS=0, _STRAY_SECONDS=0)
+        )
         urls = {}
 
         def config_for(endpoint, protocol):

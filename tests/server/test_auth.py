@@ -20,8 +20,8 @@ from mcpbridge import (
     resource,
     tool,
 )
-from mcpbridge.server import signing_keys
-from mcpbridge.server.auth import auth_from_config
+from mcpbridge.server.auth import signing_keys
+from mcpbridge.server.auth.providers import auth_from_config
 from tests.support.issuer import Issuer, new_key
 from tests.support.processes import eventually
 from tests.support.serving import serving
@@ -337,7 +337,7 @@ def test_listening_beyond_loopback_needs_authorization_or_the_flag(monkeypatch):
     def stop_before_binding(host, port):
         raise ConfigError(f"would bind {host}")
 
-    monkeypatch.setattr("mcpbridge.server.http_listener.bind", stop_before_binding)
+    monkeypatch.setattr("mcpbridge.server.http.listener.bind", stop_before_binding)
     monkeypatch.setenv("TOKEN", ADMIN)
     with pytest.raises(ConfigError, match="--allow-unauthenticated"):
         ToolServer([erase]).run("http", host="0.0.0.0")

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from mcpbridge import load_toolset
-from mcpbridge.server.http_shortcut import HttpShortcut
+from mcpbridge.server.http.fast_path import HttpShortcut
 from tests.support import workshop
 from tests.support.processes import CLI
 from tests.support.serving import serving

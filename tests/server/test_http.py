@@ -20,7 +20,7 @@ from mcpbridge import (
     load_toolset,
     tool,
 )
-from mcpbridge.server import http_shortcut
+from mcpbridge.server.http import fast_path as http_shortcut
 from tests.support import workshop
 from tests.support.processes import eventually
 from tests.support.serving import serving

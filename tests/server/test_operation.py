@@ -18,7 +18,7 @@ from mcpbridge import (
     Toolset,
     tool,
 )
-from mcpbridge.server import health
+from mcpbridge.server.http import health
 from tests.deploy.hosting import hosted
 from tests.support.issuer import Issuer
 from tests.support.processes import ROOT, eventually, free_port, run
@@ -101,7 +101,7 @@ def test_the_app_mounts_under_a_path(framework, lifespan):
 
 
 def test_a_mounted_app_leads_a_client_to_its_issuer(monkeypatch, tmp_path):
-    from mcpbridge.client.login import log_in
+    from mcpbridge.client.oauth.login import log_in
 
     monkeypatch.setenv("MCPBRIDGE_DATA_DIR", str(tmp_path))
     monkeypatch.setattr("webbrowser.open", lambda address: HTTP.get(address, follow_redirects=True))

@@ -28,10 +28,10 @@ from mcpbridge import (
     from_dict,
     tool,
 )
+from mcpbridge.components.port_types import fits
 from mcpbridge.core.context import Channel
 from mcpbridge.core.replay import Replay
 from mcpbridge.tools.outputs import json_value
-from mcpbridge.tools.port_types import fits
 from tests.support.components import HTTPScaler, Point, label, scale_and_label
 from tests.support.processes import eventually
 from tests.support.serving import serving

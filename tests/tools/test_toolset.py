@@ -115,7 +115,7 @@ def test_a_subclass_may_load_in_init():
 
 
 def test_to_haystack_names_the_extra(monkeypatch):
-    monkeypatch.delitem(sys.modules, "mcpbridge.integrations.haystack", raising=False)
+    monkeypatch.delitem(sys.modules, "mcpbridge.integrations.haystack.agent_tools", raising=False)
     for name in ["haystack", *(name for name in sys.modules if name.startswith("haystack."))]:
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(ImportError, match=r"mcpbridge\[haystack\]"):

@@ -8,9 +8,9 @@ from typing import Any
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MissingCapabilityError, ToolRefusedError
 from mcpbridge.core.redaction import redact
+from mcpbridge.core.runtime.threads import call_either
 from mcpbridge.core.serialization import deserialize_callable, serialize_callable
 from mcpbridge.core.text import printable
-from mcpbridge.core.threads import call_either
 from mcpbridge.invoker.messages import CallNext, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
 from mcpbridge.tools.outputs import json_text

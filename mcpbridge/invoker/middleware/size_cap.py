@@ -8,8 +8,8 @@ from typing import Any
 
 from mcpbridge.core.content import AudioContent, Content, EmbeddedResource, ImageContent, Json, TextContent, as_text
 from mcpbridge.core.errors import ToolRefusedError
-from mcpbridge.core.threads import in_thread
-from mcpbridge.core.validation import Validator
+from mcpbridge.core.runtime.threads import in_thread
+from mcpbridge.core.schema.validation import Validator
 from mcpbridge.invoker.messages import CallNext, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
 

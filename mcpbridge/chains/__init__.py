@@ -1,0 +1,1 @@
+"""The chains of a config: several calls, offered as one tool."""

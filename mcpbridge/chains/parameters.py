@@ -1,0 +1,100 @@
+"""A chain's parameters, derived from those that `input` feeds."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from mcpbridge.chains.expressions import INPUT, Expression
+from mcpbridge.chains.plans import Plan, Position, expressions_in
+from mcpbridge.components.port_types import fits, type_name
+from mcpbridge.components.ports import ports_of_tool
+from mcpbridge.core.content import Json
+from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.text import suggest
+from mcpbridge.tools.tool import Tool
+
+
+class _Use(NamedTuple):
+    name: str
+    schema: Json
+    is_required: bool
+    place: str
+
+
+def parameters_of(plan: Plan, tools: Mapping[str, Tool]) -> Json:
+    """Raises ConfigError if a step's arguments do not suit its tool."""
+    uses: dict[str, list[_Use]] = {}
+    for use in _uses(plan, tools):
+        uses.setdefault(use.name, []).append(use)
+    schema: Json = {"type": "object", "properties": {}}
+    for name, each in uses.items():
+        own = schema["properties"][name] = _merged(each) | plan.inputs.get(name, {})
+        if "$defs" in own:
+            schema.setdefault("$defs", {}).update(own.pop("$defs"))
+        if any(use.is_required for use in each) and "default" not in plan.inputs.get(name, {}):
+            schema.setdefault("required", []).append(name)
+    return {**schema, "additionalProperties": False}
+
+
+def _uses(plan: Plan, tools: Mapping[str, Tool]) -> Iterator[_Use]:
+    for name, step in plan.steps.items():
+        place, tool = f"pipelines.{plan.name}.steps.{name}.with", tools[step.tool]
+        ports = ports_of_tool(tool, name)
+        for key in step.arguments:
+            if key not in ports.inputs and not ports.takes_any:
+                hint = suggest(key, ports.inputs) or f" It has: {', '.join(ports.inputs) or 'none'}."
+                raise ConfigError(f"{place}.{key}: {tool.name} has no such parameter.{hint}")
+        for key, port in ports.inputs.items():
+            if port.required and key not in step.arguments:
+                raise ConfigError(f"{place}: {tool.name} needs {key!r}. Add {key}: {{from: input.{key}}}, or a value.")
+        wanted = {
+            "properties": {key: port.schema for key, port in ports.inputs.items()},
+            "required": [key for key, port in ports.inputs.items() if port.required],
+        }
+        for position, expression in expressions_in(step.arguments):
+            yield from _uses_in(expression, *_schema_at(wanted, position))
+    for _, expression in expressions_in(plan.output):
+        yield from _uses_in(expression, {}, False)
+
+
+def _uses_in(expression: Expression, fed: Json, is_needed: bool) -> Iterator[_Use]:
+    for path, is_result, has_fallback in expression.reads:
+        if path[0] == INPUT:
+            schema = dict(fed) if is_result else {}
+            if has_fallback:
+                schema.pop("default", None)
+            for key in reversed(path[2:]):
+                references = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+                schema = {"type": "object", "properties": {key: schema}, **references}
+            yield _Use(path[1], schema, (is_needed or not is_result) and not has_fallback, expression.place)
+
+
+def _schema_at(schema: Json, position: Position) -> tuple[Json, bool]:
+    """The schema of the value there, and whether that value must be given."""
+    references: Json = {}
+    is_required = True
+    for key in position:
+        kind = "items" if isinstance(key, int) else "properties"
+        holder = next((each for each in schema.get("anyOf", ()) if isinstance(each, dict) and kind in each), schema)
+        inner: Any = holder.get(kind) if isinstance(key, int) else holder.get(kind, {}).get(key)
+        is_required = isinstance(key, int) or key in holder.get("required", ())
+        schema = inner if isinstance(inner, dict) else {}
+        references |= schema.get("$defs", {})
+    return {**schema, **({"$defs": references} if references else {})}, is_required
+
+
+def _merged(uses: list[_Use]) -> Json:
+    """The narrowest of the schemas. Each step checks the value against its own in any case."""
+    known = [use for use in uses if use.schema] or uses
+    narrowest = next((one for one in known if all(fits(one.schema, other.schema) for other in known)), None)
+    if narrowest is None:
+        types = ", and ".join(f"{use.place} takes {type_name(use.schema)}" for use in known)
+        raise ConfigError(f"input.{uses[0].name} cannot be of one type: {types}. Use two parameters.")
+    merged = dict(narrowest.schema)
+    for keyword in ("properties", "$defs"):
+        if parts := {key: part for use in known for key, part in use.schema.get(keyword, {}).items()}:
+            merged[keyword] = parts | merged.get(keyword, {})
+    if any(use.is_required or use.schema.get("default") != merged.get("default") for use in uses):
+        merged.pop("default", None)
+    if descriptions := dict.fromkeys(filter(None, (use.schema.get("description") for use in known))):
+        merged["description"] = " ".join(descriptions)
+    return merged

@@ -1,0 +1,124 @@
+"""The chains of a config, each offered for as long as the tools that it calls are."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mcpbridge.chains.plans import Plan, read_plans
+from mcpbridge.chains.tool import ChainTool
+from mcpbridge.components.steps import _is_held
+from mcpbridge.core.content import Json
+from mcpbridge.core.context import Context, Kind
+from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.redaction import get_logger
+from mcpbridge.core.result import ToolResult
+from mcpbridge.core.runtime.concurrency import gather
+from mcpbridge.core.text import printable, suggest
+from mcpbridge.invoker.invoker import ToolInvoker
+from mcpbridge.invoker.messages import ToolCall
+from mcpbridge.tools import changes
+from mcpbridge.tools.lifecycle import warm_up_once
+from mcpbridge.tools.tool import Tool
+from mcpbridge.tools.toolset import Item, Toolset
+
+logger = get_logger("mcpbridge.chains")
+
+
+def build_chains(specs: Any, tools: Toolset) -> "Chains":
+    """The chains of a `pipelines:` section, over `tools`, which stay the caller's to close.
+
+    Raises:
+        ConfigError: A key, a step or an expression is wrong, or there is a cycle.
+    """
+    return Chains(read_plans(specs), tools)
+
+
+class Chains(Toolset):
+    def __init__(self, plans: dict[str, Plan], tools: Toolset) -> None:
+        super().__init__()
+        self.plans, self._source = plans, tools
+        self.problems: dict[str, str] = {}
+        """Why each chain that is not offered is not."""
+        self._built: dict[str, tuple[list[Tool], ChainTool]] = {}
+        self._known: dict[str, Tool] = {}
+        self._revision = -1
+        self._logged: dict[str, str] = {}
+        self._invoker = ToolInvoker([tools, self])
+
+    @property
+    def tools(self) -> list[Tool]:
+        return list(self)
+
+    @tools.setter
+    def tools(self, tools: Any) -> None:
+        raise AttributeError("Chains come from their config. Use `+` to add your own tools.")
+
+    def loaded(self) -> Iterator[Item]:
+        if self._revision != changes.revision:
+            self._rebuild()
+        return (chain for _, chain in self._built.values())
+
+    async def settle(self, kind: Kind, name: str | None = None) -> None:
+        wanted = [each for each in self.plans if kind == "tools" and name in (None, each)]
+        if wanted:
+            await gather([self._source.settle("tools", tool) for tool in self._called_by(wanted)])
+            self.loaded()
+        for each in wanted:  # only now is a missing tool more than a slow server
+            problem = self.problems.get(each, "")
+            if problem and problem != self._logged.get(each):
+                logger.warning("The chain %r is not offered. %s", each, printable(problem))
+            self._logged[each] = problem
+
+    def why_missing(self, name: str) -> str | None:
+        if name not in self.problems:
+            return None
+        return "A tool that this chain calls is missing or does not fit. `mcpbridge doctor` tells which."
+
+    def _called_by(self, names: list[str]) -> set[str]:
+        called = set(names)
+        for name in reversed(self.plans):  # callers come before the chains that they call
+            called.update(self.plans[name].tools if name in called else ())
+        return called - self.plans.keys()
+
+    def _rebuild(self) -> None:
+        revision = changes.revision
+        known = {item.name: item for item in self._source.loaded() if isinstance(item, Tool)}
+        built, problems = {}, {}
+        for name, plan in self.plans.items():
+            try:
+                built[name] = self._build(plan, known)
+                known[name] = built[name][1]
+            except ValueError as error:
+                problems[name] = str(error)
+        self._built, self._known, self.problems, self._revision = built, known, problems, revision
+
+    def _build(self, plan: Plan, known: dict[str, Tool]) -> tuple[list[Tool], ChainTool]:
+        if plan.name in known:
+            raise ConfigError(f"pipelines.{plan.name}: a tool has that name already. Rename one of them.")
+        for name, step in plan.steps.items():
+            if step.tool not in known:
+                hint = suggest(step.tool, known) or " Its server may be down, or a filter or the lock may withhold it."
+                raise ConfigError(f"pipelines.{plan.name}.steps.{name}.tool: there is no tool {step.tool!r}.{hint}")
+        called = [known[name] for name in plan.tools]
+        before = self._built.get(plan.name)
+        if before is not None and list(map(id, before[0])) == list(map(id, called)):
+            return before
+        return called, ChainTool(plan, known, self._call_tool)
+
+    async def _call_tool(self, name: str, arguments: Json, context: Context) -> ToolResult:
+        self.loaded()
+        if name in self._known and _is_held(self._known[name], context):
+            return await context.call_tool_async(name, arguments)
+        # The chain was invoked directly, or given to an invoker without the tools that it calls.
+        await self._open()
+        context.nested = context.nested or self._invoker.context_for(context.call_id, context.channel, None).nested
+        return await self._invoker.call(ToolCall(context.call_id, name, arguments), context)
+
+    def _is_cold(self) -> bool:
+        return self._source._is_cold()
+
+    async def _open(self) -> None:
+        if self._is_cold():
+            await warm_up_once(self._source)
+
+    def __repr__(self) -> str:
+        return f"Chains({list(self.plans)})"

@@ -1,0 +1,253 @@
+"""A supervised connection: opened on demand, owned by one task, and reopened when it is lost."""
+
+import asyncio
+import atexit
+import contextvars
+import time
+from collections.abc import Awaitable, Coroutine
+from contextlib import suppress
+from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
+
+import anyio
+
+from mcpbridge.client.connection.failures import explain
+from mcpbridge.client.connection.session import Era, Options, Session
+from mcpbridge.client.endpoints import SSEServerInfo
+from mcpbridge.client.transports.http import Attempt, attempt
+from mcpbridge.core.context import Kind
+from mcpbridge.core.errors import MCPConnectionError, root_cause
+from mcpbridge.core.runtime.concurrency import background_loop, gather, mark_retrieved, run_on
+from mcpbridge.core.runtime.system import after_fork
+
+T = TypeVar("T")
+_LONGEST_BACKOFF = 5.0
+_STABLE_SECONDS = 10.0
+_CLOSING_SECONDS = 2.0
+_connections: WeakSet["Connection"] = WeakSet()
+_exiting = False
+_in_exit_handler = contextvars.ContextVar("in_exit_handler", default=False)
+
+
+class Rejected(Exception):
+    """Raised by a listener, from the error to report, when a server is reachable but will not do."""
+
+
+class Listener(Protocol):
+    async def session_opened(self, session: Session) -> None:
+        """Runs before any call can use the session."""
+
+    def list_changed(self, session: Session, kind: Kind) -> None: ...
+
+    def resource_updated(self, uri: str) -> None: ...
+
+
+class Connection:
+    """All but `run` and `loop` must be used on `loop`."""
+
+    def __init__(self, options: Options, listener: Listener) -> None:
+        self.options, self._listener = options, listener
+        self.host_loop: asyncio.AbstractEventLoop | None = None
+        """The loop to live on instead of the shared background one. Nothing on it may then make a blocking call."""
+        self.last_error: str | None = None
+        self.closings = 0
+        """Tells a call that was under way at a close, which must not open the connection again."""
+        self._reset()
+        _connections.add(self)
+
+    def _reset(self) -> None:
+        self.current: Session | None = None
+        self._sessions: set[Session] = set()
+        """The current one, and those that were retired and still have calls."""
+        self._opening: asyncio.Future[Session] | None = None
+        self._owners: dict[asyncio.Task[None], anyio.CancelScope] = {}
+        self._failures = 0
+        self._failed_at = 0.0
+        self._era: Era = self.options.protocol
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return self.host_loop or background_loop("connections")
+
+    def run(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        return run_on(self.loop, work)
+
+    @property
+    def live(self) -> Session | None:
+        session = self.current
+        return None if session is None or session.lost.is_set() else session
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self._owners)
+
+    async def session(self) -> Session:
+        """The open session, or a new one. Racing callers share one attempt.
+
+        Raises:
+            MCPConnectionError: The server cannot be started or reached.
+        """
+        if (session := self.live) is not None:
+            return session
+        if _exiting and not _in_exit_handler.get():  # a daemon thread would start a server that nobody ends
+            raise MCPConnectionError(f"Cannot connect to {self.options.name}: the program is exiting.")
+        if self._opening is None or self._opening.done():
+            self._opening = asyncio.get_running_loop().create_future()
+            self._opening.add_done_callback(mark_retrieved)
+            scope = anyio.CancelScope()
+            # An empty context, or whatever the server says later would seem to belong to this caller.
+            owner = asyncio.create_task(self._own(self._opening, scope), context=contextvars.Context())
+            self._owners[owner] = scope
+            owner.add_done_callback(self._owners.pop)
+        return await asyncio.shield(self._opening)
+
+    def parked_on(self, token: str) -> Session | None:
+        """The session whose call waits for the answer to a question."""
+        return next((each for each in self._sessions if each.turns.is_parked(token)), None)
+
+    def note_success(self) -> None:
+        self._failures, self.last_error = 0, None
+
+    def retire(self, session: Session) -> None:
+        """Send no more calls on `session`, and close it once those in flight have ended."""
+
+        async def close_when_idle() -> None:
+            while session.in_flight:
+                await asyncio.sleep(0.05)
+            session.lose("the session has ended.")
+
+        if self.current is session:
+            self.current = None
+            session.spawn(close_when_idle())
+
+    async def close(self) -> None:
+        self.closings += 1
+        self.current = self._opening = None
+        for session in self._sessions:
+            session.lose("the toolset was closed.")
+        for scope in self._owners.values():
+            scope.deadline = min(scope.deadline, anyio.current_time() + (_CLOSING_SECONDS if self._sessions else 0))
+        if self._owners:
+            await asyncio.wait(self._owners)
+        self._failures = 0
+
+    async def abort(self) -> None:
+        """Close without a grace period."""
+        while self._owners:
+            for owner in self._owners:
+                owner.cancel()  # each time skips one more step, and the last kills the process
+            await asyncio.sleep(0.01)
+
+    def _new_session(self) -> Session:
+        return Session(self.options, self._listener.list_changed, self._listener.resource_updated, self.retire)
+
+    async def _own(self, opening: asyncio.Future[Session], scope: anyio.CancelScope) -> None:
+        session = self._new_session()
+        attempt.set(http := Attempt())
+        error: BaseException | None = None
+        try:
+            with scope:
+                await asyncio.sleep(self._failed_at + self._backoff() - time.monotonic())
+                scope.deadline = min(scope.deadline, anyio.current_time() + self.options.timeout)
+                endpoint = self.options.endpoint
+                try:
+                    await self._hold(session, opening, scope, sse=isinstance(endpoint, SSEServerInfo))
+                except Exception:
+                    if (
+                        opening.done()
+                        or not getattr(endpoint, "sse_fallback", False)
+                        or http.status not in (400, 404, 405)
+                    ):
+                        raise
+                    session = self._new_session()
+                    await self._hold(session, opening, scope, sse=True)
+        except Exception as raised:
+            error = root_cause(raised)
+        finally:
+            failure: BaseException = self._closed_error()
+            try:
+                if not opening.done() and self._opening is opening:
+                    failure = await self._failure(session, error, http)
+            finally:
+                try:
+                    await session.end()
+                finally:
+                    if not opening.done():
+                        opening.set_exception(failure)
+
+    async def _hold(
+        self, session: Session, opening: asyncio.Future[Session], scope: anyio.CancelScope, sse: bool
+    ) -> None:
+        async with session.opened(sse=sse, era=self._era):
+            await self._listener.session_opened(session)
+            if self._opening is not opening:
+                return  # closed meanwhile
+            scope.deadline = float("inf")
+            # A server that ignores the probe for 2026-07-28 costs ten seconds, so it is probed only once.
+            self._era = self.options.protocol if session.modern else "legacy"
+            self.current, self.last_error = session, None
+            opening.set_result(session)
+            opened_at = time.monotonic()
+            self._sessions.add(session)
+            try:
+                await session.lost.wait()
+            finally:
+                self._sessions.discard(session)
+            scope.deadline = min(scope.deadline, anyio.current_time() + _CLOSING_SECONDS)
+            if self.current is session:
+                self._note_failure(after_stable_run=time.monotonic() - opened_at > _STABLE_SECONDS)
+                self.last_error = await session.why_lost()
+
+    def _closed_error(self) -> MCPConnectionError:
+        return MCPConnectionError(f"Cannot connect to {self.options.name}: the toolset was closed.")
+
+    async def _failure(self, session: Session, error: BaseException | None, http: Attempt) -> BaseException:
+        name = self.options.name
+        self._note_failure()
+        self._era = self.options.protocol
+        if isinstance(error, Rejected):
+            failure = error.__cause__ or error
+        elif error is None:
+            last_words = session.process.last_words() if session.process else ""
+            failure = MCPConnectionError(
+                f"Cannot connect to {name}: it did not answer within {self.options.timeout:g} s. If it is only slow "
+                f"to start, raise connection_timeout (--timeout).{last_words}"
+            )
+        else:
+            failure = MCPConnectionError(f"Cannot connect to {name}: {await explain(error, session, http)}")
+        self.last_error = str(failure)
+        return failure
+
+    def _note_failure(self, *, after_stable_run: bool = False) -> None:
+        self._failures = 1 if after_stable_run else self._failures + 1
+        self._failed_at = time.monotonic()
+
+    def _backoff(self) -> float:
+        return 0 if self._failures < 2 else min(0.1 * 2.0 ** min(self._failures - 2, 10), _LONGEST_BACKOFF)
+
+
+@atexit.register
+def _close_all() -> None:
+    global _exiting
+    _exiting = True
+    _in_exit_handler.set(True)  # the program's own may run after this one, and may still call
+    still_open = [each for each in _connections if each.in_use and each.host_loop is None]
+    if not still_open:
+        return
+    for end, seconds in ((Connection.close, 8), (Connection.abort, 1)):
+        with suppress(TimeoutError, KeyboardInterrupt):
+            asyncio.run_coroutine_threadsafe(gather(map(end, still_open)), still_open[0].loop).result(seconds)
+
+
+_inherited: list[object] = []
+
+
+def _disown_all() -> None:
+    """In a forked child, leave the parent's connections alone and open new ones when needed."""
+    for connection in _connections:
+        _inherited.append((connection._sessions, connection._owners))  # collecting them would run their clean-up
+        connection.host_loop = None
+        connection._reset()
+
+
+after_fork(_disown_all)

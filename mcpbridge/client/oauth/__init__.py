@@ -1,0 +1,1 @@
+"""OAuth as a client: its settings, signing in, and the stored tokens."""

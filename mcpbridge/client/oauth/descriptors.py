@@ -1,0 +1,208 @@
+"""OAuth as a client. The descriptors are values that hold no token, and the SDK runs the flows."""
+
+import os
+import secrets
+import shlex
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import MISSING, dataclass, fields
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+from mcpbridge.client.endpoints import HttpServerInfo
+from mcpbridge.client.oauth import tokens
+from mcpbridge.core.content import Json
+from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.redaction import remember_token
+from mcpbridge.core.secrets import settings
+from mcpbridge.core.secrets.settings import Setting
+from mcpbridge.core.serialization import Serializable
+from mcpbridge.core.text import suggest
+
+if TYPE_CHECKING:
+    import httpx2
+    from mcp.client.oauth import UserAuth
+
+_ASSERTION_SECONDS = 300
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class _Descriptor(Serializable):
+    client_secret: Setting | None = None
+    scopes: Sequence[str] | None = None
+    allow_insecure_http: bool = False
+    """Send tokens over plain HTTP beyond loopback."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.scopes, str):
+            object.__setattr__(self, "scopes", self.scopes.split())
+        if not isinstance(self.scopes, list | tuple | None):
+            raise ConfigError("scopes must be a list of names.")
+        if not isinstance(self.allow_insecure_http, bool):
+            raise ConfigError("allow_insecure_http must be true or false.")
+        for key, value in self._settings().items():
+            object.__setattr__(self, key, settings.adopted(key, value))
+
+    def literal_credentials(self) -> list[str]:
+        return settings.literal_names("", self._settings())
+
+    def _settings(self) -> Json:
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+
+    def _resolved(self, environment: Mapping[str, str]) -> Json:
+        return {**vars(self), **settings.resolved("", self._settings(), environment)}
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{key}={value!r}" for key, value in settings.shown("", self._settings()).items())
+        return f"{type(self).__name__}({shown})"
+
+    def _to_data(self) -> Json:
+        return settings.saved("", self._settings())  # type: ignore[no-any-return]
+
+    @classmethod
+    def _from_data(cls, data: Json) -> Self:
+        return cls(**settings.restored(data))
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class BrowserOAuth(_Descriptor):
+    """Sign in as a user. Tokens are kept in the user's data folder and refreshed.
+
+    Most servers need no argument. Where a client has to be registered by hand, pass `client_id`, its `issuer`, and
+    the `redirect_uri` that was registered.
+    """
+
+    client_id: Setting | None = None
+    issuer: Setting | None = None
+    redirect_uri: str | None = None
+    client_metadata_url: str | None = None
+    open_browser: bool = True
+    """Without it, and in any toolset that is served, a missing login is an error that names `mcpbridge login`."""
+
+    def __post_init__(self) -> None:
+        if self.client_secret and not self.client_id:
+            raise ConfigError("client_secret needs its client_id.")
+        if self.client_id and not self.issuer:
+            raise ConfigError("client_id needs issuer: the URL of the authorization server that it is registered with.")
+        super().__post_init__()
+
+    def build(self, url: str, environment: Mapping[str, str] = os.environ, *, served: bool = False) -> "UserAuth":
+        from mcp.client.oauth import authorize_in_browser
+
+        interactive = self.open_browser and not served
+        return self.for_server(url, environment, authorize_in_browser if interactive else self._name_login_command)
+
+    def for_server(self, url: str, environment: Mapping[str, str], sign_in: Any) -> "UserAuth":
+        """The stored login for `url`. `sign_in` is awaited when there is none, or it will no longer do."""
+        from mcp.client.oauth import OAuthApp, RegisteredClient, ServerSettings
+
+        given = self._resolved(environment)
+        with _as_config_error():
+            client = {key: given[key] for key in ("issuer", "client_id", "client_secret")}
+            chosen = ServerSettings(
+                client=RegisteredClient(**client) if self.client_id else None,
+                # The user has named whom they trust, or has published the one redirect URI that they have.
+                allow_fixed_redirect_uri=bool(self.issuer or self.client_metadata_url),
+                **{key: given[key] for key in ("issuer", "scopes", "redirect_uri", "allow_insecure_http")},
+            )
+            app = OAuthApp(
+                "mcpbridge",
+                store=tokens.open_store(url),
+                authorization_handler=sign_in,
+                client_metadata_url=given["client_metadata_url"],
+                server_settings={url: chosen},
+            )
+            return app.auth(url, user_id="local")
+
+    async def _name_login_command(self, auth: "UserAuth", _challenge: object) -> NoReturn:
+        from mcp.client.oauth import AuthorizationRequiredError
+
+        if self._settings().keys() - {"open_browser"}:  # a login made from the URL alone would lack these settings
+            raise AuthorizationRequiredError("you have to sign in. Run `mcpbridge login CONFIG` with its config file.")
+        url = shlex.quote(settings.shown("url", auth.server_url))
+        raise AuthorizationRequiredError(f"you have to sign in. Run `mcpbridge login {url}`.")
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class ClientCredentials(_Descriptor):
+    """Sign in as a program, with `client_secret` or with a `private_key` in PEM. Tokens stay in memory."""
+
+    issuer: Setting
+    client_id: Setting
+    private_key: Setting | None = None
+    algorithm: str = "RS256"
+
+    def __post_init__(self) -> None:
+        if bool(self.client_secret) == bool(self.private_key):
+            raise ConfigError("Client credentials need either client_secret or private_key.")
+        super().__post_init__()
+
+    def build(self, url: str, environment: Mapping[str, str] = os.environ, *, served: bool = False) -> "httpx2.Auth":
+        from mcp.client.oauth import ClientCredentialsAuth
+
+        given = self._resolved(environment)
+        if self.private_key:
+            _assertion(given, given["issuer"])  # so that a bad key is reported as one
+
+        async def sign(audience: str) -> str:
+            return _assertion(given, audience)
+
+        with _as_config_error():
+            return ClientCredentialsAuth(
+                url,
+                assertion_provider=sign if self.private_key else None,
+                scopes=given["scopes"] or [],
+                **{key: given[key] for key in ("issuer", "client_id", "client_secret", "allow_insecure_http")},
+            )
+
+
+def _assertion(given: Json, audience: str) -> str:
+    import jwt
+
+    client, now = given["client_id"], int(time.time())
+    claims = {"iss": client, "sub": client, "aud": audience, "iat": now, "exp": now + _ASSERTION_SECONDS}
+    try:
+        return jwt.encode({**claims, "jti": secrets.token_hex(16)}, given["private_key"], given["algorithm"])
+    except (jwt.PyJWTError, ValueError, TypeError, AttributeError, NotImplementedError):
+        raise ConfigError(f"private_key is not a PEM private key for the algorithm {given['algorithm']}.") from None
+
+
+@contextmanager
+def _as_config_error() -> Iterator[None]:
+    try:
+        yield
+    except ConfigError:
+        raise
+    except ValueError as error:
+        raise ConfigError(f"The OAuth settings cannot be used: {error}") from None
+
+
+def authorization_for(
+    endpoint: HttpServerInfo, url: str, headers: Mapping[str, str], *, served: bool
+) -> "httpx2.Auth | None":
+    """The endpoint's own OAuth. If it has no credentials at all, what `mcpbridge login` stored for its URL."""
+    auth: Any = endpoint.auth
+    if auth is None and not any(name.lower() == "authorization" for name in headers) and tokens.has_login(url):
+        auth = BrowserOAuth(open_browser=False)
+    return None if auth is None else auth.build(url, endpoint.environment(), served=served)
+
+
+async def mask_token(request: "httpx2.Request") -> None:
+    """A request hook. Only the SDK sees an OAuth token before it is sent, and a server's error may repeat it."""
+    remember_token(request.headers.get("authorization", "").partition(" ")[2])
+
+
+def auth_from_config(section: str | Mapping[str, Any]) -> BrowserOAuth | ClientCredentials:
+    """A server's `auth` in a config file. It never opens a browser: that is `mcpbridge login`'s job."""
+    given = {"type": section} if isinstance(section, str) else dict(section)
+    kind = given.pop("type", "oauth")
+    if kind not in ("oauth", "client_credentials"):
+        raise ConfigError(f"auth.type must be oauth or client_credentials, not {kind!r}.")
+    known = {each.name: each for each in fields(BrowserOAuth if kind == "oauth" else ClientCredentials)}
+    known.pop("open_browser", None)
+    for key in given.keys() - known.keys():
+        raise ConfigError(f"auth of type {kind} has no key {key!r}.{suggest(key, known)}")
+    for key in sorted(known.keys() - given.keys()):
+        if known[key].default is MISSING:
+            raise ConfigError(f"auth of type {kind} needs {key}.")
+    return BrowserOAuth(open_browser=False, **given) if kind == "oauth" else ClientCredentials(**given)

@@ -1,0 +1,230 @@
+"""A server as a child process: starting it, reading what it says, and ending all that it started."""
+
+import asyncio
+import json
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from mcp.client.stdio import get_default_environment
+from mcp_types import PARSE_ERROR
+
+from mcpbridge.client.endpoints import StdioServerInfo
+from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.redaction import get_logger, redact
+from mcpbridge.core.runtime import system
+from mcpbridge.core.secrets.credentials import read_env_file
+from mcpbridge.core.text import printable, shorten
+from mcpbridge.protocol.framing import (
+    END_BYTES,
+    Inbox,
+    Outbox,
+    error_message,
+    line_of,
+    over_limit,
+    salvage_id,
+    typed_message,
+)
+from mcpbridge.protocol.pipes import LineReader, Writer
+
+logger = get_logger("mcpbridge.upstream")
+SERVING_VARIABLE = "MCPBRIDGE_SERVING"
+"""Passed to every child, so that a gateway can tell when it has been started by itself."""
+_GRACE_SECONDS = 1.0
+_LONGEST_STDERR_LINE = 16384
+
+
+class ServerProcess:
+    """Raises ConfigError if the program cannot be started."""
+
+    def __init__(self, endpoint: StdioServerInfo, name: str, limit: int, on_lost: Callable[[], None]) -> None:
+        self._name, self._limit, self._on_lost = name, limit, on_lost
+        self._loop = asyncio.get_running_loop()
+        self._popen = popen = _start(endpoint)
+        assert popen.stdin and popen.stdout and popen.stderr
+        self._pipes = (popen.stdin, popen.stdout, popen.stderr)
+        self._stderr: deque[bytes] = deque(maxlen=10)
+        self.noise: str | None = None
+        """The first line on stdout that was no protocol message."""
+        self._exited, self._silent = asyncio.Event(), asyncio.Event()
+        self.inbox = Inbox()
+        self._writer = Writer(popen.stdin.fileno(), lambda: None, self._lose)
+        self.outbox = Outbox(lambda message: self._writer.write(line_of(message)))
+        self._readers = (
+            LineReader(popen.stdout.fileno(), limit, self._on_stdout, self._on_too_long, self._lose),
+            LineReader(popen.stderr.fileno(), _LONGEST_STDERR_LINE, self._on_stderr, self._on_stderr, self._silent.set),
+        )
+        threading.Thread(target=self._wait_for_exit, name="mcpbridge-child", daemon=True).start()
+
+    @property
+    def is_backed_up(self) -> bool:
+        return self._writer.backlog > self._limit
+
+    async def report(self) -> str:
+        """How the process ended, if it has, and what it last wrote to stderr."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.5):
+                await self._exited.wait()
+                await self._silent.wait()
+        code = self._popen.returncode
+        if code is None:
+            return f"it closed its output.{self.last_words()}"
+        ending = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+        return f"it {ending}.{self.last_words()}"
+
+    def last_words(self) -> str:
+        lines = "".join(f"\n  {_readable(line)}" for line in self._stderr)
+        noise = f" It wrote to stdout, which is for the protocol alone: {self.noise!r}." if self.noise else ""
+        return noise + (f" Its last lines on stderr:{lines}" if lines else "")
+
+    async def end(self) -> None:
+        """Close its input, then ask, then force. Descendants go too, even ones that left its process group."""
+        family = self._family()
+        self._writer.flush()
+        self._writer.stop()
+        self._pipes[0].close()
+        try:
+            await _until(self._exited.is_set, _GRACE_SECONDS)
+            for kill in (False, True):
+                family = [each for each in {*family, *self._family()} if _is_running(each)]
+                if not family and not system.group_is_alive(self._popen.pid):
+                    break
+                self._signal(family, kill=kill)
+                # What we cannot list, such as a dead leader's children, gets the same time to go quietly.
+                await _until(lambda: self._is_gone(family, whole_group=not kill), _GRACE_SECONDS)  # noqa: B023
+        except asyncio.CancelledError:
+            self._signal(family, kill=True)
+            raise
+        finally:
+            for reader in self._readers:
+                reader.stop()
+            for pipe in self._pipes:
+                pipe.close()
+
+    def _is_gone(self, family: list[psutil.Process], *, whole_group: bool) -> bool:
+        if not self._exited.is_set() or any(map(_is_running, family)):
+            return False
+        return bool(family) or not whole_group or not system.group_is_alive(self._popen.pid)
+
+    def _signal(self, family: list[psutil.Process], *, kill: bool) -> None:
+        system.signal_group(self._popen.pid, kill=kill)
+        for process in family:
+            with suppress(psutil.Error):
+                process.kill() if kill else process.terminate()
+
+    def _family(self) -> list[psutil.Process]:
+        if self._popen.returncode is not None:
+            return []
+        try:
+            leader = psutil.Process(self._popen.pid)
+            return [leader, *leader.children(recursive=True)]
+        except psutil.Error:
+            return []
+
+    def _wait_for_exit(self) -> None:
+        self._popen.wait()
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._on_exit)
+
+    def _on_exit(self) -> None:
+        self._exited.set()
+        # A grandchild may hold the pipe open. The pause lets a last answer through first.
+        self._loop.call_later(0.1, self._lose)
+
+    def _lose(self) -> None:
+        self._on_lost()
+        self.inbox.end()
+
+    def _on_stdout(self, line: bytes) -> None:
+        try:
+            self.inbox.put(typed_message(json.loads(line.decode("utf-8-sig", "replace"))))
+        except (ValueError, RecursionError):
+            if not self._fail_request(line, "its answer is not a valid JSON-RPC message."):
+                self.noise = self.noise or _readable(line)
+                logger.debug("[%s] stdout: %s", self._name, _readable(line))
+
+    def _on_too_long(self, ends: bytes) -> None:
+        reason = over_limit(self._limit)
+        if not self._fail_request(ends, reason):
+            logger.warning("[%s] %s", self._name, reason)
+
+    def _fail_request(self, line: bytes, reason: str) -> bool:
+        request_id = salvage_id(line)
+        ends = line[:END_BYTES] + line[-END_BYTES:]
+        if request_id is None or b'"jsonrpc"' not in ends or b'"method"' in ends:
+            return False
+        # Not at once: a line that was cut off by the end of output is a lost connection, and the inbox then ends first.
+        self._loop.call_soon(self.inbox.put, typed_message(error_message(request_id, PARSE_ERROR, reason)))
+        return True
+
+    def _on_stderr(self, line: bytes) -> None:
+        self._stderr.append(line)
+        if logger.isEnabledFor(logging.INFO):
+            logger.info("[%s] %s", self._name, _readable(line))
+
+
+def _start(endpoint: StdioServerInfo) -> "subprocess.Popen[bytes]":
+    resolved = endpoint.resolve()
+    inherited = {key: os.environ[key] for key in [SERVING_VARIABLE] if key in os.environ}
+    given = {key: _as_text(value) for key, value in resolved["env"].items() if value is not None}
+    environment = {**get_default_environment(), **inherited, **read_env_file(endpoint.env_file), **given}
+    folder = Path(resolved["cwd"]).expanduser() if resolved["cwd"] else None
+    if folder is not None and not folder.is_dir():
+        raise ConfigError(f"its working folder {folder} does not exist.")
+    arguments = [_as_text(value) for value in resolved["args"] if value is not None]
+    program = find_command(resolved["command"], environment, folder)
+    try:
+        return subprocess.Popen(
+            [program, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            env=environment,
+            cwd=folder,
+            **system.OWN_PROCESS_GROUP,
+        )
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"it cannot be started: {getattr(error, 'strerror', error)}.") from None
+
+
+def find_command(command: str, environment: Mapping[str, str], folder: Path | None = None) -> str:
+    path = Path(command).expanduser()
+    has_folder = path.name != command
+    wanted = str(((folder or Path()) / path).absolute()) if has_folder else command
+    if found := shutil.which(wanted, path=environment.get("PATH")):
+        return found
+    if has_folder and Path(wanted).exists():
+        raise ConfigError(f"{command!r} is not executable. Make it so, or name its interpreter as the command.")
+    fix = "Put its arguments in args." if " " in path.name else "Install it, or give its full path."
+    raise ConfigError(f"the command {command!r} was not found{'' if has_folder else ' on PATH'}. {fix}")
+
+
+def _as_text(value: object) -> str:
+    return json.dumps(value) if isinstance(value, bool) else str(value)
+
+
+def _readable(line: bytes) -> str:
+    return printable(shorten(redact(line.decode(errors="replace").rstrip()), 500))
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(0.005)

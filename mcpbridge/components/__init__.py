@@ -1,0 +1,1 @@
+"""Components and pipelines, and each of them as a tool."""

@@ -1,0 +1,1 @@
+"""Changing one entry of a file, and no other character."""

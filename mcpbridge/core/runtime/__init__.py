@@ -1,0 +1,1 @@
+"""Threads, event loops, files and the operating system."""

@@ -1,0 +1,1 @@
+"""JSON Schemas: reshaping them, and checking values against them."""

@@ -1,0 +1,1 @@
+"""Credentials: recognizing them, resolving them, and saving them as references."""

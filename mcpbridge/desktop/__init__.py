@@ -1,0 +1,1 @@
+"""Desktop clients' files, and the entries that we put in them."""

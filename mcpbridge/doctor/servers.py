@@ -1,0 +1,147 @@
+"""Examining one server, or one Python target. No tool is called."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+from mcpbridge.client import lock
+from mcpbridge.client.endpoints import SSEServerInfo, StdioServerInfo
+from mcpbridge.client.toolset import MCPToolset
+from mcpbridge.core.errors import ConfigError, describe
+from mcpbridge.core.redaction import redact
+from mcpbridge.core.runtime.system import DESKTOP_PATH
+from mcpbridge.core.runtime.threads import in_thread
+from mcpbridge.desktop.clients import Client, programs_off_path
+from mcpbridge.doctor.schemas import refusals
+from mcpbridge.gateway.routing.sources import cause_of
+from mcpbridge.tools.tool import Tool
+from mcpbridge.tools.toolset import Toolset
+
+_CHARACTERS_PER_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["error", "warning"]
+    kind: str
+    message: str
+    """The cause and the fix."""
+
+
+@dataclass
+class Report:
+    """On one server, local target or chain, or on a config file itself."""
+
+    name: str
+    source: str | None = None
+    """The config file that names it."""
+    transport: str | None = None
+    protocol: str | None = None
+    start_seconds: float | None = None
+    tools: int | None = None
+    tokens: int | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def status(self) -> Literal["ok", "warning", "broken"]:
+        if any(each.level == "error" for each in self.findings):
+            return "broken"
+        return "warning" if self.findings else "ok"
+
+    def warn(self, kind: str, message: str) -> None:
+        self.findings.append(Finding("warning", kind, redact(message)))
+
+    def fail(self, kind: str, message: str) -> None:
+        self.findings.append(Finding("error", kind, redact(message)))
+
+
+async def examine_server(
+    report: Report, toolset: MCPToolset, locked: lock.Servers | None = None, client: Client | None = None
+) -> list[Tool]:
+    """Fills in `report`. Returns the tools that it offers, less those that the lock would withhold."""
+    endpoint, began = toolset.server_info, time.monotonic()
+    is_stdio = isinstance(endpoint, StdioServerInfo)
+    report.transport = "stdio" if is_stdio else "sse" if isinstance(endpoint, SSEServerInfo) else "http"
+    tools: list[Tool] = []
+    try:
+        await toolset.warm_up_async()
+        session = toolset.connection.current
+        report.start_seconds = round(time.monotonic() - began, 2)
+        if session is not None:
+            report.transport, report.protocol = session.transport, session.version
+        offered = toolset.catalog.items["tools"]
+        _measure(report, offered.values())
+        for kind, message in refusals({name: tool.parameters for name, tool in offered.items()}):
+            report.warn(kind, message)
+        for warning in toolset.catalog.warnings:
+            report.warn("listing", warning)
+        if session is not None and session.process is not None and session.process.noise:
+            report.warn(
+                "noise",
+                f"It wrote {session.process.noise!r} to stdout, which is for the protocol alone. "
+                "Some clients disconnect at that. Have it print to stderr.",
+            )
+        withheld = set() if locked is None else await _check_lock(report, toolset, locked)
+        tools = [tool for name, tool in offered.items() if name not in withheld]
+    except Exception as error:
+        report.fail("connection", cause_of(describe(error), toolset.name))
+    finally:
+        await toolset.close_async()
+    if isinstance(endpoint, StdioServerInfo) and not (client and client.runs_in_terminal):
+        _check_path(report, endpoint, client)
+    if names := ", ".join(dict.fromkeys(endpoint.literal_credentials())):
+        fix = "Put it in an environment variable, and refer to that."
+        if client is not None and not client.passes_variables:
+            fix = "Move the server to an mcpbridge config with an envFile, and install that."
+        report.warn("secret", f"A credential is written out: {names}. {fix}")
+    return tools
+
+
+async def examine_python(report: Report, load: Callable[[], Toolset], seconds: float) -> list[Tool]:
+    report.transport, began = "python", time.monotonic()
+    try:
+        async with asyncio.timeout(seconds), await in_thread(load) as toolset:
+            tools = [item for item in toolset.loaded() if isinstance(item, Tool)]
+            report.start_seconds = round(time.monotonic() - began, 2)
+    except TimeoutError:
+        report.fail(
+            "import", f"It did not load within {seconds:g} s. Move slow work into its tools, or raise --timeout."
+        )
+    except Exception as error:
+        report.fail("import", describe(error))
+    else:
+        _measure(report, tools)
+        for kind, message in refusals({tool.name: tool.parameters for tool in tools}):
+            report.warn(kind, message)
+        return tools
+    return []
+
+
+def _measure(report: Report, tools: Iterable[Tool]) -> None:
+    specs = [json.dumps(tool.tool_spec, ensure_ascii=False, separators=(",", ":")) for tool in tools]
+    report.tools, report.tokens = len(specs), sum(map(len, specs)) // _CHARACTERS_PER_TOKEN
+
+
+async def _check_lock(report: Report, toolset: MCPToolset, locked: lock.Servers) -> set[str | None]:
+    name = toolset.name
+    drift = lock.drift({name: locked[name]} if name in locked else {}, {name: await toolset.lock_entry()})
+    if drift:
+        listed = ", ".join(f"{each.tool or 'instructions'} {each.kind}" for each in drift[:5])
+        report.warn(
+            "lock",
+            f"It differs from the lock file: {listed}{f' and {len(drift) - 5} more' * (len(drift) > 5)}. What is new "
+            "or changed is withheld. Review it with `mcpbridge lock --check`, and approve it with `mcpbridge lock`.",
+        )
+    return {each.tool for each in drift}
+
+
+def _check_path(report: Report, endpoint: StdioServerInfo, client: Client | None) -> None:
+    with suppress(ConfigError):  # an unset variable has been reported
+        resolved = endpoint.resolve()
+        for program in programs_off_path(resolved["command"], resolved["env"].get("PATH") or DESKTOP_PATH)[:1]:
+            fix = f"Add {program.parent} to a PATH in its env." if client else "`mcpbridge install` adds its folder."
+            report.warn("path", f"{program.name!r} is on this shell's PATH, but not on a desktop client's. {fix}")

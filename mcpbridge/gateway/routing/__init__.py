@@ -1,0 +1,1 @@
+"""Many sources as one toolset: whose each name is, and keeping each source running."""

@@ -1,0 +1,204 @@
+"""A config's servers and local files as one Toolset, in which a source that fails costs only what is its own."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.context import Kind
+from mcpbridge.core.errors import ConfigError, MCPConnectionError
+from mcpbridge.core.runtime.concurrency import gather
+from mcpbridge.core.text import printable
+from mcpbridge.gateway.middleware import unmatched_globs
+from mcpbridge.gateway.routing.names import Owners, prefixed_by, uri_prefix
+from mcpbridge.gateway.routing.sources import Source, logger
+from mcpbridge.invoker.middleware.base import ScopedMiddleware
+from mcpbridge.protocol.uris import match_resource
+from mcpbridge.tools import changes
+from mcpbridge.tools.lifecycle import close_once
+from mcpbridge.tools.prompt import Prompt
+from mcpbridge.tools.resource import Resource
+from mcpbridge.tools.tool import Tool
+from mcpbridge.tools.toolset import Item, Toolset
+
+_RETRY_AFTER_SECONDS = 2.0
+
+
+class Merged(Toolset):
+    patience: float | None = None
+    """How long a listing waits for a slow source. None is until it has listed or failed."""
+
+    def __init__(self, sources: Sequence[Source] = ()) -> None:
+        super().__init__()
+        self.owners = Owners()
+        self.wanted: set[Kind] = set()
+        """The kinds that are listed only on request, and have been asked for."""
+        self.sources: list[Source] = []
+        self.set_sources(sources)
+
+    def set_sources(self, sources: Sequence[Source]) -> None:
+        for source in sources:
+            if source.server is not None:
+                source.server.relink = partial(self._relink, source)
+        self.sources = list(sources)
+        changes.lists_changed()
+
+    def reserve(self, chains: Sequence[str], sources: Sequence[Source]) -> None:
+        """Raises ConfigError if a chain's name is, or has been, a tool's."""
+        known = {item.name: each.name for each in sources for item in each.toolset.loaded() if isinstance(item, Tool)}
+        for name in chains:
+            if owner := known.get(name) or self.owners.reserve(name):
+                raise ConfigError(f"pipelines.{name}: a tool of {owner} has that name. Rename one of them.")
+
+    def warn_of_unmatched(self, middlewares: Sequence[ScopedMiddleware], chains: Iterable[str]) -> None:
+        """Only with every source up, since one that is not may have what a glob names."""
+        if not any(source.starting or source.error for source in self.sources):
+            names = [*chains, *(item.name for item in self.loaded() if isinstance(item, Tool))]
+            for warning in unmatched_globs(middlewares, names):
+                logger.warning("%s", printable(warning))
+
+    def loaded(self) -> Iterator[Item]:
+        return iter(self.owners.served(self.sources))
+
+    @property
+    def instructions(self) -> str | None:
+        told = [(source.name, text) for source in self.sources if (text := source.toolset.instructions)]
+        if len(self.sources) == 1:
+            return told[0][1] if told else None
+        return "\n\n".join(f"# {name}\n\n{text}" for name, text in told) or None
+
+    async def settle(self, kind: Kind, name: str | None = None) -> None:
+        if name is not None and kind != "resources":
+            await self._wait_for_name(kind, name)
+        elif name is not None and (source := self._named(prefixed_by(name))):
+            await self._started(source)
+        else:
+            listed = None
+            while listed != self.sources:  # a reload meanwhile brings sources that have yet to start
+                await self._list(kind, name, listed := self.sources)
+
+    async def _wait_for_name(self, kind: Kind, name: str) -> None:
+        """Waits for the sources that could have it, however slow, and for no others."""
+        cls = Tool if kind == "tools" else Prompt
+        tried: set[Source] = set()
+        while not any(isinstance(item, cls) and item.name == name for item in self.loaded()):
+            could = [each for each in self.sources if each.could_offer(name)]  # afresh, as a reload may replace them
+            source = next((each for each in could if each not in tried), None)
+            if source is None:
+                return
+            tried.add(source)
+            if source.prefix or not any(each.prefix for each in could):
+                await self._started(source)
+            await self._list(kind, name, [source])
+
+    async def _started(self, source: Source) -> None:
+        """Being asked for by name is a reason to try a failed server again."""
+        is_due = source.error and source.prefix and time.monotonic() - source.failed_at > _RETRY_AFTER_SECONDS
+        if source.starting or is_due:
+            await source.start()
+
+    async def _list(self, kind: Kind, name: str | None, sources: Sequence[Source]) -> None:
+        counted = kind != "tools"
+        unfinished = set(sources)
+
+        def finish(source: Source) -> None:
+            unfinished.remove(source)
+            source.listings -= counted
+            if counted and self.owners.holds_back:
+                changes.lists_changed()
+
+        async def list_one(source: Source) -> None:
+            if source.starting and not source.overdue:
+                await self._wait_for_start(source)
+            if not source.starting and source.error is None:
+                with suppress(Exception):  # what it listed before still stands
+                    await source.toolset.settle(kind, name)
+            finish(source)
+
+        if counted and len(sources) == len(self.sources):
+            self.wanted.add(kind)
+        for source in sources:
+            source.listings += counted
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.patience):
+                    await gather([list_one(source) for source in sources])
+        finally:
+            for source in list(unfinished):
+                finish(source)
+
+    async def _wait_for_start(self, source: Source) -> None:
+        await source.start()
+
+    def why_missing(self, name: str) -> str | None:
+        """Without the cause, which may quote a server's stderr, or the text that the lock keeps from a model."""
+        for source in self.sources:
+            server = source.server
+            if server and name in map(server.selection.tool_name, server.catalog.withheld):
+                return "It is new or has changed since the lock file was written, and the user has yet to approve it."
+            if source.error and source.prefix and source.could_offer(name):
+                return f"Its server, {source.name}, is down. `mcpbridge doctor` tells why."
+        return None
+
+    def claim_resource(self, uri: str) -> Resource | None:
+        if source := self._named(prefixed_by(uri)):
+            own = uri.removeprefix(prefix := uri_prefix(source.name))
+            listed = match_resource(source.toolset.loaded(), own)
+            found = listed[0] if listed and not listed[1] else source.toolset.claim_resource(own)
+            return found and found.replaced(uri=uri, uri_prefix=prefix)
+        if owner := self.owners.owner_of_uri(uri):
+            able = [each for each in self.sources if each.name == owner]
+        else:
+            able = [each for each in self.sources if each.has_resources]
+        return able[0].toolset.claim_resource(uri) if len(able) == 1 else None
+
+    async def _relink(self, source: Source, links: list[Json]) -> None:
+        if "resources" not in self.wanted and source.has_resources and len(self.sources) > 1:
+            await self.settle("resources")
+        for link in links:
+            link["uri"] = self.owners.link(source, link["uri"], self.sources)
+
+    async def health(self) -> dict[str, Json]:
+        async def health_of(source: Source) -> dict[str, Json]:
+            if source.starting:
+                return {source.name: {"ok": False, "state": "starting", "tools": 0}}
+            if source.error is not None and not (source.server and source.server.connection.live):
+                return {source.name: {"ok": False, "state": "down", "error": source.error, "tools": 0}}
+            return await source.toolset.health()
+
+        reports = await gather([health_of(source) for source in self.sources])
+        return {name: report for each in reports for name, report in each.items()}
+
+    def _named(self, name: str | None) -> Source | None:
+        return next((source for source in self.sources if source.name == name), None)
+
+    def _parts(self) -> list[Toolset]:
+        return [source.toolset for source in self.sources]
+
+    def _is_cold(self) -> bool:
+        return any(source.starting for source in self.sources)
+
+    async def _open(self) -> None:
+        starting = [source for source in self.sources if source.starting]
+        await gather([source.start() for source in starting])
+        if starting and all(source.error for source in self.sources):
+            errors = "\n".join(str(source.error) for source in self.sources)
+            self._forget_starts()
+            raise MCPConnectionError(errors)
+        for source in starting:
+            source.report()
+
+    async def _shut(self) -> None:
+        try:
+            await gather([close_once(source.toolset) for source in self.sources])
+        finally:
+            self._forget_starts()
+
+    def _forget_starts(self) -> None:
+        for source in self.sources:
+            source.starting, source.overdue = not source.broken, False
+
+    def __repr__(self) -> str:
+        return f"Merged({[source.name for source in self.sources]})"

@@ -1,0 +1,18 @@
+"""All that knows Haystack.
+
+Names load on first use, so that the modules which only recognize Haystack's objects work without it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["BridgedToolset", "to_haystack"]
+
+if TYPE_CHECKING:
+    from mcpbridge.integrations.haystack.agent_tools import BridgedToolset, to_haystack
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.agent_tools"), name)

@@ -1,0 +1,203 @@
+"""Our tools, local and remote, for a Haystack Agent."""
+
+import math
+import os
+from typing import Any, Self
+from uuid import uuid4
+
+from haystack import dataclasses as parts
+from haystack.components.agents import State as AgentState
+from haystack.core import serialization_security
+from haystack.core.errors import DeserializationError
+from haystack.tools.errors import ToolInvocationError
+from haystack.tools.tool import Tool as AgentTool
+from haystack.tools.toolset import Toolset as AgentToolset
+
+from mcpbridge.components.steps import is_described_remotely, needs_state
+from mcpbridge.core.content import Json
+from mcpbridge.core.errors import SerializationError
+from mcpbridge.core.names import safe_name
+from mcpbridge.core.result import ToolResult
+from mcpbridge.core.runtime.concurrency import run_blocking
+from mcpbridge.core.serialization import generate_qualified_class_name
+from mcpbridge.core.state import Merge, State
+from mcpbridge.core.text import shorten
+from mcpbridge.integrations.results import NO_IMAGES, parts_of
+from mcpbridge.integrations.schemas import portable_schema
+from mcpbridge.invoker.invoker import ToolInvoker
+from mcpbridge.invoker.messages import ToolCall
+from mcpbridge.tools.tool import Tool
+
+_LONGEST_ERROR = 1000
+_STATE = "_agent_state"
+
+
+def to_haystack(tools: Any, *, images: bool = True) -> "BridgedToolset":
+    """A Haystack Toolset over a Toolset or a list, or over a ToolInvoker with its middleware. Nothing connects.
+
+    Without `images`, each becomes a short note: Haystack's `OpenAIChatGenerator` fails on an image in a result.
+    """
+    return BridgedToolset(tools if isinstance(tools, ToolInvoker) else ToolInvoker(tools), images=images)
+
+
+class BridgedToolset(AgentToolset):
+    """Lists a server's tools from warm-up on, and follows their changes."""
+
+    __module__ = "mcpbridge.integrations.haystack"  # saved pipelines name it by this path
+
+    def __init__(self, invoker: ToolInvoker, *, images: bool = True) -> None:
+        self.invoker, self.images = invoker, images
+        self._is_warm = False
+        self._bridged: dict[tuple[int, bool], _BridgedTool] = {}
+
+    @property
+    def tools(self) -> list[AgentTool]:  # type: ignore[override]
+        known = [
+            item
+            for item in self.invoker.tools.loaded()
+            if isinstance(item, Tool) and (self._is_warm or not is_described_remotely(item))
+        ]
+        reachable = [*known, *self.invoker.tools.unlisted()]
+        any_state = any(needs_state(tool) for tool in reachable if not is_described_remotely(tool) or self._is_warm)
+        keyed = {
+            (id(tool), needs_state(tool) or (any_state and bool(tool._signature.context_names))): tool for tool in known
+        }
+        kept = {key: old for key, old in self._bridged.items() if key in keyed and old.is_current()}
+        self._bridged = bridged = {
+            key: kept.get(key) or _BridgedTool(self, tool, key[1]) for key, tool in keyed.items()
+        }
+        return list(bridged.values())
+
+    def add(self, tool: Any) -> None:
+        self.invoker.tools.add(tool)
+
+    def warm_up(self) -> None:
+        run_blocking(self.warm_up_async())
+
+    async def warm_up_async(self) -> None:
+        await self.invoker.warm_up_async()
+        await self.invoker.tools.settle("tools")
+        self._is_warm = True
+
+    def close(self) -> None:
+        run_blocking(self.close_async())
+
+    async def close_async(self) -> None:
+        self._is_warm = False
+        await self.invoker.close_async()
+
+    def to_dict(self) -> Json:
+        data = {"invoker": self.invoker.to_dict(), **({} if self.images else {"images": False})}
+        return {"type": generate_qualified_class_name(type(self)), "data": data}
+
+    @classmethod
+    def from_dict(cls, data: Json) -> Self:
+        saved = data.get("data", {})
+        try:
+            invoker = ToolInvoker.from_dict(saved.get("invoker"), allowed_modules=_allowed_by_user())
+        except SerializationError as error:
+            raise DeserializationError(str(error)) from error
+        return cls(invoker, images=saved.get("images", True))
+
+    def __bool__(self) -> bool:
+        return bool(self.invoker.tools)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BridgedToolset) and other.invoker is self.invoker
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # it holds connections
+
+    def __repr__(self) -> str:
+        return f"to_haystack({self.invoker.tools!r})"
+
+
+class _BridgedTool(AgentTool):
+    def __init__(self, toolset: BridgedToolset, tool: Tool, with_state: bool) -> None:
+        self._toolset, self._tool, self._spec = toolset, tool, tool.tool_spec
+
+        # Haystack hands over its State where it finds that type, and then runs such calls one after another.
+        def stateful(_agent_state: AgentState | None = None, **arguments: Any) -> Any:
+            return self.invoke(_agent_state=_agent_state, **arguments)
+
+        async def call_async(**arguments: Any) -> Any:
+            return await self.invoke_async(**arguments)
+
+        super().__init__(
+            name=safe_name(tool.name),
+            description=tool.description,
+            parameters=portable_schema(tool.parameters),
+            function=stateful if with_state else lambda **arguments: self.invoke(**arguments),
+            async_function=call_async,
+            outputs_to_string={"raw_result": True},
+        )
+
+    def is_current(self) -> bool:
+        return self._spec == self._tool.tool_spec
+
+    def invoke(self, /, **arguments: Any) -> Any:
+        return run_blocking(self.invoke_async(**arguments))
+
+    async def invoke_async(self, /, **arguments: Any) -> Any:
+        state = _SharedState(arguments.pop(_STATE)) if isinstance(arguments.get(_STATE), AgentState) else None
+        arguments.pop(_STATE, None)
+        call = ToolCall(uuid4().hex, self._tool.name, arguments)  # Haystack keeps the model's id to itself
+        try:
+            [message] = await self._toolset.invoker.invoke_async([call], state)
+        except Exception as error:  # the invoker was told to raise, or cannot connect
+            raise ToolInvocationError(shorten(str(error), _LONGEST_ERROR), tool_name=self.name) from error
+        if message.is_error:
+            raise ToolInvocationError(shorten(message.text, _LONGEST_ERROR), tool_name=self.name) from message.error
+        if state is not None:
+            state.commit()
+        return _for_model(message, self._toolset.images)
+
+    def to_dict(self) -> Json:
+        raise SerializationError(f"{self.name!r} cannot be saved alone. Save the toolset that to_haystack gave.")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+class _SharedState(State):
+    """The Agent's State. Writes are merged by its schema's handlers, and reach it once the call has succeeded."""
+
+    def __init__(self, agents: AgentState) -> None:
+        super().__init__(agents.data)
+        self._agents = agents
+        self._written: set[str] = set()
+
+    def set(self, key: str, value: Any, handler: Merge | None = None) -> None:
+        if key not in self._agents.schema:
+            raise ValueError(f"The Agent's state_schema has no {key!r}. Add it there.")
+        super().set(key, value, handler or self._agents.schema[key]["handler"])
+        self._written.add(key)
+
+    def commit(self) -> None:
+        for key in self._written:
+            self._agents.set(key, self.data[key], handler_override=lambda _, new: new)
+
+
+def _for_model(result: ToolResult, images: bool) -> str | list[parts.TextContent | parts.ImageContent]:
+    shown = parts_of(result, math.inf if images else NO_IMAGES)
+    texts = [part for part in shown if isinstance(part, str)]
+    if len(texts) == len(shown):
+        return "\n".join(texts)
+    return [
+        parts.TextContent(part) if isinstance(part, str) else parts.ImageContent(part.data, part.mime_type)
+        for part in shown
+    ]
+
+
+def _allowed_by_user() -> list[str]:
+    """What the user added to Haystack's allow-list.
+
+    Its defaults are left out, since they hold `builtins` and only Haystack's own loader refuses `eval`. So is
+    `mcpbridge`, which is there to let this module load and should not open up our internals.
+    """
+    added = [
+        *serialization_security._get_context().extra_allowed,
+        *serialization_security._extra_allowed_modules,
+        *os.environ.get(serialization_security.DESERIALIZATION_ALLOWLIST_ENV_VAR, "").split(","),
+    ]
+    return [name for name in map(str.strip, added) if name and name.partition(".")[0] != "mcpbridge"]

@@ -1,0 +1,1 @@
+"""Serving over Streamable HTTP and SSE."""

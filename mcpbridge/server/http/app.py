@@ -1,0 +1,117 @@
+"""The ASGI app: its routes, and a life of its own where nobody sends it lifespan events."""
+
+import asyncio
+import contextvars
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from mcpbridge.core.runtime.concurrency import mark_retrieved
+from mcpbridge.server.handlers import Handlers
+from mcpbridge.server.http.health import Health, is_from_this_machine
+from mcpbridge.server.http.host_check import Guard, refusal
+from mcpbridge.server.http.signals import before_the_host
+from mcpbridge.server.http.transports import HttpTransports
+
+if TYPE_CHECKING:
+    from mcpbridge.server.http.bearer_auth import Gate
+
+
+class HttpApp:
+    """Serves `/mcp`, `/sse` and `/health`, alone or mounted under any path.
+
+    Mounted, it starts at the first request. Pass `lifespan` to the outer app to start early and close its tools.
+    """
+
+    def __init__(
+        self,
+        serving: Callable[[], AbstractAsyncContextManager[Handlers]],
+        allowed_hosts: Sequence[str],
+        allowed_origins: Sequence[str],
+        gate: "Gate | None",
+    ) -> None:
+        self._serving, self._gate = serving, gate
+        self._guard = Guard(allowed_hosts, allowed_origins)
+        self._routes: dict[str, ASGIApp] | None = None
+        self._started_alone: asyncio.Future[None] | None = None
+        self._router: ASGIApp = self._route
+        if allowed_origins:
+            self._router = _Cors(self._route, self._guard)
+
+    @asynccontextmanager
+    async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
+        async with self.running() as transports:
+            with before_the_host(transports.shut_down):
+                yield
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[HttpTransports]:
+        """`lifespan`, for a host that leaves the signals to us."""
+        async with self._serving() as handlers:
+            await handlers.service.start()
+            service, transports = handlers.service, HttpTransports(handlers)
+            async with transports.running():
+                self._routes = {
+                    "/mcp": self._guarded(transports.streamable, "mcp"),
+                    "/sse": self._guarded(transports.sse_stream, "sse"),
+                    "/messages": self._guarded(transports.sse_message, "sse"),
+                    "/health": partial(self._health, Health(service)),
+                    **(self._gate.metadata_routes() if self._gate else {}),
+                }
+                yield transports  # the routes outlast this, so that a late request is refused and starts nothing anew
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await Router(lifespan=self.lifespan)(scope, receive, send)
+            return
+        await (self._guard.check(scope) or self._router)(scope, receive, send)
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        routes = self._routes or await self._start_alone()
+        path = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
+        route = routes.get(path) or refusal(404, "Nothing is here. Streamable HTTP is at /mcp, and SSE at /sse.")
+        await route(scope, receive, send)
+
+    async def _start_alone(self) -> dict[str, ASGIApp]:
+        async def live(started: asyncio.Future[None]) -> None:
+            try:
+                async with self.lifespan():
+                    started.set_result(None)
+                    await asyncio.Future()  # until the loop ends
+            except Exception as error:
+                started.set_exception(error)
+            finally:
+                self._routes = self._started_alone = None
+
+        if (started := self._started_alone) is None:
+            started = self._started_alone = asyncio.get_running_loop().create_future()
+            self._life = asyncio.create_task(live(started), context=contextvars.Context())
+            self._life.add_done_callback(mark_retrieved)
+        await asyncio.shield(started)
+        return self._routes or {}
+
+    def _guarded(self, app: ASGIApp, endpoint: str) -> ASGIApp:
+        return partial(self._gate.admit, app, endpoint) if self._gate else app
+
+    async def _health(self, health: Health, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._gate is None:
+            detail = is_from_this_machine(scope)
+        else:  # the detail names every upstream, so it is for those who may use every tool
+            caller = await self._gate.caller_of(scope)
+            detail = caller is not None and (caller.allowed is None or "*" in caller.allowed.get("tools", ()))
+        await (await health.response(detail=detail))(scope, receive, send)
+
+
+class _Cors(CORSMiddleware):
+    def __init__(self, app: ASGIApp, guard: Guard) -> None:
+        exposed = ["Mcp-Session-Id", "WWW-Authenticate"]
+        super().__init__(app, allow_methods=["GET", "POST", "DELETE"], allow_headers=["*"], expose_headers=exposed)
+        self._guard = guard
+
+    def is_allowed_origin(self, origin: str) -> bool:
+        return self._guard.allows_origin(origin)

@@ -1,0 +1,129 @@
+"""Authorization in front of the routes: the check, the challenge, and the metadata that leads clients to an issuer."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from mcp.server.auth.middleware.auth_context import AuthContextMiddleware
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser, RequireAuthMiddleware
+from mcp.server.auth.provider import AccessToken
+from starlette.authentication import AuthCredentials
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from mcpbridge.core.context import Caller
+from mcpbridge.core.errors import ConfigError
+from mcpbridge.server.auth.providers import Auth, JWTAuth, TokenAuth, TokenRefused, Verified
+from mcpbridge.server.auth.signing_keys import COOL_DOWN_SECONDS, KeysUnavailable
+from mcpbridge.server.handlers import CALLER
+from mcpbridge.server.http.host_check import refusal
+
+_METADATA = "/.well-known/oauth-protected-resource"
+
+
+class Gate:
+    def __init__(self, ways: Sequence[Auth]) -> None:
+        self._ways = ways
+        self._issuers = [way for way in ways if isinstance(way, JWTAuth)]
+        self._scopes = list(dict.fromkeys(scope for way in self._issuers for scope in way.known_scopes))
+        self.public_url = next((way.resource_url for way in self._issuers if way.resource_url), None)
+        self.public_hosts = [urlsplit(self.public_url).hostname or ""] if self.public_url else []
+        holders: dict[bytes, TokenAuth] = {}
+        for way in ways:
+            way.prepare()
+            if isinstance(way, TokenAuth):
+                first = holders.setdefault(way.digest, way)
+                if (first.name, first.allow) != (way.name, way.allow):
+                    raise ConfigError(f"{first.env} and {way.env} hold the same token. Give each caller its own.")
+
+    async def admit(self, app: ASGIApp, endpoint: str, scope: Scope, receive: Receive, send: Send) -> None:
+        """Run `app` for a caller with a good token. `endpoint` is "mcp" or "sse"."""
+        try:
+            verified = await self._verify(scope)
+        except KeysUnavailable as error:
+            response = refusal(503, str(error))
+            response.headers["Retry-After"] = f"{COOL_DOWN_SECONDS:g}"
+            await response(scope, receive, send)
+            return
+        except TokenRefused as error:
+            await self._challenge(app, endpoint, scope, (), str(error))({**scope, "user": None}, receive, send)
+            return
+        caller, required = verified.caller, verified.required_scopes
+        # The token itself is left out, so that nothing behind this point can pass it on.
+        identity = AccessToken(
+            token="",
+            client_id=verified.client_id,
+            subject=caller.name,
+            scopes=list(caller.scopes),
+            claims={"iss": verified.issuer},
+        )
+        scope = {**scope, "user": AuthenticatedUser(identity), "auth": AuthCredentials(caller.scopes), CALLER: caller}
+        if not set(required).issubset(caller.scopes):
+            app = self._challenge(app, endpoint, scope, required)
+        await AuthContextMiddleware(app)(scope, receive, send)
+
+    async def caller_of(self, scope: Scope) -> Caller | None:
+        """Whom `admit` would let in."""
+        try:
+            verified = await self._verify(scope)
+        except (TokenRefused, KeysUnavailable):
+            return None
+        return verified.caller if set(verified.required_scopes).issubset(verified.caller.scopes) else None
+
+    def metadata_routes(self) -> dict[str, ASGIApp]:
+        paths = {"": "mcp", "/mcp": "mcp", "/sse": "sse"}
+        return {_METADATA + path: partial(self._metadata, endpoint) for path, endpoint in paths.items()}
+
+    async def _metadata(self, endpoint: str, scope: Scope, receive: Receive, send: Send) -> None:
+        document = {
+            "resource": self._resource(endpoint, scope),
+            "authorization_servers": list(dict.fromkeys(way.issuer for way in self._issuers)),
+            "scopes_supported": self._scopes,
+            "bearer_methods_supported": ["header"],
+        }
+        await JSONResponse({key: value for key, value in document.items() if value})(scope, receive, send)
+
+    async def _verify(self, scope: Scope) -> Verified:
+        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise TokenRefused("Send a token, in the header Authorization: Bearer TOKEN.")
+        refused = TokenRefused("The token is not one that this server accepts.")
+        for way in self._ways:
+            try:
+                if verified := await way.verify(token.strip()):
+                    return verified
+            except TokenRefused as error:
+                refused = error  # another way may have the same issuer and another audience
+        raise refused
+
+    def _challenge(
+        self, app: ASGIApp, endpoint: str, scope: Scope, required: Sequence[str], reason: str | None = None
+    ) -> ASGIApp:
+        # Under our own path, since a mounted app is never asked for the host's /.well-known.
+        url: Any = f"{self._base(scope)}{_METADATA}/{endpoint}"
+        challenge = _Challenge(app, list(required), url, scopes_supported=self._scopes)
+        challenge.reason = reason
+        return challenge
+
+    def _resource(self, endpoint: str, scope: Scope) -> str:
+        if self.public_url and not self.public_url.endswith("/mcp"):
+            return self.public_url
+        return f"{self._base(scope)}/{endpoint}"
+
+    def _base(self, scope: Scope) -> str:
+        if self.public_url and self.public_url.endswith("/mcp"):
+            return self.public_url.removesuffix("/mcp")
+        headers = Headers(scope=scope)  # whoever forges these misleads only themselves
+        scheme = "https" if "https" in (scope.get("scheme"), headers.get("x-forwarded-proto")) else "http"
+        return f"{scheme}://{quote(headers.get('host', 'localhost'), ':[]')}{quote(scope.get('root_path', ''))}"
+
+
+class _Challenge(RequireAuthMiddleware):
+    """The SDK's 401 and 403, saying what was wrong with the token."""
+
+    reason: str | None = None
+
+    async def _send_auth_error(self, send: Send, status_code: int, error: str, description: str) -> None:
+        await super()._send_auth_error(send, status_code, error, self.reason or description)

@@ -1,0 +1,63 @@
+"""Reading a request's JSON-RPC message, within the limits."""
+
+from typing import Any
+
+import mcp_types as types
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.errors import MCPBridgeError
+from mcpbridge.protocol.framing import END_BYTES, salvage_id
+from mcpbridge.server.http.host_check import refusal
+from mcpbridge.server.limits import Limits
+
+
+class Unreadable(MCPBridgeError):
+    """`remains` is what was kept of the body, in which a request's id may be found."""
+
+    def __init__(self, status: int, code: int, reason: str, remains: bytes) -> None:
+        super().__init__(reason)
+        self.status, self.code = status, code
+        self.request_id = salvage_id(remains) if b'"method"' in remains else None
+
+    def response(self) -> Response:
+        return refusal(self.status, str(self), self.request_id, self.code)
+
+
+async def read_message(scope: Scope, receive: Receive, limits: Limits, *, skim: bool = False) -> tuple[Json, Receive]:
+    """The message, and a `receive` that gives its body again.
+
+    A body that is too large is refused at once, or with `skim` passed over to its end, where its id may be.
+
+    Raises:
+        Unreadable: It is too large or deep, or is not JSON.
+        ClientDisconnect: The caller left before it had sent it all.
+    """
+    limit, size, chunks, head, tail = limits.max_message_bytes, 0, [], b"", b""
+    declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
+    more = skim or declared <= limit
+    while more:
+        event = await receive()
+        if event["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk = event.get("body", b"")
+        size += len(chunk)
+        head, tail = head + chunk[: END_BYTES - len(head)], (tail + chunk[-END_BYTES:])[-END_BYTES:]
+        if max(size, declared) <= limit:
+            chunks.append(chunk)
+        more = event.get("more_body", False) and (skim or size <= limit)
+    if max(size, declared) > limit:
+        raise Unreadable(413, types.INVALID_REQUEST, limits.refusal("max_message_bytes"), head + tail)
+    unread = [b"".join(chunks)]
+    try:
+        parsed: Any = from_json(unread[0])
+    except ValueError as error:
+        raise Unreadable(400, types.PARSE_ERROR, limits.parse_refusal(error), unread[0]) from None
+
+    async def replay() -> Message:
+        return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+    return parsed if type(parsed) is dict else {}, replay

@@ -1,0 +1,138 @@
+"""The fast path over Streamable HTTP, for calls that have nothing to say before their result. See `shortcut`."""
+
+import asyncio
+import time
+from collections.abc import Hashable
+from contextlib import suppress
+
+from mcp.shared.dispatcher import as_request_id, coerce_request_id
+from mcp.shared.inbound import x_mcp_header_map
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
+
+from mcpbridge.core.content import Json
+from mcpbridge.protocol.framing import dumps, error_message
+from mcpbridge.server.channel import Peer, Request, WireChannel
+from mcpbridge.server.fast_path import Vetted, is_traced
+from mcpbridge.server.handlers import ON_VETTED, Handlers
+from mcpbridge.tools.tool import Tool
+
+_VETTED_SECONDS = 30.0  # then the SDK sees a call again, which keeps its session from expiring as idle
+_MOST_VETTED = 4096
+_WATCH_AFTER_SECONDS = 0.02
+_PING_SECONDS = 15.0
+_REQUEST_CANCELLED = -32800
+_EVENT_STREAM = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class HttpShortcut:
+    def __init__(self, handlers: Handlers) -> None:
+        self._handlers, self._invoker = handlers, handlers.service.invoker
+        self._vetted: dict[Hashable, tuple[Vetted, Tool, float]] = {}
+        self._calls: dict[tuple[str | None, int | str], _Call] = {}
+
+    async def serve(self, message: Json, scope: Scope, receive: Receive, send: Send) -> bool:
+        """Answer a `tools/call` if the SDK has vetted one with the very same headers, credentials included."""
+        params = message.get("params")
+        name = params.get("name") if type(params) is dict else None
+        if type(name) is not str or self._invoker.middlewares:
+            return False
+        key = (name, *(header for header in scope["headers"] if header[0] != b"content-length"))
+        vetted, tool, until = self._vetted.get(key) or (None, None, 0.0)
+        if (
+            vetted is None
+            or until < time.monotonic()
+            or vetted.peer.closed
+            or tool is not self._invoker.find(name, vetted.peer.caller)
+            or not vetted.covers(message)
+        ):
+            scope[ON_VETTED] = lambda request, peer: self._remember(key, name, request, peer)
+            return False
+        call = _Call(receive, send, cancel_on_disconnect=vetted.peer.modern)
+        if vetted.peer.modern:
+            await call.run(vetted, message)
+            return True
+        self._calls[place := (_session_of(scope), coerce_request_id(message["id"]))] = call
+        try:
+            await call.run(vetted, message)
+        finally:
+            self._calls.pop(place, None)
+        return True
+
+    def _remember(self, key: Hashable, name: str, request: Request, peer: Peer) -> None:
+        tool = self._invoker.find(name, peer.caller)
+        if tool is not None and not tool.uses_context and not is_traced() and not x_mcp_header_map(tool.parameters):
+            if len(self._vetted) >= _MOST_VETTED:
+                self._vetted.clear()
+            self._vetted[key] = (Vetted(self._handlers, request, peer), tool, time.monotonic() + _VETTED_SECONDS)
+
+    def cancel(self, scope: Scope, notification: Json | None) -> None:
+        """After the SDK has accepted a cancellation, or with None the end of a session."""
+        session, params = _session_of(scope), (notification or {}).get("params")
+        cancelled = as_request_id(params.get("requestId")) if isinstance(params, dict) else None
+        for (owner, request_id), call in self._calls.items():
+            named = cancelled is not None and request_id == coerce_request_id(cancelled)
+            if owner == session and (notification is None or named):
+                call.cancel()
+
+
+class _Call:
+    """A quick call costs no second task. A slower one gets a watcher, for disconnection and to keep proxies patient."""
+
+    def __init__(self, receive: Receive, send: Send, *, cancel_on_disconnect: bool) -> None:
+        self._receive, self._send, self._cancel_on_disconnect = receive, send, cancel_on_disconnect
+        self._task = asyncio.current_task()
+        self._watcher: asyncio.Task[None] | None = None
+        self._streaming = self._cancelled = self._finished = False
+
+    def cancel(self) -> None:
+        if self._task is not None and not self._cancelled and not self._finished:
+            self._cancelled = True
+            self._task.cancel()
+
+    async def run(self, vetted: Vetted, message: Json) -> None:
+        timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
+        try:
+            body = await vetted.answer(
+                message["id"], message["params"], WireChannel(vetted.peer, None, lambda *_: None)
+            )
+        except asyncio.CancelledError:
+            if not self._cancelled or self._task is None or self._task.uncancel():
+                raise
+            body = dumps(error_message(message["id"], _REQUEST_CANCELLED, "Request cancelled"))
+        finally:
+            self._finished = True
+            timer.cancel()
+            if self._watcher is not None:
+                self._watcher.cancel()
+        if self._streaming:
+            body = b"event: message\r\ndata: " + body + b"\r\n\r\n"
+        else:
+            headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        await self._send({"type": "http.response.body", "body": body})
+
+    def _start_watching(self) -> None:
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PING_SECONDS):
+                    while (await self._receive())["type"] != "http.disconnect":
+                        pass
+                if self._cancel_on_disconnect:
+                    self.cancel()
+                return
+            if not self._streaming:
+                self._streaming = True
+                await self._send({"type": "http.response.start", "status": 200, "headers": _EVENT_STREAM})
+            await self._send({"type": "http.response.body", "body": b": ping\r\n\r\n", "more_body": True})
+
+
+def _session_of(scope: Scope) -> str | None:
+    return Headers(scope=scope).get("mcp-session-id")

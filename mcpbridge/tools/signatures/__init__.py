@@ -1,0 +1,1 @@
+"""From a function's parameters, annotations and docstring to a JSON Schema."""
