@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from mcpbridge.components.component_tool import ComponentTool as ComponentTool
     from mcpbridge.components.pipeline import Pipeline as Pipeline
     from mcpbridge.components.pipeline_tool import PipelineTool as PipelineTool
-    from mcpbridge.config.targets import load_toolset as load_toolset
+    from mcpbridge.core.callers import Caller as Caller
     from mcpbridge.core.content import (
         AudioContent as AudioContent,
         EmbeddedResource as EmbeddedResource,
@@ -30,10 +30,9 @@ if TYPE_CHECKING:
         ResourceLink as ResourceLink,
         TextContent as TextContent,
     )
-    from mcpbridge.core.context import Caller as Caller, Context as Context
+    from mcpbridge.core.context import Context as Context
     from mcpbridge.core.errors import (
         ConfigError as ConfigError,
-        InputRequired as InputRequired,
         MCPBridgeError as MCPBridgeError,
         MCPConnectionError as MCPConnectionError,
         MCPToolNotFoundError as MCPToolNotFoundError,
@@ -47,7 +46,7 @@ if TYPE_CHECKING:
         ToolRefusedError as ToolRefusedError,
         ToolTimeoutError as ToolTimeoutError,
     )
-    from mcpbridge.core.input_requests import Answer as Answer, Question as Question
+    from mcpbridge.core.input_requests import Answer as Answer, InputRequired as InputRequired, Question as Question
     from mcpbridge.core.result import ToolResult as ToolResult
     from mcpbridge.core.secrets.values import NotSecret as NotSecret, Secret as Secret
     from mcpbridge.core.serialization import (
@@ -60,6 +59,7 @@ if TYPE_CHECKING:
     from mcpbridge.gateway.config_toolset import ConfigToolset as ConfigToolset
     from mcpbridge.gateway.gateway import open_gateway as open_gateway
     from mcpbridge.gateway.locking import check_lock as check_lock, lock_config as lock_config
+    from mcpbridge.gateway.targets import load_toolset as load_toolset
     from mcpbridge.integrations.haystack.from_haystack import (
         HaystackTool as HaystackTool,
         HaystackToolset as HaystackToolset,

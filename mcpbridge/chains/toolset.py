@@ -6,8 +6,9 @@ from typing import Any
 from mcpbridge.chains.plans import Plan, read_plans
 from mcpbridge.chains.tool import ChainTool
 from mcpbridge.components.steps import _is_held
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Context, Kind
+from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.result import ToolResult

@@ -92,7 +92,8 @@ def serve(
                 )
             )
 
-    from mcpbridge.config.targets import load_toolset, parse_target
+    from mcpbridge.config.targets import parse_target
+    from mcpbridge.gateway.targets import load_toolset
 
     parsed = parse_target(target, commands=True)
     upstreams = {"connection_timeout": timeout, "invocation_timeout": timeout, "max_message_bytes": max_message_bytes}

@@ -106,7 +106,8 @@ def spinner(message: str) -> Iterator[None]:
 def opened(target: str, timeout: float) -> Iterator["Toolset"]:
     """A target's tools, warmed up and then closed. Whatever they print goes to stderr, clear of our output."""
     with redirect_stdout(sys.stderr):
-        from mcpbridge.config.targets import load_toolset, parse_target
+        from mcpbridge.config.targets import parse_target
+        from mcpbridge.gateway.targets import load_toolset
 
         toolset = None
         try:

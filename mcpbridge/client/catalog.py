@@ -9,8 +9,8 @@ from mcpbridge.client.callbacks import tell
 from mcpbridge.client.connection.connection import Rejected
 from mcpbridge.client.connection.session import Session
 from mcpbridge.client.remote import RemotePrompt, RemoteResource, RemoteTool
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Kind
 from mcpbridge.core.errors import MCPToolNotFoundError, ToolInvocationError, describe
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.schema.validation import Validator

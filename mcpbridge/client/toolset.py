@@ -16,8 +16,9 @@ from mcpbridge.client.connection.session import Era, Options, Session
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.remote import RemotePrompt, RemoteResource
 from mcpbridge.client.selection import MAPPINGS, Selection
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json, ResourceContents
-from mcpbridge.core.context import Context, Kind
+from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, describe
 from mcpbridge.core.names import matches
 from mcpbridge.core.runtime.concurrency import run_blocking

@@ -14,7 +14,8 @@ from mcpbridge.components.ports import OPTIONAL, Input, Ports
 from mcpbridge.components.steps import Parts, Step, is_described_remotely
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
-from mcpbridge.core.errors import InputRequired, MissingCapabilityError, ToolInvocationError, describe, root_cause
+from mcpbridge.core.errors import MissingCapabilityError, ToolInvocationError, describe, root_cause
+from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.serialization import Serializable
 from mcpbridge.core.state import State

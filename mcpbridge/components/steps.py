@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from mcpbridge.components.ports import Ports, check_component, ports_of, ports_of_tool
+from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Caller, Context
+from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import gather

@@ -4,15 +4,13 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.runtime.system import split_command
-from mcpbridge.gateway.python_files import load_python
-from mcpbridge.tools.toolset import Toolset
 
 _CONFIG_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml", ".toml")
-_KINDS = (
+TARGET_KINDS = (
     "A target is a Python file (tools.py, tools.py:name), package.module:name, "
     f"a config file ({', '.join(_CONFIG_SUFFIXES)}) or a URL."
 )
@@ -40,7 +38,7 @@ def parse_target(target: str | os.PathLike[str], *, commands: bool = False) -> T
     python = _PYTHON_FILE.fullmatch(text)
     location = python[1] if python else text
     # "python server.py" ends like a file. It is a command if no such file exists and its first word can be run.
-    if not (commands and " " in location and not os.path.exists(location) and _starts_with_program(text)):  # noqa: PTH110
+    if not (commands and " " in location and not os.path.exists(location) and starts_with_program(text)):  # noqa: PTH110
         if python:
             return Target("file", location, python[2])
         if text.lower().endswith(_CONFIG_SUFFIXES):
@@ -48,49 +46,21 @@ def parse_target(target: str | os.PathLike[str], *, commands: bool = False) -> T
         if module := _MODULE.fullmatch(text):
             return Target("module", module[1], module[2])
     if not commands or not text.strip():
-        raise ConfigError(_KINDS)
+        raise ConfigError(TARGET_KINDS)
     return Target("command", text)
 
 
-def load_toolset(target: str | os.PathLike[str] | Target, **options: Any) -> Toolset:
-    """The tools of a Python file or module, a config file or a URL. Nothing connects until they are used.
-
-    `options` are `MCPToolset`'s, for a URL or for each server of a config that does not set them itself.
-
-    Raises:
-        ConfigError: The target is missing, fails to import or parse, or holds no tools.
-    """
-    target = target if isinstance(target, Target) else parse_target(target)
-    if target.kind in ("file", "module"):
-        return load_python(target.path if target.kind == "file" else target.location, target.name)
-    if target.kind == "config":
-        from mcpbridge.gateway.config_toolset import load_config
-
-        return load_config(target.path, **options)
-    from mcpbridge.client.endpoints import SSEServerInfo, StdioServerInfo, StreamableHttpServerInfo
-    from mcpbridge.client.toolset import MCPToolset
-
-    if target.kind == "command":
-        if os.path.isdir(target.location) and not _starts_with_program(target.location):  # noqa: PTH112 - it may be long
-            raise ConfigError(f"{target.location!r} is a folder. {_KINDS}")
-        command, *arguments = _words(target.location)
-        return MCPToolset(StdioServerInfo(command, arguments), **options)
-    if re.search(r"/sse/?(\?|$)", target.location):
-        return MCPToolset(SSEServerInfo(target.location), **options)
-    return MCPToolset(StreamableHttpServerInfo(target.location, sse_fallback=True), **options)
-
-
-def _words(command_line: str) -> list[str]:
+def command_words(command_line: str) -> list[str]:
     try:
         return split_command(command_line)
     except ValueError as error:
         raise ConfigError(f"The command line cannot be read: {str(error).lower()}.") from None
 
 
-def _starts_with_program(text: str) -> bool:
+def starts_with_program(text: str) -> bool:
     from shutil import which
 
     try:
-        return which(_words(text)[0]) is not None
+        return which(command_words(text)[0]) is not None
     except (ConfigError, IndexError):
         return False

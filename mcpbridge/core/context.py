@@ -2,79 +2,22 @@
 
 import asyncio
 import json
-import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from hashlib import sha256
-from typing import Any, Literal, TypeVar
-from urllib.parse import unquote
+from typing import Any, TypeVar
 
+from mcpbridge.core.callers import LOG_LEVELS, Caller, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.input_requests import Answer, Question
-from mcpbridge.core.replay import Replay
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking, running_loop
 from mcpbridge.core.state import State, StateWrite
 
 T = TypeVar("T")
-Kind = Literal["tools", "resources", "prompts"]
-LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
-
-
-@dataclass(frozen=True)
-class Caller:
-    """Who is calling. `name` is verified by authorization; `client` is only what the program says it is."""
-
-    name: str | None = None
-    client: str | None = None
-    scopes: tuple[str, ...] = ()
-    allowed: Mapping[str, Sequence[str]] | None = field(default=None, hash=False)
-    """Globs under `tools`, `resources` and `prompts`. None allows everything; a missing key allows nothing."""
-
-    def may_use(self, kind: Kind, name: str) -> bool:
-        if self.allowed is None:
-            return True
-        globs = self.allowed.get(kind, ())
-        if kind == "resources" and "*" not in globs and _climbs(name):
-            return False
-        return any(fnmatchcase(name, glob) for glob in globs)
-
-
-def _climbs(uri: str) -> bool:
-    """Whether a URI has a `..` segment, which a glob's `*` matches and a server may resolve to somewhere else."""
-    return ".." in re.split(r"[/\\?#]", re.sub(r"[\x00-\x20]", "", unquote(uri)))
-
-
-class Channel:
-    """The way back to one call's caller. This one leads nowhere; the server and `stream` have their own.
-
-    `progress`, `log` and `chunk` may be called from any thread and never block.
-    """
-
-    caller = Caller()
-    capabilities: Json = {}  # noqa: RUF012 - replaced, never changed
-    session: object = None
-    """Equal for calls that come from the same connection."""
-    replay: Replay | None = None
-    """Set when the caller answers questions by calling again."""
-    wants_progress = False
-    log_level: str | None = None
-
-    def progress(self, progress: float, total: float | None, message: str | None) -> None: ...
-
-    def log(self, level: str, data: Any, logger: str | None) -> None: ...
-
-    def chunk(self, value: Any) -> None: ...
-
-    async def ask(self, question: Question) -> Json:
-        raise question.refusal()
-
-
 NestedCall = Callable[[str, Mapping[str, Any], "Context"], Awaitable[ToolResult]]
 _NO_CHANNEL = Channel()
 _DEEPEST_CALL = 32

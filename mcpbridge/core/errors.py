@@ -1,12 +1,8 @@
 """Every exception that mcpbridge raises."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from mcpbridge.core.redaction import redact
-
-if TYPE_CHECKING:
-    from mcpbridge.core.input_requests import Question
 
 
 class MCPBridgeError(Exception):
@@ -66,17 +62,6 @@ class MissingCapabilityError(ToolInvocationError):
     def __init__(self, message: str, capabilities: Mapping[str, object] | None = None) -> None:
         super().__init__(message)
         self.capabilities = dict(capabilities or {})
-
-
-class InputRequired(BaseException):
-    """Ends this round of a call so that a 2026-07-28 caller can answer and call again.
-
-    Like cancellation it is no `Exception`, so a tool's or a middleware's `except Exception` lets it through.
-    """
-
-    def __init__(self, questions: "Mapping[str, Question]") -> None:
-        super().__init__(f"Waiting for the caller to answer: {', '.join(questions)}")
-        self.questions = dict(questions)
 
 
 def root_cause(error: BaseException) -> BaseException:

@@ -5,11 +5,12 @@ from typing import Any
 
 _NAMES_BY_MODULE = {
     "core.content": "AudioContent EmbeddedResource ImageContent ResourceContents ResourceLink TextContent",
-    "core.context": "Caller Context",
-    "core.errors": """ConfigError InputRequired MCPBridgeError MCPConnectionError MCPToolNotFoundError
+    "core.callers": "Caller",
+    "core.context": "Context",
+    "core.errors": """ConfigError MCPBridgeError MCPConnectionError MCPToolNotFoundError
         MissingCapabilityError ResourceNotFoundError SchemaGenerationError SerializationError ToolArgumentError
         ToolConnectionError ToolInvocationError ToolRefusedError ToolTimeoutError""",
-    "core.input_requests": "Answer Question",
+    "core.input_requests": "Answer InputRequired Question",
     "core.result": "ToolResult",
     "core.secrets.values": "NotSecret Secret",
     "core.serialization": "from_dict generate_qualified_class_name",
@@ -38,7 +39,7 @@ _NAMES_BY_MODULE = {
     "server.limits": "Limits",
     "server.server": "ToolServer",
     "desktop.install": "install uninstall",
-    "config.targets": "load_toolset",
+    "gateway.targets": "load_toolset",
     "gateway.config_toolset": "ConfigToolset",
     "doctor.diagnosis": "diagnose",
     "gateway.gateway": "open_gateway",

@@ -1,5 +1,6 @@
 """What a running call can ask of its caller."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -64,3 +65,14 @@ class Answer:
 
     def __bool__(self) -> bool:
         return self.action == "accept"
+
+
+class InputRequired(BaseException):
+    """Ends this round of a call so that a 2026-07-28 caller can answer and call again.
+
+    Like cancellation it is no `Exception`, so a tool's or a middleware's `except Exception` lets it through.
+    """
+
+    def __init__(self, questions: Mapping[str, Question]) -> None:
+        super().__init__(f"Waiting for the caller to answer: {', '.join(questions)}")
+        self.questions = dict(questions)

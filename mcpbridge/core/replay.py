@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from mcpbridge.core.content import Json
-from mcpbridge.core.errors import InputRequired
-from mcpbridge.core.input_requests import Question
+from mcpbridge.core.input_requests import InputRequired, Question
 from mcpbridge.core.result import ToolResult
 
 

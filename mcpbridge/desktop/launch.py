@@ -18,13 +18,14 @@ from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS
 from mcpbridge.client.toolset import MCPToolset
 from mcpbridge.config.models import ServerEntry
 from mcpbridge.config.reader import read_config
-from mcpbridge.config.targets import Target, load_toolset, parse_target
+from mcpbridge.config.targets import Target, parse_target
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import remember_secret
 from mcpbridge.core.runtime.system import DESKTOP_PATH
 from mcpbridge.core.secrets.credentials import expand, names_a_credential, read_env_file
 from mcpbridge.desktop.clients import Client, programs_off_path
+from mcpbridge.gateway.targets import load_toolset
 
 # -P keeps the client's working folder, which may hold anything, off the import path.
 MCPBRIDGE = ("-P", "-m", "mcpbridge")

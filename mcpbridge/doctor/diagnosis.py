@@ -14,7 +14,7 @@ from mcpbridge.config import dialects
 from mcpbridge.config.documents import read_document
 from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.reader import config_of
-from mcpbridge.config.targets import Target, load_toolset, parse_target
+from mcpbridge.config.targets import Target, parse_target
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
@@ -25,6 +25,7 @@ from mcpbridge.gateway.config_toolset import require_content
 from mcpbridge.gateway.entries import build_local, build_server, current_lock
 from mcpbridge.gateway.gateway import ways_in
 from mcpbridge.gateway.middleware import build_middlewares, unmatched_globs
+from mcpbridge.gateway.targets import load_toolset
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Toolset
 

@@ -11,8 +11,9 @@ from mcpbridge.client.lock import Servers
 from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.reader import read_config
 from mcpbridge.config.recursion import ITSELF, SERVING_VARIABLE, filled, refuse_nesting, serving_mark
-from mcpbridge.core.context import Kind
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.errors import ConfigError, describe
+from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.core.secrets import settings
 from mcpbridge.gateway.config_toolset import require_content
@@ -24,7 +25,6 @@ from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.gateway.watch import edits, fingerprint
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
-from mcpbridge.server.http.host_check import is_loopback
 from mcpbridge.tools.toolset import Toolset
 
 if TYPE_CHECKING:

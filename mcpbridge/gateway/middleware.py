@@ -7,8 +7,9 @@ from typing import Any
 
 from mcpbridge.config.models import Config
 from mcpbridge.config.variables import anchored
+from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Caller, Context
+from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ConfigError, SerializationError, ToolInvocationError
 from mcpbridge.core.names import matches
 from mcpbridge.core.result import ToolResult

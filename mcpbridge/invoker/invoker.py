@@ -7,8 +7,9 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from mcpbridge.components.component import component
+from mcpbridge.core.callers import Caller, Channel
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Caller, Channel, Context
+from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MCPToolNotFoundError, ToolArgumentError, ToolInvocationError
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
 from mcpbridge.core.runtime.threads import call_either

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import suppress
 from typing import Any
 
-from mcpbridge.core.context import Channel
+from mcpbridge.core.callers import Channel
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.invoker.messages import Event, ToolChunk, ToolProgress
 

@@ -15,8 +15,8 @@ from mcp.server.session import ServerSession
 from mcp.shared.message import ServerMessageMetadata
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from mcpbridge.core.callers import LOG_LEVELS, Caller, Channel
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import LOG_LEVELS, Caller, Channel
 from mcpbridge.core.errors import ToolInvocationError, describe
 from mcpbridge.core.input_requests import Question
 from mcpbridge.core.replay import Replay

@@ -16,8 +16,8 @@ from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 from mcp.server.subscriptions import ListenHandler
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from mcpbridge.core.callers import LOG_LEVELS, Caller
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import LOG_LEVELS, Caller
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, ResourceNotFoundError
 from mcpbridge.core.input_requests import CAPABILITY_OF
 from mcpbridge.core.version import __version__

@@ -6,7 +6,7 @@ The SDK's `RequestStateBoundary` seals it on the way out and opens it on the way
 import json
 
 from mcpbridge.core.content import Json
-from mcpbridge.core.errors import InputRequired
+from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.core.replay import Replay
 from mcpbridge.core.result import UNSET, ToolResult
 from mcpbridge.protocol import wire

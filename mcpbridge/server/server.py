@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 from mcpbridge.core.errors import ConfigError, root_cause
 from mcpbridge.core.names import as_globs
 from mcpbridge.core.redaction import get_logger, remember_secret
+from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.state import State
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import Middleware
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.handlers import Handlers
-from mcpbridge.server.http.host_check import is_loopback
 from mcpbridge.server.limits import Limits
 from mcpbridge.server.main_loop import run_main
 from mcpbridge.server.service import Service

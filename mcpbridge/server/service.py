@@ -8,17 +8,18 @@ from typing import Any, TypeVar
 import mcp_types as types
 from mcp import MCPError
 
+from mcpbridge.core.callers import Caller, Kind
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Caller, Context, Kind
+from mcpbridge.core.context import Context
 from mcpbridge.core.errors import (
     ConfigError,
-    InputRequired,
     MCPBridgeError,
     MCPToolNotFoundError,
     MissingCapabilityError,
     ResourceNotFoundError,
     ToolArgumentError,
 )
+from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.state import State
 from mcpbridge.core.text import printable, shorten, suggest

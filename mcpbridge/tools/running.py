@@ -9,7 +9,8 @@ from typing import Any
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
-from mcpbridge.core.errors import InputRequired, MCPBridgeError, ToolInvocationError, describe, root_cause
+from mcpbridge.core.errors import MCPBridgeError, ToolInvocationError, describe, root_cause
+from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.tools.signatures.signature import Signature
 

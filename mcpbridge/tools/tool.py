@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Mapping
 from copy import copy, deepcopy
 from typing import Any, Self
 
+from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Content, Json
-from mcpbridge.core.context import Caller, Context
+from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ToolArgumentError, ToolInvocationError, describe
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking

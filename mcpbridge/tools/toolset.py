@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from typing import Any, Self, TypeVar, overload
 
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Kind
 from mcpbridge.core.errors import MCPToolNotFoundError
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
 from mcpbridge.core.serialization import Serializable, from_dict

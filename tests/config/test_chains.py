@@ -22,7 +22,7 @@ from mcpbridge import (
     tool,
 )
 from mcpbridge.chains.toolset import build_chains
-from mcpbridge.core.context import Caller, Channel
+from mcpbridge.core.callers import Caller, Channel
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import asyncio
 
 from mcpbridge import Caller, Tool, ToolCall, ToolInvoker
-from mcpbridge.core.context import Channel
+from mcpbridge.core.callers import Channel
 
 
 def returning(value, name="it", **options):

@@ -29,7 +29,7 @@ from mcpbridge import (
     tool,
 )
 from mcpbridge.components.port_types import fits
-from mcpbridge.core.context import Channel
+from mcpbridge.core.callers import Channel
 from mcpbridge.core.replay import Replay
 from mcpbridge.tools.outputs import json_value
 from tests.support.components import HTTPScaler, Point, label, scale_and_label

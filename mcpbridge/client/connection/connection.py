@@ -15,7 +15,7 @@ from mcpbridge.client.connection.failures import explain
 from mcpbridge.client.connection.session import Era, Options, Session
 from mcpbridge.client.endpoints import SSEServerInfo
 from mcpbridge.client.transports.http import Attempt, attempt
-from mcpbridge.core.context import Kind
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.errors import MCPConnectionError, root_cause
 from mcpbridge.core.runtime.concurrency import background_loop, gather, mark_retrieved, run_on
 from mcpbridge.core.runtime.system import after_fork

@@ -16,13 +16,8 @@ from mcpbridge.client.connection.session import Session
 from mcpbridge.client.transports.http import Attempt, attempt
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
-from mcpbridge.core.errors import (
-    InputRequired,
-    MCPConnectionError,
-    ToolConnectionError,
-    ToolInvocationError,
-    ToolTimeoutError,
-)
+from mcpbridge.core.errors import MCPConnectionError, ToolConnectionError, ToolInvocationError, ToolTimeoutError
+from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.protocol.wire import decode_questions
 
 _MOST_ROUNDS = 32

@@ -14,8 +14,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
+from mcpbridge.core.callers import Channel
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Channel
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.input_requests import Question
 from mcpbridge.core.runtime.concurrency import mark_retrieved

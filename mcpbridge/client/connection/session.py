@@ -18,9 +18,9 @@ from mcpbridge.client.connection.interception import Tap
 from mcpbridge.client.connection.server_requests import Turns
 from mcpbridge.client.endpoints import HttpServerInfo, ServerInfo, StdioServerInfo
 from mcpbridge.client.transports.http import http_streams
-from mcpbridge.client.transports.process import ServerProcess
+from mcpbridge.client.transports.stdio import StdioTransport
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Kind
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.input_requests import Question
 from mcpbridge.core.redaction import get_logger
@@ -64,7 +64,7 @@ class Session:
         self._on_list_changed, self._retire = partial(on_list_changed, self), partial(retire, self)
         self.lost = asyncio.Event()
         self.reason: str | None = None
-        self.process: ServerProcess | None = None
+        self.process: StdioTransport | None = None
         self.transport = self.version = ""
         self.modern = False
         self.capabilities: Json = {}
@@ -91,7 +91,7 @@ class Session:
         async with AsyncExitStack() as stack:
             if isinstance(endpoint, StdioServerInfo):
                 self.transport = "stdio"
-                self.process = ServerProcess(endpoint, options.name, options.max_message_bytes, self.lose)
+                self.process = StdioTransport(endpoint, options.name, options.max_message_bytes, self.lose)
                 streams = (self.process.inbox, self.process.outbox)
             else:
                 assert isinstance(endpoint, HttpServerInfo)

@@ -8,9 +8,9 @@ from typing import Literal, TypeGuard
 from mcp.client.oauth import OAuthError, PreRegistrationRequiredError, UserAuth, authorize_in_browser
 
 from mcpbridge.client.endpoints import HttpServerInfo, ServerInfo
+from mcpbridge.client.http_address import url_and_headers
 from mcpbridge.client.oauth import tokens
 from mcpbridge.client.oauth.descriptors import BrowserOAuth
-from mcpbridge.client.transports.http import _url_and_headers
 from mcpbridge.core.errors import MCPConnectionError
 
 
@@ -79,4 +79,4 @@ def _descriptor(endpoint: HttpServerInfo) -> BrowserOAuth:
 
 
 def _url(endpoint: HttpServerInfo) -> str:
-    return str(_url_and_headers(endpoint.resolve())[0])
+    return str(url_and_headers(endpoint.resolve())[0])

@@ -1,8 +1,6 @@
 """The two HTTP transports, with what the SDK drops: how far a request got, and the status of a refusal."""
 
 import logging
-import re
-from base64 import b64encode
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
@@ -18,11 +16,12 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from mcpbridge.client.endpoints import HttpServerInfo
+from mcpbridge.client.http_address import url_and_headers
 from mcpbridge.client.oauth.descriptors import authorization_for, mask_token
 from mcpbridge.client.transports.event_limit import EVENT_OVERHEAD, limit_events
 from mcpbridge.client.transports.http_client import Requests, SseClient, StreamableClient
-from mcpbridge.core.errors import ConfigError, describe, root_cause
-from mcpbridge.core.redaction import get_logger, remember_secret
+from mcpbridge.core.errors import describe, root_cause
+from mcpbridge.core.redaction import get_logger
 
 logger = get_logger("mcpbridge.client")
 _CONNECTION_ENDED = (
@@ -79,7 +78,7 @@ async def http_streams(
     endpoint: HttpServerInfo, *, sse: bool, limit: int, timeout: float, served: bool, on_lost: Callable[[str], None]
 ) -> AsyncIterator[Any]:
     resolved = endpoint.resolve()
-    url, headers = _url_and_headers(resolved)
+    url, headers = url_and_headers(resolved)
     auth = authorization_for(endpoint, str(url), headers, served=served)
 
     async def note_status(response: httpx2.Response) -> None:
@@ -123,23 +122,3 @@ async def http_streams(
 @cache
 def _tls_context() -> SSLContext:
     return httpx2.create_ssl_context()
-
-
-def _url_and_headers(resolved: dict[str, Any]) -> tuple[httpx2.URL, dict[str, str]]:
-    try:
-        url = httpx2.URL(str(resolved["url"]).strip())
-    except httpx2.InvalidURL as error:
-        raise ConfigError(f"its URL is not valid: {error}") from None
-    if url.scheme not in ("http", "https") or not url.host:
-        raise ConfigError("its URL must start with http:// or https:// and name a host.")
-    headers = {name: str(value).strip() for name, value in resolved["headers"].items() if value is not None}
-    if not any(name.lower() == "authorization" for name in headers):
-        if resolved["token"]:
-            headers["Authorization"] = f"Bearer {resolved['token'].strip()}"
-        elif url.userinfo:
-            remember_secret(basic := b64encode(f"{url.username}:{url.password}".encode()).decode())
-            headers["Authorization"] = f"Basic {basic}"
-    for name, value in headers.items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[\t -~]*", value):
-            raise ConfigError(f"the header {name!r} holds a line break or another character that HTTP forbids.")
-    return url.copy_with(userinfo=b""), headers

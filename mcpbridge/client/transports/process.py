@@ -1,4 +1,4 @@
-"""A server as a child process: starting it, reading what it says, and ending all that it started."""
+"""A server as a child process: starting it, its pipes, and ending all that it started."""
 
 import asyncio
 import json
@@ -16,7 +16,6 @@ from pathlib import Path
 
 import psutil
 from mcp.client.stdio import get_default_environment
-from mcp_types import PARSE_ERROR
 
 from mcpbridge.client.endpoints import StdioServerInfo
 from mcpbridge.core.errors import ConfigError
@@ -24,16 +23,6 @@ from mcpbridge.core.redaction import get_logger, redact
 from mcpbridge.core.runtime import system
 from mcpbridge.core.secrets.credentials import read_env_file
 from mcpbridge.core.text import printable, shorten
-from mcpbridge.protocol.framing import (
-    END_BYTES,
-    Inbox,
-    Outbox,
-    error_message,
-    line_of,
-    over_limit,
-    salvage_id,
-    typed_message,
-)
 from mcpbridge.protocol.pipes import LineReader, Writer
 
 logger = get_logger("mcpbridge.upstream")
@@ -43,48 +32,54 @@ _GRACE_SECONDS = 1.0
 _LONGEST_STDERR_LINE = 16384
 
 
-class ServerProcess:
+class ChildProcess:
     """Raises ConfigError if the program cannot be started."""
 
-    def __init__(self, endpoint: StdioServerInfo, name: str, limit: int, on_lost: Callable[[], None]) -> None:
-        self._name, self._limit, self._on_lost = name, limit, on_lost
+    def __init__(
+        self,
+        endpoint: StdioServerInfo,
+        name: str,
+        limit: int,
+        on_line: Callable[[bytes], None],
+        on_too_long: Callable[[bytes], None],
+        on_lost: Callable[[], None],
+    ) -> None:
+        self._name, self._limit, self._lose = name, limit, on_lost
         self._loop = asyncio.get_running_loop()
         self._popen = popen = _start(endpoint)
         assert popen.stdin and popen.stdout and popen.stderr
         self._pipes = (popen.stdin, popen.stdout, popen.stderr)
         self._stderr: deque[bytes] = deque(maxlen=10)
-        self.noise: str | None = None
-        """The first line on stdout that was no protocol message."""
         self._exited, self._silent = asyncio.Event(), asyncio.Event()
-        self.inbox = Inbox()
         self._writer = Writer(popen.stdin.fileno(), lambda: None, self._lose)
-        self.outbox = Outbox(lambda message: self._writer.write(line_of(message)))
         self._readers = (
-            LineReader(popen.stdout.fileno(), limit, self._on_stdout, self._on_too_long, self._lose),
+            LineReader(popen.stdout.fileno(), limit, on_line, on_too_long, self._lose),
             LineReader(popen.stderr.fileno(), _LONGEST_STDERR_LINE, self._on_stderr, self._on_stderr, self._silent.set),
         )
         threading.Thread(target=self._wait_for_exit, name="mcpbridge-child", daemon=True).start()
+
+    def write(self, line: bytes) -> None:
+        self._writer.write(line)
 
     @property
     def is_backed_up(self) -> bool:
         return self._writer.backlog > self._limit
 
     async def report(self) -> str:
-        """How the process ended, if it has, and what it last wrote to stderr."""
+        """How the process ended, if it has."""
         with suppress(TimeoutError):
             async with asyncio.timeout(0.5):
                 await self._exited.wait()
                 await self._silent.wait()
         code = self._popen.returncode
         if code is None:
-            return f"it closed its output.{self.last_words()}"
+            return "it closed its output."
         ending = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
-        return f"it {ending}.{self.last_words()}"
+        return f"it {ending}."
 
     def last_words(self) -> str:
-        lines = "".join(f"\n  {_readable(line)}" for line in self._stderr)
-        noise = f" It wrote to stdout, which is for the protocol alone: {self.noise!r}." if self.noise else ""
-        return noise + (f" Its last lines on stderr:{lines}" if lines else "")
+        lines = "".join(f"\n  {readable(line)}" for line in self._stderr)
+        return f" Its last lines on stderr:{lines}" if lines else ""
 
     async def end(self) -> None:
         """Close its input, then ask, then force. Descendants go too, even ones that left its process group."""
@@ -140,36 +135,10 @@ class ServerProcess:
         # A grandchild may hold the pipe open. The pause lets a last answer through first.
         self._loop.call_later(0.1, self._lose)
 
-    def _lose(self) -> None:
-        self._on_lost()
-        self.inbox.end()
-
-    def _on_stdout(self, line: bytes) -> None:
-        try:
-            self.inbox.put(typed_message(json.loads(line.decode("utf-8-sig", "replace"))))
-        except (ValueError, RecursionError):
-            if not self._fail_request(line, "its answer is not a valid JSON-RPC message."):
-                self.noise = self.noise or _readable(line)
-                logger.debug("[%s] stdout: %s", self._name, _readable(line))
-
-    def _on_too_long(self, ends: bytes) -> None:
-        reason = over_limit(self._limit)
-        if not self._fail_request(ends, reason):
-            logger.warning("[%s] %s", self._name, reason)
-
-    def _fail_request(self, line: bytes, reason: str) -> bool:
-        request_id = salvage_id(line)
-        ends = line[:END_BYTES] + line[-END_BYTES:]
-        if request_id is None or b'"jsonrpc"' not in ends or b'"method"' in ends:
-            return False
-        # Not at once: a line that was cut off by the end of output is a lost connection, and the inbox then ends first.
-        self._loop.call_soon(self.inbox.put, typed_message(error_message(request_id, PARSE_ERROR, reason)))
-        return True
-
     def _on_stderr(self, line: bytes) -> None:
         self._stderr.append(line)
         if logger.isEnabledFor(logging.INFO):
-            logger.info("[%s] %s", self._name, _readable(line))
+            logger.info("[%s] %s", self._name, readable(line))
 
 
 def _start(endpoint: StdioServerInfo) -> "subprocess.Popen[bytes]":
@@ -213,7 +182,7 @@ def _as_text(value: object) -> str:
     return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
-def _readable(line: bytes) -> str:
+def readable(line: bytes) -> str:
     return printable(shorten(redact(line.decode(errors="replace").rstrip()), 500))
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Kind
 from mcpbridge.core.errors import ConfigError, MCPConnectionError
 from mcpbridge.core.runtime.concurrency import gather
 from mcpbridge.core.text import printable

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, unquote
 
-from mcpbridge.core.context import Kind
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.names import safe_name
 from mcpbridge.core.text import printable
 from mcpbridge.gateway.entries import default_prefix

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from mcpbridge.client.toolset import MCPToolset
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Kind
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.serialization import generate_qualified_class_name
 

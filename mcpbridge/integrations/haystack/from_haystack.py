@@ -6,8 +6,9 @@ from typing import Any, Self
 
 from mcpbridge.components.ports import OPTIONAL, Input, Ports, ports_of
 from mcpbridge.components.steps import Parts
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Context, Kind
+from mcpbridge.core.context import Context
 from mcpbridge.core.errors import SerializationError
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.serialization import from_dict

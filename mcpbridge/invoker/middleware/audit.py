@@ -12,7 +12,8 @@ from time import perf_counter
 from typing import Any
 
 from mcpbridge.core.content import Json
-from mcpbridge.core.errors import ConfigError, InputRequired, ToolRefusedError, ToolTimeoutError, describe
+from mcpbridge.core.errors import ConfigError, ToolRefusedError, ToolTimeoutError, describe
+from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.core.redaction import MASK, get_logger, named_like_credential, redact
 from mcpbridge.invoker.messages import CallNext, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware.base import ScopedMiddleware

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, Self
 
+from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Caller, Context
+from mcpbridge.core.context import Context
 from mcpbridge.core.errors import SerializationError, ToolArgumentError
 from mcpbridge.core.names import as_globs, matches
 from mcpbridge.core.result import ToolResult

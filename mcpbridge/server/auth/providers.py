@@ -12,8 +12,8 @@ from typing import Any
 
 import jwt
 
+from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
-from mcpbridge.core.context import Caller
 from mcpbridge.core.errors import ConfigError, MCPBridgeError
 from mcpbridge.core.names import as_globs
 from mcpbridge.core.redaction import remember_secret

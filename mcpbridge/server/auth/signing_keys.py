@@ -12,9 +12,9 @@ import jwt
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.redaction import get_logger
+from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.core.text import printable
-from mcpbridge.server.http.host_check import is_loopback
 
 logger = get_logger("mcpbridge.server")
 MAX_AGE_SECONDS = 300.0

@@ -13,7 +13,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from mcpbridge.core.context import Caller
+from mcpbridge.core.callers import Caller
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.server.auth.providers import Auth, JWTAuth, TokenAuth, TokenRefused, Verified
 from mcpbridge.server.auth.signing_keys import COOL_DOWN_SECONDS, KeysUnavailable

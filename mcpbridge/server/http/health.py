@@ -10,8 +10,8 @@ from starlette.types import Scope
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import describe
+from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.protocol.framing import cleaned
-from mcpbridge.server.http.host_check import is_loopback
 from mcpbridge.server.service import Service
 
 FRESH_SECONDS = 1.0

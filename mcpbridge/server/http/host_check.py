@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.responses import JSONResponse, Response
 from starlette.types import Scope
 
+from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.text import shorten
 from mcpbridge.protocol.framing import error_message
 
@@ -18,13 +18,6 @@ _INVALID_REQUEST = -32600
 def refusal(status: int, reason: str, request_id: object = None, code: int = _INVALID_REQUEST) -> Response:
     """In JSON-RPC's form, which is the only one that MCP clients show to their users."""
     return JSONResponse(error_message(request_id, code, reason), status)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 class Guard:
