@@ -105,7 +105,7 @@ def command_line():
 
 
 def report(figures):
-    print("| Work | Era | mcpbridge | Peers | Ratio (target) |\n|---|---|---|---|---|")
+    print("| Work | ProtocolMode | mcpbridge | Peers | Ratio (target) |\n|---|---|---|---|---|")
     for work, targets in TARGETS.items():
         for era, runs in figures.get(work, {}).items():
             medians = {name: statistics.median(values) for name, values in runs.items()}

@@ -66,7 +66,9 @@ if TYPE_CHECKING:
     )
     from mcpbridge.invoker.invoker import ToolInvoker as ToolInvoker
     from mcpbridge.invoker.messages import (
+        CallNext as CallNext,
         Message as Message,
+        Middleware as Middleware,
         ToolCall as ToolCall,
         ToolChunk as ToolChunk,
         ToolMessage as ToolMessage,
@@ -77,6 +79,7 @@ if TYPE_CHECKING:
         Audit as Audit,
         RateLimit as RateLimit,
         Retry as Retry,
+        ScopedMiddleware as ScopedMiddleware,
         SizeCap as SizeCap,
         Timeout as Timeout,
     )

@@ -27,7 +27,7 @@ def parameters_of(plan: Plan, tools: Mapping[str, Tool]) -> Json:
         uses.setdefault(use.name, []).append(use)
     schema: Json = {"type": "object", "properties": {}}
     for name, each in uses.items():
-        own = schema["properties"][name] = _merged(each) | plan.inputs.get(name, {})
+        own = schema["properties"][name] = _aggregate(each) | plan.inputs.get(name, {})
         if "$defs" in own:
             schema.setdefault("$defs", {}).update(own.pop("$defs"))
         if any(use.is_required for use in each) and "default" not in plan.inputs.get(name, {}):
@@ -82,7 +82,7 @@ def _schema_at(schema: Json, position: Position) -> tuple[Json, bool]:
     return {**schema, **({"$defs": references} if references else {})}, is_required
 
 
-def _merged(uses: list[_Use]) -> Json:
+def _aggregate(uses: list[_Use]) -> Json:
     """The narrowest of the schemas. Each step checks the value against its own in any case."""
     known = [use for use in uses if use.schema] or uses
     narrowest = next((one for one in known if all(fits(one.schema, other.schema) for other in known)), None)

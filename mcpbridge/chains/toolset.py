@@ -58,10 +58,10 @@ class Chains(Toolset):
             self._rebuild()
         return (chain for _, chain in self._built.values())
 
-    async def settle(self, kind: Kind, name: str | None = None) -> None:
+    async def ensure_listed(self, kind: Kind, name: str | None = None) -> None:
         wanted = [each for each in self.plans if kind == "tools" and name in (None, each)]
         if wanted:
-            await gather([self._source.settle("tools", tool) for tool in self._called_by(wanted)])
+            await gather([self._source.ensure_listed("tools", tool) for tool in self._called_by(wanted)])
             self.loaded()
         for each in wanted:  # only now is a missing tool more than a slow server
             problem = self.problems.get(each, "")

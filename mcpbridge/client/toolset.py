@@ -12,11 +12,11 @@ from mcpbridge.client.callbacks import Callbacks
 from mcpbridge.client.catalog import Catalog
 from mcpbridge.client.connection.connection import Connection
 from mcpbridge.client.connection.exchange import Exchange
-from mcpbridge.client.connection.session import Era, Options, Session
+from mcpbridge.client.connection.session import Options, ProtocolMode, Session
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.remote import RemotePrompt, RemoteResource
 from mcpbridge.client.selection import MAPPINGS, Selection
-from mcpbridge.core.callers import Kind
+from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, describe
@@ -64,7 +64,7 @@ class MCPToolset(Toolset):
         invocation_timeout: float | None = 30,
         eager_connect: bool = False,
         name: str | None = None,
-        protocol: Era = "auto",
+        protocol: ProtocolMode = "auto",
         max_message_bytes: int = MAX_MESSAGE_BYTES,
         lock: str | os.PathLike[str] | None = None,
         on_demand: bool = False,
@@ -178,7 +178,7 @@ class MCPToolset(Toolset):
     def loaded(self) -> Iterator[Item]:
         return (item for items in self.catalog.items.values() for item in items.values())
 
-    async def settle(self, kind: Kind, name: str | None = None) -> None:
+    async def ensure_listed(self, kind: Kind, name: str | None = None) -> None:
         """Resources and prompts are listed only when they are wanted, and afresh, since few servers announce them."""
 
         async def fetch() -> None:
@@ -202,8 +202,8 @@ class MCPToolset(Toolset):
             return None
         return RemoteResource(self, {"uri": uri, "name": uri})
 
-    def relay_questions(self) -> None:
-        self.connection.options.relays = True
+    def serve_to(self, audience: Audience) -> None:
+        self.connection.options.audience = audience
 
     async def health(self) -> dict[str, Json]:
         """Asks the server, since an open connection proves little. One that starts on demand is not started."""

@@ -202,6 +202,8 @@ class Config(_Section):
     warnings: SkipJsonSchema[list[str]] = []
     refused: SkipJsonSchema[dict[str, str]] = {}
     """Why each entry that is not in `servers` cannot be served."""
+    other_sections: SkipJsonSchema[dict[str, Any]] = Field(default={}, repr=False)
+    """The top-level keys that this model lacks, as written. A new kind of source reads its own from here."""
 
     @property
     def lock_path(self) -> Path:

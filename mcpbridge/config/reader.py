@@ -82,6 +82,7 @@ class _Reader:
         config = _validated(Config, ours, "", {})
         warnings = [printable(each) for each in dict.fromkeys(self.warnings)]
         found = {"path": self.path, "base": self.base, "warnings": warnings, "refused": self.refused}
+        found["other_sections"] = {key: value for key, value in document.items() if key not in sections}
         return config.model_copy(update=found)
 
     def _servers(self) -> dict[str, ServerEntry]:

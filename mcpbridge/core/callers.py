@@ -1,7 +1,7 @@
 """Who calls, and the way back to them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -47,6 +47,11 @@ class Channel:
 
     caller = Caller()
     capabilities: Json = {}  # noqa: RUF012 - replaced, never changed
+    """Which input requests the caller can answer: its `elicitation`, `sampling` and `roots`."""
+    extensions: Json = {}  # noqa: RUF012
+    """The rest of its capabilities that we can carry, under MCP's keys `extensions` and `experimental`."""
+    meta: Json = {}  # noqa: RUF012
+    """The request's `_meta`, less the keys that belong to one hop."""
     session: object = None
     """Equal for calls that come from the same connection."""
     replay: Replay | None = None
@@ -62,3 +67,18 @@ class Channel:
 
     async def ask(self, question: Question) -> Json:
         raise question.refusal()
+
+
+class Audience:
+    """Whom a served toolset is for. This one is many callers who share it, as over HTTP."""
+
+    async def sole_caller(self) -> Channel | None:
+        """The one caller of a server on stdio, once it has introduced itself. None where there are many.
+
+        Its channel belongs to no call. If `replay` is set, it can be asked only within a call.
+        """
+        return None
+
+    def on_roots_changed(self, listener: Callable[[], object]) -> Callable[[], object]:
+        """Call `listener`, on the server's loop, when the sole caller's roots change. Returns the way to stop."""
+        return lambda: None

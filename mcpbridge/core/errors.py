@@ -39,6 +39,9 @@ class ResourceNotFoundError(MCPBridgeError, LookupError):
 class ToolInvocationError(MCPBridgeError):
     """A call failed."""
 
+    retry_after: str | None = None
+    """The `Retry-After` header that came with a server's refusal: seconds, or a date."""
+
 
 class ToolArgumentError(ToolInvocationError):
     """The arguments do not fit the tool, so it did not run."""

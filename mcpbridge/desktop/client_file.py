@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from mcpbridge.config.edits import json_text as install_json, toml_text as install_toml
+from mcpbridge.config.edits import json_text, toml_text
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import MASK, redact
@@ -24,7 +24,7 @@ class ClientFile:
 
     def __init__(self, client: Client, path: Path) -> None:
         self.path, self._key = path, client.key
-        self._format = install_toml if client.user_file.endswith(".toml") else install_json
+        self._format = toml_text if client.user_file.endswith(".toml") else json_text
         try:
             content = path.read_bytes() if path.exists() else b""
             self.text = content.decode("utf-8-sig")

@@ -23,7 +23,7 @@ from mcpbridge.desktop.clients import Client
 from mcpbridge.doctor.servers import Report, examine_python, examine_server
 from mcpbridge.gateway.config_toolset import require_content
 from mcpbridge.gateway.entries import build_local, build_server, current_lock
-from mcpbridge.gateway.gateway import ways_in
+from mcpbridge.gateway.gateway import auth_providers
 from mcpbridge.gateway.middleware import build_middlewares, unmatched_globs
 from mcpbridge.gateway.targets import load_toolset
 from mcpbridge.tools.tool import Tool
@@ -152,7 +152,7 @@ class _FileCheck:
             self._report(name).fail("chain", problem)
         if self.client is None:
             require_content(config)
-            ways_in(config)
+            auth_providers(config)
 
     async def _examine_local(self, config: Config, reports: list[Report]) -> list[Tool]:
         tools = []

@@ -11,10 +11,11 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.serialization import from_dict
 from mcpbridge.gateway.entries import build_local, build_servers
-from mcpbridge.gateway.middleware import Guarded, build_middlewares
-from mcpbridge.gateway.routing.aggregate import Merged
+from mcpbridge.gateway.middleware import build_middlewares
+from mcpbridge.gateway.routing.aggregate import AggregateToolset
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.routing.upstream import Upstream
+from mcpbridge.invoker.composition import Guarded
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
 from mcpbridge.tools.toolset import Toolset
 
@@ -29,9 +30,9 @@ class ConfigToolset(Toolset):
         middlewares: Sequence[ScopedMiddleware] = (),
     ) -> None:
         self.sources, self.pipelines, self.middlewares = dict(sources), dict(pipelines or {}), list(middlewares)
-        self._merged = merged = Merged([Source(name, toolset) for name, toolset in sources.items()])
-        merged.reserve(list(self.pipelines), merged.sources)
-        self._own = [self._guarded(merged)]
+        self._aggregate = aggregate = AggregateToolset([Source(name, toolset) for name, toolset in sources.items()])
+        aggregate.reserve(list(self.pipelines), aggregate.sources)
+        self._own = [self._guarded(aggregate)]
         self._chains = build_chains(self.pipelines, self._own[0])
         self._own.append(self._guarded(self._chains))
         super().__init__(self._own)
@@ -43,8 +44,8 @@ class ConfigToolset(Toolset):
         was_cold = self._is_cold()
         await super()._open()
         if was_cold:
-            await self._chains.settle("tools")  # which tells of the chains that lack a tool
-            self._merged.warn_of_unmatched(self.middlewares, self.pipelines)
+            await self._chains.ensure_listed("tools")  # which tells of the chains that lack a tool
+            self._aggregate.warn_of_unmatched(self.middlewares, self.pipelines)
 
     def __repr__(self) -> str:
         return f"ConfigToolset({self.sources!r})"

@@ -18,11 +18,12 @@ from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.core.secrets import settings
 from mcpbridge.gateway.config_toolset import require_content
 from mcpbridge.gateway.entries import build_local, build_server, current_lock
-from mcpbridge.gateway.middleware import build_middlewares, through
+from mcpbridge.gateway.middleware import build_middlewares
 from mcpbridge.gateway.routing.sources import Source, logger
-from mcpbridge.gateway.routing.supervisor import Supervised
+from mcpbridge.gateway.routing.supervisor import SupervisedToolset
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.gateway.watch import edits, fingerprint
+from mcpbridge.invoker.composition import through
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
 from mcpbridge.tools.toolset import Toolset
@@ -43,7 +44,7 @@ def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **default
     return Gateway(path, watch, defaults)
 
 
-def ways_in(config: Config) -> "list[Auth] | None":
+def auth_providers(config: Config) -> "list[Auth] | None":
     if config.auth is None:
         return None
     from mcpbridge.server.auth.providers import auth_from_config
@@ -59,8 +60,8 @@ class Gateway:
         self.config = config = read_config(path)
         refuse_nesting(config.path)
         self._watch, self._defaults = watch, defaults
-        self._merged = Supervised()
-        self.tools = _GatewayTools(self._merged, self._on_start)
+        self._aggregate = SupervisedToolset()
+        self.tools = _GatewayTools(self._aggregate, self._on_start)
         self._entries: dict[Source, ServerEntry] = {}
         self._lock: Servers | None = None
         self._current: Sequence[ScopedMiddleware] = ()
@@ -72,14 +73,14 @@ class Gateway:
     def auth(self) -> "list[Auth] | None":
         """The config's ways in over HTTP, or None if it admits everyone. Raises ConfigError if they are wrong."""
         try:
-            return ways_in(self.config)
+            return auth_providers(self.config)
         except ConfigError as error:
             raise ConfigError(f"{self.config.path}: {error}") from None
 
     def listening_at(self, url: str) -> None:
         """Tell the gateway its own address, so that it refuses an entry with that URL."""
         self._port = urlsplit(url).port
-        self._merged.set_sources([each for each in self._merged.sources if not self._is_own_url(each)])
+        self._aggregate.set_sources([each for each in self._aggregate.sources if not self._is_own_url(each)])
 
     async def reload(self) -> bool:
         """Apply the file as it is now. If it is broken, say why and change nothing."""
@@ -95,7 +96,7 @@ class Gateway:
         return True
 
     def _import_local(self, config: Config) -> list[Source]:
-        kept = {each.name: each for each in self._merged.sources if each.server is None and not each.broken}
+        kept = {each.name: each for each in self._aggregate.sources if each.server is None and not each.broken}
         sources = []
         for written in dict.fromkeys(config.local):
             try:
@@ -121,8 +122,8 @@ class Gateway:
             if not entry.disabled
         }
         try:
-            chains = None if config.pipelines == before.pipelines else build_chains(config.pipelines, self._merged)
-            self._merged.reserve(list(config.pipelines), local)
+            chains = None if config.pipelines == before.pipelines else build_chains(config.pipelines, self._aggregate)
+            self._aggregate.reserve(list(config.pipelines), local)
         except ConfigError as error:
             raise ConfigError(f"{config.path}: {error}") from None
 
@@ -130,14 +131,14 @@ class Gateway:
             if source in self._entries and source.server and lock != self._lock:
                 source.server.relock(config.lock_path, (lock or {}).get(source.name))
         sources = [*local, *(each for each in entries if not self._is_own_url(each))]
-        is_news = sources != self._merged.sources or chains or lock != self._lock or middlewares != self._current
+        is_news = sources != self._aggregate.sources or chains or lock != self._lock or middlewares != self._current
         self.config, self._entries, self._lock, self._current = config, entries, lock, middlewares
-        self._merged.set_sources(sources)
+        self._aggregate.set_sources(sources)
         if chains is not None:
             self.tools.set_chains(chains)
-        if self._merged.running and is_news:
+        if self._aggregate.running and is_news:
             logger.info("Applied the changes to %s.", config.path.name)
-            self._merged.spawn(self._review())
+            self._aggregate.spawn(self._review())
 
     def _source_for(self, name: str, entry: ServerEntry, config: Config, lock: Servers | None) -> Source:
         """The running one if nothing about it has changed."""
@@ -170,17 +171,17 @@ class Gateway:
             return await through(self._current, call_next, call)
 
     def _on_start(self) -> None:
-        self._merged.spawn(self._review())
+        self._aggregate.spawn(self._review())
         if self._watch:
-            self._merged.spawn(self._follow_edits())
+            self._aggregate.spawn(self._follow_edits())
 
     async def _review(self) -> None:
         """Tell of the chains and middleware that name a tool which no server has."""
         config = self.config
-        await self.tools.chains.settle("tools")
-        await self._merged.first_starts()
+        await self.tools.chains.ensure_listed("tools")
+        await self._aggregate.first_starts()
         if config is self.config:
-            self._merged.warn_of_unmatched(self._current, config.pipelines)
+            self._aggregate.warn_of_unmatched(self._current, config.pipelines)
 
     async def _follow_edits(self) -> None:
         async for self._seen in edits(self.config.path, self._seen):  # noqa: B020
@@ -188,22 +189,22 @@ class Gateway:
 
 
 class _GatewayTools(Toolset):
-    def __init__(self, merged: Supervised, on_start: Callable[[], None]) -> None:
-        self._merged, self._on_start, self.chains = merged, on_start, Toolset()
-        super().__init__([merged, self.chains])
+    def __init__(self, aggregate: SupervisedToolset, on_start: Callable[[], None]) -> None:
+        self._aggregate, self._on_start, self.chains = aggregate, on_start, Toolset()
+        super().__init__([aggregate, self.chains])
 
     def set_chains(self, chains: Toolset) -> None:
         self.chains = self.members[1] = chains
 
-    async def settle(self, kind: Kind, name: str | None = None) -> None:
+    async def ensure_listed(self, kind: Kind, name: str | None = None) -> None:
         """A listing must not wait for a chain's slow server, as a call to the chain does."""
         if name is not None:
-            await self.chains.settle(kind, name)
+            await self.chains.ensure_listed(kind, name)
             if any(getattr(chain, "name", None) == name for chain in self.chains.loaded()):
                 return
-        await self._merged.settle(kind, name)
+        await self._aggregate.ensure_listed(kind, name)
 
     async def _open(self) -> None:
-        if not self._merged.running:
-            await self._merged.warm_up_async()
+        if not self._aggregate.running:
+            await self._aggregate.warm_up_async()
             self._on_start()

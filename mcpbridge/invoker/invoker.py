@@ -173,7 +173,7 @@ class ToolInvoker(Lifecycle, Serializable):
 
     async def resolve(self, name: str, caller: Caller) -> Tool:
         """Like `find`, but waits for a source that is still loading."""
-        await self.tools.settle("tools", self.aliases.get(name, name))
+        await self.tools.ensure_listed("tools", self.aliases.get(name, name))
         self._reindex()
         if (tool := self.find(name, caller)) is None:
             if caller.may_use("tools", name) and (reason := self.tools.why_missing(name)):

@@ -27,7 +27,7 @@ def match_resource(candidates: Iterable[object], uri: str) -> tuple[Resource, Js
 async def find_resource(toolset: Toolset, uri: str) -> tuple[Resource, Json]:
     if found := match_resource(toolset.loaded(), uri):
         return found
-    await toolset.settle("resources", uri)
+    await toolset.ensure_listed("resources", uri)
     if found := match_resource(toolset.loaded(), uri):
         return found
     if claimed := toolset.claim_resource(uri):

@@ -111,11 +111,11 @@ def decode_prompt_result(data: Json) -> PromptResult:
     return PromptResult(messages, data.get("description"), _own_meta(data))
 
 
-def encode_questions(questions: Mapping[str, Question]) -> Json:
+def encode_input_requests(questions: Mapping[str, Question]) -> Json:
     return {key: {"method": question.method, "params": question.params} for key, question in questions.items()}
 
 
-def decode_questions(data: Json) -> dict[str, Question]:
+def decode_input_requests(data: Json) -> dict[str, Question]:
     return {key: Question(request["method"], request.get("params") or {}) for key, request in data.items()}
 
 

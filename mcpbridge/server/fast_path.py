@@ -35,7 +35,7 @@ def is_traced() -> bool:
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
 
 
-class Vetted:
+class FastPath:
     """A caller whose call the SDK has accepted."""
 
     def __init__(self, handlers: Handlers, request: Request, peer: Peer) -> None:
@@ -47,7 +47,7 @@ class Vetted:
         self._stamp = {types.SERVER_INFO_META_KEY: handlers.server_info_stamp}
 
     def covers(self, message: Json) -> bool:
-        """Whether this `tools/call` differs from the vetted one only in ways that need no check by the SDK."""
+        """Whether this `tools/call` differs from the checked one only in ways that need no check by the SDK."""
         params = message.get("params")
         if (
             type(params) is not dict

@@ -24,7 +24,7 @@ from mcpbridge.core.version import __version__
 from mcpbridge.protocol import wire
 from mcpbridge.protocol.framing import cleaned
 from mcpbridge.server.channel import ANSWER_SECONDS, Peer, Request, SessionChannel
-from mcpbridge.server.notifications import Announcer
+from mcpbridge.server.notifications import Notifier
 from mcpbridge.server.service import Handler, Service, protocol_error
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
@@ -32,7 +32,7 @@ from mcpbridge.tools.tool import Tool
 
 CALLER = "mcpbridge.caller"
 """The key in an ASGI scope under which authorization leaves the verified Caller."""
-ON_VETTED = "mcpbridge.on_vetted"
+ON_CHECKED = "mcpbridge.on_checked"
 """The key under which a transport asks to hear of a `tools/call` that the SDK has found in order."""
 ON_SESSION = "mcpbridge.on_session"
 """The key under which a transport asks for the exit stack of the session that its request opens."""
@@ -44,9 +44,9 @@ class Handlers(Server[Any]):
     def __init__(self, service: Service, name: str, instructions: str | None, state_keys: Sequence[str]) -> None:
         super().__init__(name, version=__version__, get_tool_input_schema=self._input_schema)
         self.service, self._own_instructions = service, instructions
-        self.announcer = Announcer(service.tools)
+        self.notifier = Notifier(service.tools)
         self.listen_streams = 0
-        self._listen = ListenHandler(self.announcer.bus, max_subscriptions=service.limits.max_sessions)
+        self._listen = ListenHandler(self.notifier.bus, max_subscriptions=service.limits.max_sessions)
         try:
             security = RequestStateSecurity(keys=state_keys or [os.urandom(32)], ttl=ANSWER_SECONDS)
         except ValueError as error:
@@ -103,7 +103,7 @@ class Handlers(Server[Any]):
             return Peer(session, shared, True, caller, capabilities, level if level in LOG_LEVELS else None)
         if "peer" not in connection.state:
             connection.state["peer"] = peer = Peer(session, connection, False, caller, capabilities, "debug")
-            self.announcer.sessions.add(peer)
+            self.notifier.sessions.add(peer)
             connection.exit_stack.callback(self._forget, peer)
             if on_session := scope.get(ON_SESSION):
                 on_session(connection.exit_stack)
@@ -113,7 +113,7 @@ class Handlers(Server[Any]):
 
     def _forget(self, peer: Peer) -> None:
         peer.closed = True
-        self.announcer.sessions.discard(peer)
+        self.notifier.sessions.discard(peer)
         while peer.subscriptions:
             peer.subscriptions.popitem()[1]()
 
@@ -124,9 +124,9 @@ class Handlers(Server[Any]):
     async def _run(self, handler: Handler, ctx: Request, _: Any) -> Json:
         peer = self.peer_of(ctx)
         from_transport: Any = getattr(ctx.request, "scope", ctx.lifespan_context)
-        on_vetted = from_transport.get(ON_VETTED)
-        if on_vetted is not None and ctx.method == "tools/call":
-            on_vetted(ctx, peer)
+        on_checked = from_transport.get(ON_CHECKED)
+        if on_checked is not None and ctx.method == "tools/call":
+            on_checked(ctx, peer)
         channel = SessionChannel(peer, ctx)
         try:
             result = await self.service.run(handler, ctx.request_id, dict(ctx.params or {}), channel)

@@ -23,7 +23,7 @@ _EVENTS: dict[type, events.ServerEvent] = {
 _GATHER_SECONDS = 0.02
 
 
-class Announcer:
+class Notifier:
     def __init__(self, tools: Toolset) -> None:
         self._tools = tools
         self.bus = events.InMemorySubscriptionBus()

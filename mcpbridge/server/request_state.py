@@ -18,7 +18,7 @@ def input_required(needed: InputRequired, replay: Replay) -> Json:
     state = json_text({"answers": replay.answers, "suspended": replay.suspended, "results": results})
     return {
         "resultType": "input_required",
-        "inputRequests": wire.encode_questions(needed.questions),
+        "inputRequests": wire.encode_input_requests(needed.questions),
         "requestState": state,
     }
 

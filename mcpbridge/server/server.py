@@ -68,7 +68,7 @@ class ToolServer:
     ) -> None:
         self.name, self.instructions, self.limits = name, instructions, limits or Limits()
         self.invoker = ToolInvoker(tools, middlewares=middlewares)
-        self._auth = None if auth is None else _ways_in(auth)
+        self._auth = None if auth is None else _auth_providers(auth)
         self._state = state if isinstance(state, State) else State(state)
         from_environment = os.environ.get("MCPBRIDGE_STATE_KEYS", "").replace(",", " ").split()
         self._state_keys = list(from_environment if state_keys is None else state_keys)
@@ -118,18 +118,18 @@ class ToolServer:
         hosts, origins = as_globs(allowed_hosts, "allowed_hosts"), as_globs(allowed_origins, "allowed_origins")
         if self._auth is None:
             return HttpApp(self._serving, hosts, origins, None)
-        from mcpbridge.server.http.bearer_auth import Gate
+        from mcpbridge.server.http.bearer_auth import BearerAuth
 
-        gate = Gate(self._auth)
+        bearer_auth = BearerAuth(self._auth)
         # A rebound DNS name gains a web page nothing where it would also need a token.
-        return HttpApp(self._serving, [*hosts, *gate.public_hosts] if hosts else ["*"], origins, gate)
+        return HttpApp(self._serving, [*hosts, *bearer_auth.public_hosts] if hosts else ["*"], origins, bearer_auth)
 
     @asynccontextmanager
     async def _serving(self) -> AsyncIterator[Handlers]:
         service = Service(self.invoker, self._state, self.limits)
         handlers = Handlers(service, self.name, self.instructions, self._state_keys)
         try:
-            with handlers.announcer.running():
+            with handlers.notifier.running():
                 yield handlers
         finally:
             await self.invoker.close_async()
@@ -188,13 +188,13 @@ class ToolServer:
             await _first(serve(), stop_during_warm_up())
 
 
-def _ways_in(auth: Any) -> "list[Auth]":
+def _auth_providers(auth: Any) -> "list[Auth]":
     from mcpbridge.server.auth.providers import Auth
 
-    ways = list(auth) if isinstance(auth, list | tuple) else [auth]
-    if not ways or not all(isinstance(way, Auth) for way in ways):
+    providers = list(auth) if isinstance(auth, list | tuple) else [auth]
+    if not providers or not all(isinstance(provider, Auth) for provider in providers):
         raise ConfigError("auth must be a TokenAuth, a JWTAuth or a list of them. None admits everyone.")
-    return ways
+    return providers
 
 
 async def _first(*works: Awaitable[Any]) -> None:

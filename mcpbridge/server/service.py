@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import mcp_types as types
 from mcp import MCPError
 
-from mcpbridge.core.callers import Caller, Kind
+from mcpbridge.core.callers import Audience, Caller, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import (
@@ -28,7 +28,7 @@ from mcpbridge.invoker.messages import ToolCall
 from mcpbridge.protocol import wire
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.uris import find_resource
-from mcpbridge.server import request_state as rounds
+from mcpbridge.server import request_state
 from mcpbridge.server.channel import WireChannel
 from mcpbridge.server.limits import Limits
 from mcpbridge.tools.prompt import Prompt
@@ -50,7 +50,7 @@ class Service:
         self.started = asyncio.Event()
 
     async def start(self) -> None:
-        self.tools.relay_questions()
+        self.tools.serve_to(Audience())
         await self.invoker.warm_up_async()
         tools = [item for item in self.tools.loaded() if isinstance(item, Tool)]
         for tool in tools:
@@ -80,12 +80,12 @@ class Service:
             if not self.started.is_set():
                 await self.started.wait()
             if channel.peer.modern and ("requestState" in params or "inputResponses" in params):
-                channel.replay = rounds.restore(params)
+                channel.replay = request_state.restore(params)
             state = self._state.copy() if self._state.data else None
             return await handler(params, self.invoker.context_for(str(call_id), channel, state), channel)
         except InputRequired as needed:
             assert channel.replay is not None
-            return rounds.input_required(needed, channel.replay)
+            return request_state.input_required(needed, channel.replay)
         except MCPBridgeError as error:
             raise protocol_error(error, params, modern=channel.peer.modern) from None
         finally:
@@ -129,7 +129,7 @@ class Service:
 
     async def listed(self, kind: Kind, cls: type[ItemT], caller: Caller) -> list[ItemT]:
         await self.started.wait()
-        await self.tools.settle(kind)
+        await self.tools.ensure_listed(kind)
         return list(self._usable(kind, cls, caller).values())
 
     async def resource_at(self, uri: str, caller: Caller) -> tuple[Resource, Json]:
@@ -139,7 +139,7 @@ class Service:
 
     async def _named(self, kind: Kind, cls: type[ItemT], name: str, caller: Caller) -> ItemT:
         if name not in self._usable(kind, cls, caller):
-            await self.tools.settle(kind, name)
+            await self.tools.ensure_listed(kind, name)
         usable = self._usable(kind, cls, caller)
         if name not in usable:
             raise MCPToolNotFoundError(f"There is no {kind[:-1]} named {shorten(name)!r}.{suggest(name, usable)}")

@@ -13,8 +13,8 @@ from mcpbridge.core.content import Json
 from mcpbridge.protocol.framing import Inbox, Outbox, dumps, error_message, line_of, salvage_id, typed_message
 from mcpbridge.protocol.pipes import LineReader, Writer
 from mcpbridge.server.channel import Peer, Request, WireChannel
-from mcpbridge.server.fast_path import Vetted, is_traced
-from mcpbridge.server.handlers import ON_VETTED, Handlers
+from mcpbridge.server.fast_path import FastPath, is_traced
+from mcpbridge.server.handlers import ON_CHECKED, Handlers
 
 _HIGH_WATER = 4 * 1024 * 1024
 _HANDSHAKE_WAIT = 2.0  # for warm-up, so that the handshake can carry what it loads, or not be answered if it fails
@@ -27,7 +27,7 @@ class StdioConnection:
         self._loop = asyncio.get_running_loop()
         self.ended = asyncio.Event()
         self._inbox = Inbox()
-        self._vetted: Vetted | None = None
+        self._fast_path: FastPath | None = None
         self._calls: dict[int | str, asyncio.Task[None]] = {}
         self._with_sdk: set[int | str] = set()
         self._reader = LineReader(
@@ -40,7 +40,7 @@ class StdioConnection:
         try:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._handlers.service.started.wait(), _HANDSHAKE_WAIT)
-            state = {ON_VETTED: self._on_vetted}
+            state = {ON_CHECKED: self._on_checked}
             await serve_dual_era_loop(self._handlers, self._inbox, Outbox(self._send_for_sdk), lifespan_state=state)
         finally:
             self._reader.stop()
@@ -63,17 +63,17 @@ class StdioConnection:
                 self._refuse(request_id, types.PARSE_ERROR, self._limits.parse_refusal(error))
             return
         method = message.get("method") if type(message) is dict else None
-        if method == "tools/call" and (vetted := self._vetted) is not None and vetted.covers(message):
+        if method == "tools/call" and (fast_path := self._fast_path) is not None and fast_path.covers(message):
             key = coerce_request_id(message["id"])
-            self._calls[key] = self._loop.create_task(self._call(vetted, key, message["id"], message["params"]))
+            self._calls[key] = self._loop.create_task(self._call(fast_path, key, message["id"], message["params"]))
         else:
             self._pass_to_sdk(message, method)
 
-    async def _call(self, vetted: Vetted, key: int | str, request_id: int | str, params: Json) -> None:
+    async def _call(self, fast_path: FastPath, key: int | str, request_id: int | str, params: Json) -> None:
         channel = WireChannel(
-            vetted.peer, params["_meta"].get("progressToken") if "_meta" in params else None, self._notify
+            fast_path.peer, params["_meta"].get("progressToken") if "_meta" in params else None, self._notify
         )
-        answer = await vetted.answer(request_id, params, channel)
+        answer = await fast_path.answer(request_id, params, channel)
         if self._calls.pop(key, None) is not None or not asyncio.current_task().cancelling():  # type: ignore[union-attr]
             self._write(answer + b"\n")
 
@@ -86,7 +86,7 @@ class StdioConnection:
             return
         if isinstance(typed, types.JSONRPCRequest):
             if method == "initialize":
-                self._vetted = None
+                self._fast_path = None
             if method != "subscriptions/listen":
                 self._with_sdk.add(coerce_request_id(typed.id))
         elif method == "notifications/cancelled":
@@ -97,8 +97,8 @@ class StdioConnection:
                     task.cancel()
         self._inbox.put(typed)
 
-    def _on_vetted(self, request: Request, peer: Peer) -> None:
-        self._vetted = None if is_traced() else Vetted(self._handlers, request, peer)
+    def _on_checked(self, request: Request, peer: Peer) -> None:
+        self._fast_path = None if is_traced() else FastPath(self._handlers, request, peer)
 
     def _on_too_long(self, ends: bytes) -> None:
         self._refuse(salvage_id(ends), types.INVALID_REQUEST, self._limits.refusal("max_message_bytes"))

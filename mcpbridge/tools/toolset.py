@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from typing import Any, Self, TypeVar, overload
 
-from mcpbridge.core.callers import Kind
+from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPToolNotFoundError
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
@@ -170,9 +170,9 @@ class Toolset(Lifecycle, Serializable):
         """The tools that can be called though no listing shows them, as behind a search."""
         return (tool for part in self._parts() for tool in part.unlisted())
 
-    async def settle(self, kind: Kind, name: str | None = None) -> None:
+    async def ensure_listed(self, kind: Kind, name: str | None = None) -> None:
         """Wait until `loaded` is worth reading for that kind: all of it, or just for the given name or URI."""
-        await gather([part.settle(kind, name) for part in self._parts()])
+        await gather([part.ensure_listed(kind, name) for part in self._parts()])
 
     def claim_resource(self, uri: str) -> Resource | None:
         """What can read a URI that no listing covers, such as a link in a server's result."""
@@ -182,10 +182,10 @@ class Toolset(Lifecycle, Serializable):
         """A sentence on why a tool that might be expected is not offered, such as that its server is down."""
         return next(filter(None, (part.why_missing(name) for part in self._parts())), None)
 
-    def relay_questions(self) -> None:
-        """Prepare to pass servers' questions on to callers. A server calls this before warming up."""
+    def serve_to(self, audience: Audience) -> None:
+        """Prepare to pass servers' input requests on to callers. A server calls this before warming up."""
         for part in self._parts():
-            part.relay_questions()
+            part.serve_to(audience)
 
     async def health(self) -> dict[str, Json]:
         """For each server behind this toolset, `{"ok": bool, ...}`."""
@@ -222,7 +222,7 @@ class Toolset(Lifecycle, Serializable):
 
     def _read(self, kind: Kind, cls: type[ItemT]) -> list[ItemT]:
         self._load()
-        run_blocking(self.settle(kind))
+        run_blocking(self.ensure_listed(kind))
         return [item for item in self.loaded() if isinstance(item, cls)]
 
     async def _open(self) -> None:

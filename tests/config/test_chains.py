@@ -221,8 +221,8 @@ def test_what_does_not_suit_the_tools_costs_only_that_chain(steps, complaint, ca
     assert [each.name for each in chains] == ["good"]
     assert complaint in chains.problems["bad"]
     with caplog.at_level(logging.WARNING):
-        asyncio.run(chains.settle("tools"))
-        asyncio.run(chains.settle("tools"))
+        asyncio.run(chains.ensure_listed("tools"))
+        asyncio.run(chains.ensure_listed("tools"))
     assert caplog.text.count(complaint) == 1
 
 

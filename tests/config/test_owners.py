@@ -5,7 +5,7 @@ from hypothesis import given, settings, strategies as st
 from mcpbridge import StdioServerInfo
 from mcpbridge.core.names import is_safe_name
 from mcpbridge.gateway.entries import default_prefix
-from mcpbridge.gateway.routing.aggregate import Merged
+from mcpbridge.gateway.routing.aggregate import AggregateToolset
 from mcpbridge.gateway.routing.sources import Source
 from mcpbridge.gateway.routing.upstream import Upstream
 from tests.support.locking import definition
@@ -21,7 +21,7 @@ def served(catalogue, arrival):
     for name, (prefixed, _) in catalogue.items():
         prefix = default_prefix(name) if prefixed else ""
         sources[name] = Source(name, Upstream(StdioServerInfo("none"), name=name, prefix=prefix, safe_names=True))
-    merged = Merged(list(sources.values()))
+    merged = AggregateToolset(list(sources.values()))
     for name in arrival:
         sources[name].toolset.catalog.set_tools(list(map(definition, catalogue[name][1])), None)
         sources[name].note(None)

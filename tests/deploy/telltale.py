@@ -108,11 +108,11 @@ def use_credentials(seen, secrets):
         secrets.update(issuer.refresh_tokens)
 
         os.environ["TOKEN"] = "marker-caller"
-        ways_in = [TokenAuth("TOKEN"), JWTAuth(issuer.url, "urn:tools")]
+        auth_providers = [TokenAuth("TOKEN"), JWTAuth(issuer.url, "urn:tools")]
         tokens = ["marker-caller", "marker-stranger", issuer.token("urn:tools"), issuer.token("urn:other")]
         secrets.update(tokens)
-        with serving(toolsets[:3], auth=ways_in) as base:
-            seen["reprs"] += map(repr, ways_in)
+        with serving(toolsets[:3], auth=auth_providers) as base:
+            seen["reprs"] += map(repr, auth_providers)
             for headers in ({"Authorization": f"Bearer {token}"} for token in tokens):
                 for name in (f"{toolset.name}__{way}" for toolset in toolsets[:3] for way in WAYS_TO_FAIL):
                     answer = post(f"{base}/mcp", "tools/call", {"name": name}, headers)

@@ -117,7 +117,7 @@ def test_twenty_servers_on_demand_cost_no_process_until_used(config, rogue, serv
 def test_on_demand_without_a_lock_names_the_command_and_costs_only_that_server(config, rogue, caplog):
     async def offered():
         async with open_gateway(config({"lazy": {**rogue.entry(), "on_demand": True}, "s": rogue.entry()})).tools as t:
-            await t.settle("tools")
+            await t.ensure_listed("tools")
             return {each.name.partition("__")[0] for each in t.loaded()}
 
     assert asyncio.run(offered()) == {"s"}

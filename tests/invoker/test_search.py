@@ -15,6 +15,7 @@ from mcpbridge import (
     from_dict,
     tool,
 )
+from mcpbridge.core.callers import Audience
 from tests.support.calls import User, call_as, returning
 from tests.support.serving import serving
 
@@ -98,14 +99,14 @@ def test_hooks_reach_the_wrapped_toolset():
         def warm_up(self):
             self.tools = [returning("late")]
 
-        def relay_questions(self):
+        def serve_to(self, audience: Audience):
             events.append("relay")
 
         def close(self):
             events.append("close")
 
     with SearchableToolset(Lazy()) as tools:
-        tools.relay_questions()
+        tools.serve_to(Audience())
         assert (tools.instructions, call_as(User(), ToolInvoker(tools), "call_tool", {"name": "it"}).text) == (
             "Be brief.",
             "late",

@@ -27,10 +27,12 @@ PUBLIC_MEMBERS = """
     definitions elicit failure form from_dict from_env_var from_token get get_component get_prompt health instructions
     invoke log may_use messages notify_updated plain progress prompts read read_resource remove resolve_value resources
     roots run sample set shown_arguments stop stream subscribe text to_dict to_haystack tool_spec tools warm_up
-    write_lock forwards
+    write_lock forwards handle
 """.split()  # noqa: SIM905
 INTERNAL = {"ToolInvoker.call", "Context", "HaystackTool", "HaystackToolset", "ConfigToolset"}
 """A class here is public, but only we construct it."""
+PARENTS = set(dir(mcpbridge)) - {"ScopedMiddleware"}
+"""The classes whose members are not listed again for their subclasses."""
 TAKES_FIELDS_OF = {"MCPToolset": (Selection, Callbacks)}
 
 
@@ -58,19 +60,20 @@ def _unpacked(annotation):
 
 
 def describe(name, value):
+    if typing.get_origin(value) is not None:
+        yield f"type {name}"
+        return
     if not isinstance(value, type):
         yield f"{name}{signature(value)}"
         yield from (f"{name}.{each}{signature(inner)}" for each, inner in inspect.getmembers(value) if each[0] != "_")
         return
-    bases = [
-        base.__name__ for base in value.__bases__ if issubclass(base, BaseException) or base.__name__ in dir(mcpbridge)
-    ]
+    bases = [base.__name__ for base in value.__bases__ if issubclass(base, BaseException) or base.__name__ in PARENTS]
     yield f"class {name}" + (f"({', '.join(bases)})" if bases else "")
     if name not in INTERNAL and not issubclass(value, BaseException):
         more = [field.name for each in TAKES_FIELDS_OF.get(name, ()) for field in dataclasses.fields(each)]
         yield f"{name}{signature(value, more)}"
     fields = getattr(value, "__dataclass_fields__", ())  # the constructor shows these
-    parent = next((base for base in value.__mro__[1:] if base.__name__ in dir(mcpbridge)), object)
+    parent = next((base for base in value.__mro__[1:] if base.__name__ in PARENTS), object)
     for member in dir(value):
         if (
             member.removesuffix("_async") in PUBLIC_MEMBERS

@@ -25,7 +25,7 @@ def test_a_stored_descriptor_opens_whole(name):
 
 def test_every_public_type_that_can_be_saved_has_a_sample():
     saved = {name for name in mcpbridge.__all__ if hasattr(getattr(mcpbridge, name), "from_dict")}
-    assert saved - set(re.findall(r'"type": "mcpbridge\.(\w+)"', TEXT)) == set()
+    assert saved - set(re.findall(r'"type": "mcpbridge\.(\w+)"', TEXT)) == {"ScopedMiddleware"}  # only a base
 
 
 def test_stored_local_tools_still_do_their_work():

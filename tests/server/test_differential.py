@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from mcpbridge import load_toolset
-from mcpbridge.server.http.fast_path import HttpShortcut
+from mcpbridge.server.http.fast_path import HttpFastPath
 from tests.support import workshop
 from tests.support.processes import CLI
 from tests.support.serving import serving
@@ -154,9 +154,9 @@ def test_seeded_calls_get_the_same_answers_over_http(modern, monkeypatch):
     async def never(*_):
         return False
 
-    serve, taken = HttpShortcut.serve, []
-    monkeypatch.setattr(HttpShortcut, "serve", noting)
+    serve, taken = HttpFastPath.serve, []
+    monkeypatch.setattr(HttpFastPath, "serve", noting)
     ours = list(transcript())
-    monkeypatch.setattr(HttpShortcut, "serve", never)
+    monkeypatch.setattr(HttpFastPath, "serve", never)
     assert ours == list(transcript())
     assert sum(taken) > 30

@@ -12,7 +12,7 @@ from weakref import WeakSet
 import anyio
 
 from mcpbridge.client.connection.failures import explain
-from mcpbridge.client.connection.session import Era, Options, Session
+from mcpbridge.client.connection.session import Options, ProtocolMode, Session
 from mcpbridge.client.endpoints import SSEServerInfo
 from mcpbridge.client.transports.http import Attempt, attempt
 from mcpbridge.core.callers import Kind
@@ -63,7 +63,7 @@ class Connection:
         self._owners: dict[asyncio.Task[None], anyio.CancelScope] = {}
         self._failures = 0
         self._failed_at = 0.0
-        self._era: Era = self.options.protocol
+        self._era: ProtocolMode = self.options.protocol
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -208,10 +208,10 @@ class Connection:
         if isinstance(error, Rejected):
             failure = error.__cause__ or error
         elif error is None:
-            last_words = session.process.last_words() if session.process else ""
+            stderr_tail = session.process.stderr_tail() if session.process else ""
             failure = MCPConnectionError(
                 f"Cannot connect to {name}: it did not answer within {self.options.timeout:g} s. If it is only slow "
-                f"to start, raise connection_timeout (--timeout).{last_words}"
+                f"to start, raise connection_timeout (--timeout).{stderr_tail}"
             )
         else:
             failure = MCPConnectionError(f"Cannot connect to {name}: {await explain(error, session, http)}")

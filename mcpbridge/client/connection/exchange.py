@@ -11,14 +11,14 @@ from mcpbridge.client.callbacks import tell
 from mcpbridge.client.connection import failures
 from mcpbridge.client.connection.connection import Connection
 from mcpbridge.client.connection.interception import declared_capabilities
-from mcpbridge.client.connection.server_requests import Turn, current_turn
+from mcpbridge.client.connection.server_requests import InFlightCall, current_turn
 from mcpbridge.client.connection.session import Session
 from mcpbridge.client.transports.http import Attempt, attempt
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MCPConnectionError, ToolConnectionError, ToolInvocationError, ToolTimeoutError
 from mcpbridge.core.input_requests import InputRequired
-from mcpbridge.protocol.wire import decode_questions
+from mcpbridge.protocol.wire import decode_input_requests
 
 _MOST_ROUNDS = 32
 _MOST_SENDS = 3
@@ -73,7 +73,7 @@ class Exchange:
 
     async def _answers(self, result: Json) -> Json:
         context = self.context
-        questions = decode_questions(result.get("inputRequests") or {})
+        questions = decode_input_requests(result.get("inputRequests") or {})
         if not questions:
             await asyncio.sleep(0.2)  # the server only wants to be called again
         try:
@@ -135,7 +135,7 @@ class Exchange:
     async def _send(self, session: Session, params: Json) -> Json:
         channel, callbacks = self.context.channel, session.options.callbacks
         capabilities = {**callbacks.capabilities, **channel.capabilities}
-        turn = Turn(params.get("name") or self.method, channel, capabilities)
+        turn = InFlightCall(params.get("name") or self.method, channel, capabilities)
         if session.modern:
             if level := "debug" if callbacks.log_callback else channel.log_level:
                 params = {**params, "_meta": {LOG_LEVEL_META_KEY: level}}
@@ -149,7 +149,7 @@ class Exchange:
         request = self._request(session, turn, params)
         return await (session.turns.run(turn, request) if capabilities and not session.modern else request)
 
-    async def _request(self, session: Session, turn: Turn, params: Json) -> Json:
+    async def _request(self, session: Session, turn: InFlightCall, params: Json) -> Json:
         callback = session.options.callbacks.progress_callback
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:

@@ -19,7 +19,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.input_requests import Question
 from mcpbridge.core.runtime.concurrency import mark_retrieved
-from mcpbridge.protocol.wire import encode_questions
+from mcpbridge.protocol.wire import encode_input_requests
 
 PARKED_SECONDS = 600.0
 MOST_PARKED = 1024
@@ -31,7 +31,7 @@ _SEVERAL = object()
 _UNCLEAR = "Several callers are using this server, and its question does not say whose it is. Call again."
 
 
-class Turn:
+class InFlightCall:
     """One request in flight."""
 
     __slots__ = ("abandoned", "capabilities", "channel", "expiry", "name", "questions", "task", "woken")
@@ -45,26 +45,26 @@ class Turn:
         self.expiry: asyncio.TimerHandle
 
 
-current_turn: ContextVar[Turn | None] = ContextVar("current_turn", default=None)
+current_turn: ContextVar[InFlightCall | None] = ContextVar("current_turn", default=None)
 
 
-class Turns:
+class ServerRequestRouter:
     def __init__(self, *, labelled: bool, reconnect: Callable[[], object]) -> None:
         self._reconnect = reconnect
         self._labelled = labelled
         """Whether every question so far has come on its own call's stream."""
-        self._open: dict[Turn, None] = {}
+        self._open: dict[InFlightCall, None] = {}
         self._asks: dict[str, bool] = {}
-        self._parked: dict[str, Turn] = {}
+        self._parked: dict[str, InFlightCall] = {}
         self._changed: asyncio.Event | None = None
         self._stray_caller: object = None
         """Whose cancelled calls may still be on their way to a question, until `_stray_until`."""
         self._stray_until = 0.0
 
-    def begin(self, turn: Turn) -> None:
+    def begin(self, turn: InFlightCall) -> None:
         self._open[turn] = None
 
-    def end(self, turn: Turn, *, answered: bool, succeeded: bool) -> None:
+    def end(self, turn: InFlightCall, *, answered: bool, succeeded: bool) -> None:
         if answered:
             if succeeded:
                 self._asks.setdefault(turn.name, False)
@@ -77,7 +77,7 @@ class Turns:
             self._signal()
             asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, self._forget, turn)
 
-    def _has_strays_besides(self, turn: Turn) -> bool:
+    def _has_strays_besides(self, turn: InFlightCall) -> bool:
         return time.monotonic() < self._stray_until and self._stray_caller is not turn.channel.session
 
     def listener(self) -> Channel | None:
@@ -88,7 +88,7 @@ class Turns:
             return None
         return next((turn.channel for turn in self._open if not turn.abandoned), None)
 
-    async def wait_for_turn(self, turn: Turn) -> None:
+    async def wait_for_turn(self, turn: InFlightCall) -> None:
         deadline = time.monotonic() + _FIRST_CALL_WAIT
         while not self._labelled and self._asks.get(turn.name, True):
             rivals = [each for each in self._open if self._is_rival(each, turn)]
@@ -97,12 +97,12 @@ class Turns:
                 return
             await self._change(None if certain else deadline)
 
-    def _is_rival(self, other: Turn, turn: Turn) -> bool:
+    def _is_rival(self, other: InFlightCall, turn: InFlightCall) -> bool:
         # A 2026-07-28 caller sees each question as one call's, so even its own calls must not mix.
         shared = other.channel.session is turn.channel.session and turn.channel.replay is None
         return not shared and bool(other.capabilities) and self._asks.get(other.name, True)
 
-    async def run(self, turn: Turn, request: Coroutine[Any, Any, Json]) -> Json:
+    async def run(self, turn: InFlightCall, request: Coroutine[Any, Any, Json]) -> Json:
         """Run an old server's request so that it looks like a new one's: a question ends the round."""
         turn.woken = asyncio.Event()
         turn.task = asyncio.create_task(request)
@@ -131,7 +131,7 @@ class Turns:
         for token in list(self._parked):
             self.abandon(token)
 
-    async def _next_round(self, turn: Turn) -> Json:
+    async def _next_round(self, turn: InFlightCall) -> Json:
         try:
             while not turn.task.done() and not turn.questions:
                 turn.woken.clear()
@@ -150,7 +150,7 @@ class Turns:
         token = secrets.token_urlsafe()
         self._parked[token] = turn
         turn.expiry = asyncio.get_running_loop().call_later(PARKED_SECONDS, self.abandon, token)
-        requests = encode_questions({"question": turn.questions[0][0]})
+        requests = encode_input_requests({"question": turn.questions[0][0]})
         return {"resultType": "input_required", "inputRequests": requests, "requestState": token, "parked": True}
 
     async def ask(self, question: Question) -> Json | None:
@@ -169,7 +169,7 @@ class Turns:
         turn.woken.set()
         return await reply
 
-    async def _attribute(self, question: Question) -> Turn | None:
+    async def _attribute(self, question: Question) -> InFlightCall | None:
         suspects = list(self._open)
         if not suspects:
             return None
@@ -193,7 +193,7 @@ class Turns:
             suspects, key=lambda turn: (turn.abandoned, not self._asks.get(turn.name, True), len(turn.questions))
         )
 
-    def _forget(self, turn: Turn) -> None:
+    def _forget(self, turn: InFlightCall) -> None:
         del self._open[turn]
         self._signal()
 
@@ -209,11 +209,11 @@ class Turns:
                 await changed.wait()
 
 
-def _one_caller(turns: list[Turn]) -> bool:
+def _one_caller(turns: list[InFlightCall]) -> bool:
     return all(turn.channel.session is turns[0].channel.session for turn in turns)
 
 
-def _give_up(turn: Turn) -> None:
+def _give_up(turn: InFlightCall) -> None:
     turn.task.cancel()
     for _, reply in turn.questions:
         if not reply.done():

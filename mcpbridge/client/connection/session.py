@@ -15,11 +15,11 @@ from pydantic import TypeAdapter
 
 from mcpbridge.client.callbacks import Callbacks, tell
 from mcpbridge.client.connection.interception import Tap
-from mcpbridge.client.connection.server_requests import Turns
+from mcpbridge.client.connection.server_requests import ServerRequestRouter
 from mcpbridge.client.endpoints import HttpServerInfo, ServerInfo, StdioServerInfo
 from mcpbridge.client.transports.http import http_streams
 from mcpbridge.client.transports.stdio import StdioTransport
-from mcpbridge.core.callers import Kind
+from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.input_requests import Question
@@ -29,7 +29,7 @@ from mcpbridge.core.version import __version__
 from mcpbridge.protocol.framing import MAX_MESSAGE_BYTES
 
 logger = get_logger("mcpbridge.client")
-Era = Literal["auto", "legacy"]
+ProtocolMode = Literal["auto", "legacy"]
 _RawRequest = types.Request[dict[str, Any], str]
 _RAW_RESULT: TypeAdapter[Any] = TypeAdapter(Any)
 _MOST_PAGES = 10_000
@@ -45,11 +45,11 @@ class Options:
     endpoint: ServerInfo
     name: str
     timeout: float = 30
-    protocol: Era = "auto"
+    protocol: ProtocolMode = "auto"
     max_message_bytes: int = MAX_MESSAGE_BYTES
     callbacks: Callbacks = field(default_factory=Callbacks)
-    relays: bool = False
-    """Whether callers may answer the server's questions, so that it must be told that they can be asked."""
+    audience: Audience | None = None
+    """Set when the toolset is served. Callers may then answer the server's input requests."""
 
 
 class Session:
@@ -85,7 +85,7 @@ class Session:
         return self.reason or (await self.process.report() if self.process else "the connection closed.")
 
     @asynccontextmanager
-    async def opened(self, *, sse: bool, era: Era) -> AsyncIterator[None]:
+    async def opened(self, *, sse: bool, era: ProtocolMode) -> AsyncIterator[None]:
         """Connect and negotiate. The caller then calls `end`, which must outlive any cancellation of this."""
         options, endpoint = self.options, self.options.endpoint
         async with AsyncExitStack() as stack:
@@ -103,11 +103,11 @@ class Session:
                         sse=sse,
                         limit=limit,
                         timeout=options.timeout,
-                        served=options.relays,
+                        served=options.audience is not None,
                         on_lost=self.lose,
                     )
                 )
-            self.turns = Turns(labelled=self.transport == "http", reconnect=self._retire)
+            self.turns = ServerRequestRouter(labelled=self.transport == "http", reconnect=self._retire)
             stack.callback(self.turns.abandon_all)
             send_later = None if self.process else lambda item: self.spawn(self._deliver(streams[1], item))
             tap = Tap(streams[0], streams[1], options.name, self.lose, send_later)
@@ -128,7 +128,7 @@ class Session:
         except TimeoutError:
             self._retire()
 
-    def _make_client(self, tap: Tap, era: Era) -> Client:
+    def _make_client(self, tap: Tap, era: ProtocolMode) -> Client:
         @asynccontextmanager
         async def transport() -> AsyncIterator[Any]:
             yield tap, tap
@@ -140,7 +140,7 @@ class Session:
                 )
                 return await self._answer(Question(method, asked))
 
-            return ask if self.options.relays or capability in self.options.callbacks.capabilities else None
+            return ask if self.options.audience or capability in self.options.callbacks.capabilities else None
 
         return Client(
             transport(),

@@ -77,7 +77,7 @@ class ChildProcess:
         ending = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         return f"it {ending}."
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         lines = "".join(f"\n  {readable(line)}" for line in self._stderr)
         return f" Its last lines on stderr:{lines}" if lines else ""
 

@@ -38,12 +38,12 @@ class StdioTransport:
 
     async def report(self) -> str:
         """How the process ended, if it has, and what it last wrote."""
-        return await self._child.report() + self.last_words()
+        return await self._child.report() + self.stderr_tail()
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         if self.noise is None:
-            return self._child.last_words()
-        return f" It wrote to stdout, which is for the protocol alone: {self.noise!r}.{self._child.last_words()}"
+            return self._child.stderr_tail()
+        return f" It wrote to stdout, which is for the protocol alone: {self.noise!r}.{self._child.stderr_tail()}"
 
     async def end(self) -> None:
         await self._child.end()

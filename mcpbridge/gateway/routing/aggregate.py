@@ -12,7 +12,7 @@ from mcpbridge.core.errors import ConfigError, MCPConnectionError
 from mcpbridge.core.runtime.concurrency import gather
 from mcpbridge.core.text import printable
 from mcpbridge.gateway.middleware import unmatched_globs
-from mcpbridge.gateway.routing.names import Owners, prefixed_by, uri_prefix
+from mcpbridge.gateway.routing.names import NameRegistry, prefixed_by, uri_prefix
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
 from mcpbridge.protocol.uris import match_resource
@@ -26,13 +26,13 @@ from mcpbridge.tools.toolset import Item, Toolset
 _RETRY_AFTER_SECONDS = 2.0
 
 
-class Merged(Toolset):
+class AggregateToolset(Toolset):
     patience: float | None = None
     """How long a listing waits for a slow source. None is until it has listed or failed."""
 
     def __init__(self, sources: Sequence[Source] = ()) -> None:
         super().__init__()
-        self.owners = Owners()
+        self.names = NameRegistry()
         self.wanted: set[Kind] = set()
         """The kinds that are listed only on request, and have been asked for."""
         self.sources: list[Source] = []
@@ -49,7 +49,7 @@ class Merged(Toolset):
         """Raises ConfigError if a chain's name is, or has been, a tool's."""
         known = {item.name: each.name for each in sources for item in each.toolset.loaded() if isinstance(item, Tool)}
         for name in chains:
-            if owner := known.get(name) or self.owners.reserve(name):
+            if owner := known.get(name) or self.names.reserve(name):
                 raise ConfigError(f"pipelines.{name}: a tool of {owner} has that name. Rename one of them.")
 
     def warn_of_unmatched(self, middlewares: Sequence[ScopedMiddleware], chains: Iterable[str]) -> None:
@@ -60,7 +60,7 @@ class Merged(Toolset):
                 logger.warning("%s", printable(warning))
 
     def loaded(self) -> Iterator[Item]:
-        return iter(self.owners.served(self.sources))
+        return iter(self.names.served(self.sources))
 
     @property
     def instructions(self) -> str | None:
@@ -69,7 +69,7 @@ class Merged(Toolset):
             return told[0][1] if told else None
         return "\n\n".join(f"# {name}\n\n{text}" for name, text in told) or None
 
-    async def settle(self, kind: Kind, name: str | None = None) -> None:
+    async def ensure_listed(self, kind: Kind, name: str | None = None) -> None:
         if name is not None and kind != "resources":
             await self._wait_for_name(kind, name)
         elif name is not None and (source := self._named(prefixed_by(name))):
@@ -106,7 +106,7 @@ class Merged(Toolset):
         def finish(source: Source) -> None:
             unfinished.remove(source)
             source.listings -= counted
-            if counted and self.owners.holds_back:
+            if counted and self.names.holds_back:
                 changes.lists_changed()
 
         async def list_one(source: Source) -> None:
@@ -114,7 +114,7 @@ class Merged(Toolset):
                 await self._wait_for_start(source)
             if not source.starting and source.error is None:
                 with suppress(Exception):  # what it listed before still stands
-                    await source.toolset.settle(kind, name)
+                    await source.toolset.ensure_listed(kind, name)
             finish(source)
 
         if counted and len(sources) == len(self.sources):
@@ -148,7 +148,7 @@ class Merged(Toolset):
             listed = match_resource(source.toolset.loaded(), own)
             found = listed[0] if listed and not listed[1] else source.toolset.claim_resource(own)
             return found and found.replaced(uri=uri, uri_prefix=prefix)
-        if owner := self.owners.owner_of_uri(uri):
+        if owner := self.names.owner_of_uri(uri):
             able = [each for each in self.sources if each.name == owner]
         else:
             able = [each for each in self.sources if each.has_resources]
@@ -156,9 +156,9 @@ class Merged(Toolset):
 
     async def _relink(self, source: Source, links: list[Json]) -> None:
         if "resources" not in self.wanted and source.has_resources and len(self.sources) > 1:
-            await self.settle("resources")
+            await self.ensure_listed("resources")
         for link in links:
-            link["uri"] = self.owners.link(source, link["uri"], self.sources)
+            link["uri"] = self.names.link(source, link["uri"], self.sources)
 
     async def health(self) -> dict[str, Json]:
         async def health_of(source: Source) -> dict[str, Json]:
@@ -201,4 +201,4 @@ class Merged(Toolset):
             source.starting, source.overdue = not source.broken, False
 
     def __repr__(self) -> str:
-        return f"Merged({[source.name for source in self.sources]})"
+        return f"AggregateToolset({[source.name for source in self.sources]})"

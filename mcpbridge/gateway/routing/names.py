@@ -35,7 +35,7 @@ def prefixed_by(uri: str) -> str | None:
     return unquote(uri.removeprefix(_SCHEME).partition("/")[0]) if uri.startswith(_SCHEME) else None
 
 
-class Owners:
+class NameRegistry:
     """Safe from any thread."""
 
     def __init__(self) -> None:

@@ -9,9 +9,10 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from mcpbridge.client.transports.process import logger as stderr_logger
+from mcpbridge.core.callers import Audience
 from mcpbridge.core.errors import describe
 from mcpbridge.core.runtime.concurrency import gather
-from mcpbridge.gateway.routing.aggregate import Merged
+from mcpbridge.gateway.routing.aggregate import AggregateToolset
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.tools import changes
@@ -25,12 +26,12 @@ _POLL_SECONDS = 0.05
 _MOST_REMEMBERED_LINES = 1000
 
 
-class Supervised(Merged):
+class SupervisedToolset(AggregateToolset):
     """Warming up returns at once. Each source then has a task that starts it, and starts it again."""
 
     def __init__(self) -> None:
         self.running = False
-        self._relays = False
+        self._audience: Audience | None = None
         self._supervisors: dict[Source, asyncio.Task[None]] = {}
         self._waited_for: dict[Source, asyncio.Event] = {}
         self._retiring: dict[Source, asyncio.Task[None]] = {}
@@ -47,8 +48,8 @@ class Supervised(Merged):
                 self._retiring[source] = self.spawn(self._retire(source, self._supervisors.pop(source)))
             self._supervise_all()
 
-    def relay_questions(self) -> None:
-        self._relays = True
+    def serve_to(self, audience: Audience) -> None:
+        self._audience = audience
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run something until it ends or the gateway closes. It belongs to no caller, and so has no context."""
@@ -66,8 +67,8 @@ class Supervised(Merged):
     def _supervise_all(self) -> None:
         for source in self.sources:
             if source not in self._supervisors:
-                if self._relays:
-                    source.toolset.relay_questions()
+                if self._audience is not None:
+                    source.toolset.serve_to(self._audience)
                 if source.server is not None:
                     source.server.connection.host_loop = asyncio.get_running_loop()
                 self._waited_for[source] = asyncio.Event()
@@ -91,7 +92,7 @@ class Supervised(Merged):
                     source.report()
                     for kind in list(self.wanted):  # so that what it has is announced
                         with suppress(Exception):
-                            await source.toolset.settle(kind)
+                            await source.toolset.ensure_listed(kind)
                     server = source.server
                     if server is None or server.on_demand or server.idle_timeout:
                         return  # a call starts it when it is needed

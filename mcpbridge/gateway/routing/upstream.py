@@ -28,12 +28,12 @@ class Upstream(MCPToolset):
             await self.relink(links)
         return result
 
-    async def settle(self, kind: Kind, name: str | None = None) -> None:
+    async def ensure_listed(self, kind: Kind, name: str | None = None) -> None:
         """A listing does not wake a server that has given it before."""
         if self.connection.live:
-            await super().settle(kind, name)
+            await super().ensure_listed(kind, name)
         elif kind not in self.catalog.items and not self.removed:
-            await super().settle(kind, name)
+            await super().ensure_listed(kind, name)
             self.connection.loop.call_soon_threadsafe(self._restart_idle_timer)
 
     def relock(self, path: Path, entry: Json | None) -> None:

@@ -76,7 +76,7 @@ class BridgedToolset(AgentToolset):
 
     async def warm_up_async(self) -> None:
         await self.invoker.warm_up_async()
-        await self.invoker.tools.settle("tools")
+        await self.invoker.tools.ensure_listed("tools")
         self._is_warm = True
 
     def close(self) -> None:

@@ -144,9 +144,9 @@ class HaystackToolset(Toolset):
         adapted = set(map(id, self._adapted))
         return [member for member in self._members if id(member) not in adapted]
 
-    async def settle(self, kind: Kind, name: str | None = None) -> None:
+    async def ensure_listed(self, kind: Kind, name: str | None = None) -> None:
         self._follow()
-        await super().settle(kind, name)
+        await super().ensure_listed(kind, name)
 
     def _is_cold(self) -> bool:
         return (self._is_lazy and not self._is_open) or super()._is_cold()

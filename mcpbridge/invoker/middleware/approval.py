@@ -32,7 +32,7 @@ class Approval(ScopedMiddleware):
         if self.callback is not None and not callable(self.callback):
             raise ConfigError("Approval: callback must be a function. To choose tools, write Approval(tools=[...]).")
 
-    async def _handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+    async def handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
         shown = replace(call, arguments=dict(call.shown_arguments), context=call.context.fork())
         shown.context.loop = asyncio.get_running_loop()
         verdict = await call_either(self.callback or _ask_caller, shown)

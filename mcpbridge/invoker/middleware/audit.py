@@ -41,7 +41,7 @@ class Audit(ScopedMiddleware):
                 raise ConfigError(f"Audit: path must name a file, not {self.path!r}.")
             self.path = os.fspath(self.path)
 
-    async def _handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+    async def handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
         caller = call.context.caller
         line: Json = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "id": call.id}
         line |= {"caller": caller.name, "client": caller.client, "tool": call.name, "outcome": "cancelled"}

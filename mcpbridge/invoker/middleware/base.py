@@ -26,9 +26,9 @@ class ScopedMiddleware(Serializable):
         # The call that a forwarding tool makes comes through here too, and must not be counted or asked about twice.
         if call.tool.forwards or (self.tools is not None and not matches(call.name, self.tools)):
             return await call_next(call)
-        return await self._handle(call, call_next)
+        return await self.handle(call, call_next)
 
-    async def _handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+    async def handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
         raise NotImplementedError
 
     def _require_number(self, option: str, value: Any, *, whole: bool = False, zero: bool = False) -> None:

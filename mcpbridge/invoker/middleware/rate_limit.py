@@ -32,7 +32,7 @@ class RateLimit(ScopedMiddleware):
         self._starts: OrderedDict[_Key, deque[float]] = OrderedDict()  # the longest idle comes first
         self._lock = threading.Lock()
 
-    async def _handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+    async def handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
         key = (call.context.caller.name if self.per_caller else None, call.name if self.per_tool else None)
         with self._lock:
             wait = self._admit(key, monotonic())

@@ -32,7 +32,7 @@ class Retry(ScopedMiddleware):
         self._require_number("backoff", self.backoff, zero=True)
         self._require_number("max_backoff", self.max_backoff, zero=True)
 
-    async def _handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+    async def handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
         message, wait = await _attempt(call, call_next), self.backoff
         for _ in range(self.attempts - 1):
             if not message.is_error or isinstance(message.error, _FINAL):

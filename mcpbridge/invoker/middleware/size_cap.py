@@ -37,7 +37,7 @@ class SizeCap(ScopedMiddleware):
         if self.max_media_bytes is not None:
             self._require_number("max_media_bytes", self.max_media_bytes, whole=True, zero=True)
 
-    async def _handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+    async def handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
         message = await call_next(call)
         too_long = message.structured is not None and _size(message.structured) > self.max_chars
         content, notes = self._cut(message.content or ([TextContent(message.text)] if too_long else []))

@@ -30,7 +30,7 @@ class Timeout(ScopedMiddleware):
         for glob, seconds in self.per_tool.items():
             self._require_number(f"per_tool[{glob!r}]", seconds)
 
-    async def _handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+    async def handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
         seconds = next((own for glob, own in self.per_tool.items() if fnmatchcase(call.name, glob)), self.seconds)
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):

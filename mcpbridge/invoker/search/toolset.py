@@ -89,7 +89,7 @@ class SearchableToolset(Toolset):
         """The best matches among the tools that `caller` may use."""
         if self._is_cold():
             await self._open()
-        await self.settle("tools")
+        await self.ensure_listed("tools")
         revision = changes.revision
         if self._index is None or self._index[0] != revision:
             tools = [item for item in (*super().loaded(), *super().unlisted()) if isinstance(item, Tool)]

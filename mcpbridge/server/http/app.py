@@ -14,12 +14,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from mcpbridge.core.runtime.concurrency import mark_retrieved
 from mcpbridge.server.handlers import Handlers
 from mcpbridge.server.http.health import Health, is_from_this_machine
-from mcpbridge.server.http.host_check import Guard, refusal
+from mcpbridge.server.http.host_check import HostCheck, refusal
 from mcpbridge.server.http.signals import before_the_host
 from mcpbridge.server.http.transports import HttpTransports
 
 if TYPE_CHECKING:
-    from mcpbridge.server.http.bearer_auth import Gate
+    from mcpbridge.server.http.bearer_auth import BearerAuth
 
 
 class HttpApp:
@@ -33,15 +33,15 @@ class HttpApp:
         serving: Callable[[], AbstractAsyncContextManager[Handlers]],
         allowed_hosts: Sequence[str],
         allowed_origins: Sequence[str],
-        gate: "Gate | None",
+        bearer_auth: "BearerAuth | None",
     ) -> None:
-        self._serving, self._gate = serving, gate
-        self._guard = Guard(allowed_hosts, allowed_origins)
+        self._serving, self._bearer_auth = serving, bearer_auth
+        self._host_check = HostCheck(allowed_hosts, allowed_origins)
         self._routes: dict[str, ASGIApp] | None = None
         self._started_alone: asyncio.Future[None] | None = None
         self._router: ASGIApp = self._route
         if allowed_origins:
-            self._router = _Cors(self._route, self._guard)
+            self._router = _Cors(self._route, self._host_check)
 
     @asynccontextmanager
     async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
@@ -61,7 +61,7 @@ class HttpApp:
                     "/sse": self._guarded(transports.sse_stream, "sse"),
                     "/messages": self._guarded(transports.sse_message, "sse"),
                     "/health": partial(self._health, Health(service)),
-                    **(self._gate.metadata_routes() if self._gate else {}),
+                    **(self._bearer_auth.metadata_routes() if self._bearer_auth else {}),
                 }
                 yield transports  # the routes outlast this, so that a late request is refused and starts nothing anew
 
@@ -69,7 +69,7 @@ class HttpApp:
         if scope["type"] != "http":
             await Router(lifespan=self.lifespan)(scope, receive, send)
             return
-        await (self._guard.check(scope) or self._router)(scope, receive, send)
+        await (self._host_check.check(scope) or self._router)(scope, receive, send)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         routes = self._routes or await self._start_alone()
@@ -96,22 +96,22 @@ class HttpApp:
         return self._routes or {}
 
     def _guarded(self, app: ASGIApp, endpoint: str) -> ASGIApp:
-        return partial(self._gate.admit, app, endpoint) if self._gate else app
+        return partial(self._bearer_auth.admit, app, endpoint) if self._bearer_auth else app
 
     async def _health(self, health: Health, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._gate is None:
+        if self._bearer_auth is None:
             detail = is_from_this_machine(scope)
         else:  # the detail names every upstream, so it is for those who may use every tool
-            caller = await self._gate.caller_of(scope)
+            caller = await self._bearer_auth.caller_of(scope)
             detail = caller is not None and (caller.allowed is None or "*" in caller.allowed.get("tools", ()))
         await (await health.response(detail=detail))(scope, receive, send)
 
 
 class _Cors(CORSMiddleware):
-    def __init__(self, app: ASGIApp, guard: Guard) -> None:
+    def __init__(self, app: ASGIApp, host_check: HostCheck) -> None:
         exposed = ["Mcp-Session-Id", "WWW-Authenticate"]
         super().__init__(app, allow_methods=["GET", "POST", "DELETE"], allow_headers=["*"], expose_headers=exposed)
-        self._guard = guard
+        self._host_check = host_check
 
     def is_allowed_origin(self, origin: str) -> bool:
-        return self._guard.allows_origin(origin)
+        return self._host_check.allows_origin(origin)

@@ -23,20 +23,20 @@ from mcpbridge.server.http.host_check import refusal
 _METADATA = "/.well-known/oauth-protected-resource"
 
 
-class Gate:
-    def __init__(self, ways: Sequence[Auth]) -> None:
-        self._ways = ways
-        self._issuers = [way for way in ways if isinstance(way, JWTAuth)]
-        self._scopes = list(dict.fromkeys(scope for way in self._issuers for scope in way.known_scopes))
-        self.public_url = next((way.resource_url for way in self._issuers if way.resource_url), None)
+class BearerAuth:
+    def __init__(self, providers: Sequence[Auth]) -> None:
+        self._providers = providers
+        self._issuers = [provider for provider in providers if isinstance(provider, JWTAuth)]
+        self._scopes = list(dict.fromkeys(scope for provider in self._issuers for scope in provider.known_scopes))
+        self.public_url = next((provider.resource_url for provider in self._issuers if provider.resource_url), None)
         self.public_hosts = [urlsplit(self.public_url).hostname or ""] if self.public_url else []
         holders: dict[bytes, TokenAuth] = {}
-        for way in ways:
-            way.prepare()
-            if isinstance(way, TokenAuth):
-                first = holders.setdefault(way.digest, way)
-                if (first.name, first.allow) != (way.name, way.allow):
-                    raise ConfigError(f"{first.env} and {way.env} hold the same token. Give each caller its own.")
+        for provider in providers:
+            provider.prepare()
+            if isinstance(provider, TokenAuth):
+                first = holders.setdefault(provider.digest, provider)
+                if (first.name, first.allow) != (provider.name, provider.allow):
+                    raise ConfigError(f"{first.env} and {provider.env} hold the same token. Give each caller its own.")
 
     async def admit(self, app: ASGIApp, endpoint: str, scope: Scope, receive: Receive, send: Send) -> None:
         """Run `app` for a caller with a good token. `endpoint` is "mcp" or "sse"."""
@@ -79,7 +79,7 @@ class Gate:
     async def _metadata(self, endpoint: str, scope: Scope, receive: Receive, send: Send) -> None:
         document = {
             "resource": self._resource(endpoint, scope),
-            "authorization_servers": list(dict.fromkeys(way.issuer for way in self._issuers)),
+            "authorization_servers": list(dict.fromkeys(provider.issuer for provider in self._issuers)),
             "scopes_supported": self._scopes,
             "bearer_methods_supported": ["header"],
         }
@@ -90,12 +90,12 @@ class Gate:
         if scheme.lower() != "bearer":
             raise TokenRefused("Send a token, in the header Authorization: Bearer TOKEN.")
         refused = TokenRefused("The token is not one that this server accepts.")
-        for way in self._ways:
+        for provider in self._providers:
             try:
-                if verified := await way.verify(token.strip()):
+                if verified := await provider.verify(token.strip()):
                     return verified
             except TokenRefused as error:
-                refused = error  # another way may have the same issuer and another audience
+                refused = error  # another provider may have the same issuer and another audience
         raise refused
 
     def _challenge(

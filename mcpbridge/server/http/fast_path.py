@@ -13,12 +13,12 @@ from starlette.types import Receive, Scope, Send
 from mcpbridge.core.content import Json
 from mcpbridge.protocol.framing import dumps, error_message
 from mcpbridge.server.channel import Peer, Request, WireChannel
-from mcpbridge.server.fast_path import Vetted, is_traced
-from mcpbridge.server.handlers import ON_VETTED, Handlers
+from mcpbridge.server.fast_path import FastPath, is_traced
+from mcpbridge.server.handlers import ON_CHECKED, Handlers
 from mcpbridge.tools.tool import Tool
 
-_VETTED_SECONDS = 30.0  # then the SDK sees a call again, which keeps its session from expiring as idle
-_MOST_VETTED = 4096
+_CHECKED_SECONDS = 30.0  # then the SDK sees a call again, which keeps its session from expiring as idle
+_MOST_CHECKED = 4096
 _WATCH_AFTER_SECONDS = 0.02
 _PING_SECONDS = 15.0
 _REQUEST_CANCELLED = -32800
@@ -29,36 +29,36 @@ _EVENT_STREAM = [
 ]
 
 
-class HttpShortcut:
+class HttpFastPath:
     def __init__(self, handlers: Handlers) -> None:
         self._handlers, self._invoker = handlers, handlers.service.invoker
-        self._vetted: dict[Hashable, tuple[Vetted, Tool, float]] = {}
+        self._fast_path: dict[Hashable, tuple[FastPath, Tool, float]] = {}
         self._calls: dict[tuple[str | None, int | str], _Call] = {}
 
     async def serve(self, message: Json, scope: Scope, receive: Receive, send: Send) -> bool:
-        """Answer a `tools/call` if the SDK has vetted one with the very same headers, credentials included."""
+        """Answer a `tools/call` if the SDK has checked one with the very same headers, credentials included."""
         params = message.get("params")
         name = params.get("name") if type(params) is dict else None
         if type(name) is not str or self._invoker.middlewares:
             return False
         key = (name, *(header for header in scope["headers"] if header[0] != b"content-length"))
-        vetted, tool, until = self._vetted.get(key) or (None, None, 0.0)
+        fast_path, tool, until = self._fast_path.get(key) or (None, None, 0.0)
         if (
-            vetted is None
+            fast_path is None
             or until < time.monotonic()
-            or vetted.peer.closed
-            or tool is not self._invoker.find(name, vetted.peer.caller)
-            or not vetted.covers(message)
+            or fast_path.peer.closed
+            or tool is not self._invoker.find(name, fast_path.peer.caller)
+            or not fast_path.covers(message)
         ):
-            scope[ON_VETTED] = lambda request, peer: self._remember(key, name, request, peer)
+            scope[ON_CHECKED] = lambda request, peer: self._remember(key, name, request, peer)
             return False
-        call = _Call(receive, send, cancel_on_disconnect=vetted.peer.modern)
-        if vetted.peer.modern:
-            await call.run(vetted, message)
+        call = _Call(receive, send, cancel_on_disconnect=fast_path.peer.modern)
+        if fast_path.peer.modern:
+            await call.run(fast_path, message)
             return True
         self._calls[place := (_session_of(scope), coerce_request_id(message["id"]))] = call
         try:
-            await call.run(vetted, message)
+            await call.run(fast_path, message)
         finally:
             self._calls.pop(place, None)
         return True
@@ -66,9 +66,9 @@ class HttpShortcut:
     def _remember(self, key: Hashable, name: str, request: Request, peer: Peer) -> None:
         tool = self._invoker.find(name, peer.caller)
         if tool is not None and not tool.uses_context and not is_traced() and not x_mcp_header_map(tool.parameters):
-            if len(self._vetted) >= _MOST_VETTED:
-                self._vetted.clear()
-            self._vetted[key] = (Vetted(self._handlers, request, peer), tool, time.monotonic() + _VETTED_SECONDS)
+            if len(self._fast_path) >= _MOST_CHECKED:
+                self._fast_path.clear()
+            self._fast_path[key] = (FastPath(self._handlers, request, peer), tool, time.monotonic() + _CHECKED_SECONDS)
 
     def cancel(self, scope: Scope, notification: Json | None) -> None:
         """After the SDK has accepted a cancellation, or with None the end of a session."""
@@ -94,11 +94,11 @@ class _Call:
             self._cancelled = True
             self._task.cancel()
 
-    async def run(self, vetted: Vetted, message: Json) -> None:
+    async def run(self, fast_path: FastPath, message: Json) -> None:
         timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
         try:
-            body = await vetted.answer(
-                message["id"], message["params"], WireChannel(vetted.peer, None, lambda *_: None)
+            body = await fast_path.answer(
+                message["id"], message["params"], WireChannel(fast_path.peer, None, lambda *_: None)
             )
         except asyncio.CancelledError:
             if not self._cancelled or self._task is None or self._task.uncancel():

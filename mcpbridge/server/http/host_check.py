@@ -20,7 +20,7 @@ def refusal(status: int, reason: str, request_id: object = None, code: int = _IN
     return JSONResponse(error_message(request_id, code, reason), status)
 
 
-class Guard:
+class HostCheck:
     """Loopback is always allowed. Other hosts and origins are named, perhaps with `*` in them."""
 
     def __init__(self, hosts: Iterable[str], origins: Iterable[str]) -> None:

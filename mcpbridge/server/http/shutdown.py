@@ -16,7 +16,7 @@ from mcpbridge.server.http.host_check import refusal
 STOPPING = "The server is shutting down. The request did not run."
 _POLL_SECONDS = 0.005
 _QUIET_POLLS = 10  # an answer takes several turns of the loop to get through the SDK's streams
-_LAST_WORDS_SECONDS = 1.0
+_LAST_ANSWERS_SECONDS = 1.0
 _SESSION_ENDED = (anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
@@ -80,6 +80,6 @@ class OpenRequests:
         self._ended = True
         for request in self._open:
             request.cancel()
-        deadline = time.monotonic() + _LAST_WORDS_SECONDS
+        deadline = time.monotonic() + _LAST_ANSWERS_SECONDS
         while self._open and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)

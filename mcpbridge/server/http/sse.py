@@ -62,7 +62,7 @@ class SseSessions:
 
 @asynccontextmanager
 async def _until_gone(receive: Receive) -> AsyncIterator[Receive]:
-    """Turn cancellation into a disconnection, the only ending after which the SDK closes its streams."""
+    """InFlightCall cancellation into a disconnection, the only ending after which the SDK closes its streams."""
     gone = anyio.Event()
 
     async def watch() -> None:

@@ -12,7 +12,7 @@ from starlette.types import Message, Receive, Scope, Send
 from mcpbridge.core.content import Json
 from mcpbridge.server.handlers import ON_SESSION, Handlers
 from mcpbridge.server.http.body import Unreadable, read_message
-from mcpbridge.server.http.fast_path import HttpShortcut
+from mcpbridge.server.http.fast_path import HttpFastPath
 from mcpbridge.server.http.host_check import refusal
 from mcpbridge.server.http.shutdown import STOPPING, OpenRequests
 from mcpbridge.server.http.sse import SseSessions
@@ -27,7 +27,7 @@ class HttpTransports:
         self._manager = StreamableHTTPSessionManager(
             handlers, max_request_body_size=self._limits.max_message_bytes, max_sessions=self._limits.max_sessions
         )
-        self._sse, self._shortcut, self._requests = SseSessions(handlers), HttpShortcut(handlers), OpenRequests()
+        self._sse, self._fast_path, self._requests = SseSessions(handlers), HttpFastPath(handlers), OpenRequests()
         self._sessions = 0
         self._stopping: asyncio.Task[None] | None = None
         self.streamable = partial(self._requests.serve, self._streamable)
@@ -75,11 +75,11 @@ class HttpTransports:
 
             async def cancel_if_accepted(event: Message) -> None:
                 if event["type"] == "http.response.start" and event["status"] < 300:
-                    self._shortcut.cancel(scope, message or None)
+                    self._fast_path.cancel(scope, message or None)
                 await send(event)
 
             await self._manager.handle_request(scope, receive, cancel_if_accepted)
-        elif method != "tools/call" or not await self._shortcut.serve(message, scope, receive, send):
+        elif method != "tools/call" or not await self._fast_path.serve(message, scope, receive, send):
             await self._manager.handle_request(scope, receive, send)
 
     async def _open_session(self, message: Json, scope: Scope, receive: Receive, send: Send) -> None:
