@@ -1,9 +1,11 @@
 import json
 import os
 import textwrap
+from uuid import uuid4
 
 import pytest
 
+from tests.support.mirrors import mirror, web  # noqa: F401
 from tests.support.processes import CLI
 from tests.support.rogue import Rogue
 from tests.support.wire import Wire
@@ -14,6 +16,11 @@ os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "False"
 @pytest.fixture(autouse=True, scope="session")
 def _no_stored_tokens(tmp_path_factory):
     os.environ["MCPBRIDGE_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(autouse=True)
+def _no_remembered_listings(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("MCPBRIDGE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "caches" / uuid4().hex))
 
 
 @pytest.fixture

@@ -35,18 +35,20 @@ def failed(reply):
 
 
 class Wire:
-    def __init__(self, command, modern=False, capabilities=None, **popen):
+    def __init__(self, command, modern=False, capabilities=None, version="2025-11-25", **popen):
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._stderr}
         self.process = subprocess.Popen(list(map(str, command)), **pipes, **popen)
         self.modern, self.capabilities = modern, capabilities or {}
         self.last_id = 0
+        self.roots = None
+        """What `receive` answers `roots/list` with, if anything."""
         self.heard = []
         """The notifications and requests that `receive` passed over."""
         if modern:
             self.handshake = self.request("server/discover")
         else:
-            hello = {"protocolVersion": "2025-11-25", "capabilities": self.capabilities, "clientInfo": CLIENT}
+            hello = {"protocolVersion": version, "capabilities": self.capabilities, "clientInfo": CLIENT}
             self.handshake = self.request("initialize", **hello)
             self.write({"method": "notifications/initialized"})
 
@@ -78,6 +80,8 @@ class Wire:
         """The next response."""
         while "method" in (message := self.read()):
             self.heard.append(message)
+            if message["method"] == "roots/list" and self.roots is not None:
+                self.write({"id": message["id"], "result": {"roots": self.roots}})
         return message
 
     def request(self, method, /, **params):

@@ -1,0 +1,90 @@
+"""Fixtures around mirror_server.py, on stdio and over HTTP."""
+
+import itertools
+import json
+import queue
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from tests.support.mirror_server import Mirror
+
+MIRROR = str(Path(__file__).with_name("mirror_server.py"))
+UI = {"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}}
+
+
+@pytest.fixture
+def mirror(tmp_path):
+    """The config entry of a mirror with this script."""
+    numbers = itertools.count()
+
+    def entry(**script):
+        path = tmp_path / f"script{next(numbers)}.json"
+        path.write_text(json.dumps(script))
+        return {"command": sys.executable, "args": [MIRROR, str(path)]}
+
+    return entry
+
+
+@pytest.fixture
+def web():
+    """Starts a mirror on HTTP. `style` is json, stream or sse. `intercept(handler, message)` is true if it answered."""
+    servers = []
+
+    def start(style="json", intercept=lambda *_: False, **script):
+        mirror, events, sessions = Mirror(script), queue.Queue(), itertools.count(1)
+
+        class Handler(BaseHTTPRequestHandler):
+            def log_message(self, *_):
+                pass
+
+            def reply(self, status, body="", kind="application/json", headers=()):
+                self.send_response(status)
+                for name, value in {"Content-Type": kind, "Content-Length": len(body), **dict(headers)}.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(body.encode())
+                return True
+
+            def do_DELETE(self):
+                self.reply(200)
+
+            def do_GET(self):
+                if intercept(self, {}) or (style != "sse" and self.reply(405)):
+                    return
+                self.send_response(200)
+                self.send_header("Content-Type", "text/event-stream")
+                self.end_headers()
+                event = "event: endpoint\ndata: /inbox\n\n"
+                while event:
+                    self.wfile.write(event.encode())
+                    event = events.get()
+
+            def do_POST(self):
+                message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                if intercept(self, message) or ((answer := mirror.answer(message)) is None and self.reply(202)):
+                    return
+                body = json.dumps(answer)
+                headers = {"Mcp-Session-Id": f"s{next(sessions)}"} if message["method"] == "initialize" else {}
+                if style == "json":
+                    self.reply(200, body, headers=headers)
+                elif style == "stream":
+                    self.reply(200, f"event: message\ndata: {body}\n\n", "text/event-stream", headers)
+                else:
+                    events.put(f"event: message\ndata: {body}\n\n")
+                    self.reply(202)
+
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        server.handle_error = lambda *_: None
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        servers.append((server, events))
+        return f"http://127.0.0.1:{server.server_port}/mcp"
+
+    yield start
+    for server, events in servers:
+        events.put("")
+        server.shutdown()
+        server.server_close()
