@@ -1,11 +1,13 @@
 """A config file as plain data, whether it is JSON with comments, YAML or TOML."""
 
+import json
 import os
 import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from mcpbridge.config import jsonc
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.text import printable, suggest
@@ -18,6 +20,21 @@ _EASY_TO_MISS = {
     r"[\u201c\u201d]": "There are curly quotes here. Type straight ones.",
     r"""^[^"'#\n]*[\[{]([^"'\n]* )?\$\{""": "Inside [...] or {...}, a value with ${NAME} needs quotes.",
 }
+_BAD_ESCAPE = "this backslash starts no escape. In a Windows path, double each backslash"
+_JSON_PROBLEMS = {
+    "Invalid \\escape": _BAD_ESCAPE,
+    "Invalid \\uXXXX escape": _BAD_ESCAPE,
+    "Invalid control character at": "the quotes are not closed on this line, or there is a tab between them",
+    "Unterminated string starting at": "these quotes are never closed",
+    "Expecting ',' delimiter": "expecting a comma or a closing bracket",
+    "Expecting ':' delimiter": "expecting a colon",
+    "Expecting property name enclosed in double quotes": "expecting a key in double quotes",
+    "Extra data": "expecting the end of the file. Check the brackets",
+}
+_JSON5_LIMIT = (
+    "Of JSON5's own syntax, only comments and trailing commas are read. "
+    "Put keys and text in double quotes and write plain numbers, or use YAML"
+)
 
 
 class Repeating(dict[str, Any]):
@@ -65,7 +82,7 @@ def read_document(path: str | os.PathLike[str]) -> Json:
 
 def parse_document(text: str, path: Path) -> Json:
     """`text` in the format that the suffix of `path` names."""
-    parse = {".yaml": _yaml, ".yml": _yaml, ".toml": _toml}.get(path.suffix.lower(), _json)
+    parse = {".yaml": _yaml, ".yml": _yaml, ".toml": _toml, ".json5": _json5}.get(path.suffix.lower(), _json)
     try:
         document = parse(text) if text.strip() else None
     except _Fault as fault:
@@ -81,7 +98,7 @@ def parse_document(text: str, path: Path) -> Json:
 
 class _Fault(Exception):
     def __init__(self, problem: str, line: int | None = None, column: int | None = None) -> None:
-        self.line = line
+        self.problem, self.line, self.column = problem, line, column
         place = f", line {line}, column {column}" if line else ""
         super().__init__(f"{place}: {problem[:1].lower()}{problem[1:].rstrip('.')}.")
 
@@ -93,22 +110,35 @@ def _likely_cause(text: str, line: int | None) -> str:
 
 
 def _json(text: str) -> Any:
-    import jsonyx
-    from jsonyx import allow
-
-    def mapping(pairs: list[tuple[str, Any]]) -> Json:
-        if len(plain := dict(pairs)) == len(pairs):
-            return plain
-        marked = Repeating(plain)
-        marked.repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
-        return marked
-
     try:
-        tolerated = allow.COMMENTS | allow.TRAILING_COMMA | allow.SURROGATES
-        return jsonyx.loads(text, allow=tolerated, hooks={"object": mapping, "float": _float})
-    except jsonyx.JSONSyntaxError as error:
-        fix = ". In a Windows path, double each backslash" if "escape" in error.msg or "hex" in error.msg else ""
-        raise _Fault(error.msg + fix, error.lineno, error.colno) from None
+        return jsonc.loads(text, object_pairs_hook=_json_object, parse_float=_float)
+    except json.JSONDecodeError as error:
+        problem = _JSON_PROBLEMS.get(error.msg, error.msg)
+        if text.startswith("/*", error.pos):
+            problem = "this comment is never closed"
+        raise _Fault(problem, error.lineno, error.colno) from None
+
+
+def _json5(text: str) -> Any:
+    """Only as much of JSON5 as is JSON with comments."""
+    try:
+        document = _json(text)
+    except _Fault as fault:
+        raise _Fault(f"{fault.problem}. {_JSON5_LIMIT}", fault.line, fault.column) from None
+    # In JSON5 these two end a line. With a carriage return in their place, a string still reads on.
+    as_json5 = text.replace("\u2028", "\r").replace("\u2029", "\r")
+    if as_json5 != text and jsonc.without_comments(as_json5).split() != jsonc.without_comments(text).split():
+        raise _Fault(f"a comment ends with a Unicode line separator. {_JSON5_LIMIT}")
+    return document
+
+
+def _json_object(pairs: list[tuple[str, Any]]) -> Json:
+    plain = dict(pairs)
+    if len(plain) == len(pairs):
+        return plain
+    marked = Repeating(plain)
+    marked.repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
+    return marked
 
 
 def _toml(text: str) -> Any:

@@ -121,3 +121,39 @@ def test_a_missing_file_suggests_its_neighbour(tmp_path):
 def test_what_pasting_leaves_behind_is_named(tmp_path, name, paste, told):
     with pytest.raises(ConfigError, match=told):
         read(tmp_path, name, paste(CLEAN[name]))
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ('{/* a\nb */ "a": 1 "b": 2}', "line 2, column 13: expecting a comma"),
+        ('{"a": 1,\n /* open', "line 2, column 2: this comment is never closed"),
+        ('{"a": [,]}', "line 1, column 8"),
+        ('{"a": [1,,]}', "line 1, column 1[01]"),
+        ('{"a": "x\n}', "line 1, column 9: the quotes are not closed"),
+    ],
+)
+def test_a_json_error_counts_comments_in_its_position(tmp_path, text, told):
+    with pytest.raises(ConfigError, match=told):
+        read(tmp_path, "c.json", text)
+
+
+@pytest.mark.parametrize("unit", ["/* ", '\\"', '"\\', "[", "[ ", ", ", "/"])
+def test_a_large_broken_json_file_is_refused_quickly(tmp_path, unit):
+    started = time.process_time()
+    with pytest.raises(ConfigError):
+        read(tmp_path, "c.json", "{" + unit * 500_000)
+    assert time.process_time() - started < 2
+
+
+def test_a_json5_file_that_is_json_with_comments_loads(tmp_path):
+    text = '// mine\u2028\n{"mcpServers": {"a": {"command": "x\u2028//y",},},}'
+    assert read(tmp_path, "c.json5", text).servers["a"].command == "x\u2028//y"
+
+
+@pytest.mark.parametrize(
+    "member", ["a: 1", "'a': 1", '"a": 0x1F', '"a": .5', '"a": +1', '"a": "x\\\ny"', '// c\u2028"local": "t.py"\n']
+)
+def test_json5s_own_syntax_is_refused_by_name(tmp_path, member):
+    with pytest.raises(ConfigError, match="Of JSON5's own syntax, only comments and trailing commas are read"):
+        read(tmp_path, "c.json5", f"{{{member}}}")

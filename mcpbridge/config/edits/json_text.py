@@ -1,15 +1,11 @@
-"""Changing one entry of a JSON file with comments, and no other character.
-
-Comments are blanked out at their own length, so that the standard decoder gives positions in the real text.
-"""
+"""Changing one entry of a JSON file with comments, and no other character."""
 
 import json
 import re
 from typing import Any, NamedTuple
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*[\s\S]*?\*/")
-_TRAILING_COMMA = re.compile(rf"({_STRING}|[{{\[]\s*+,)|,(?=\s*+[}}\]])")
+from mcpbridge.config import jsonc
+
 _GAP = re.compile(r"[\s:,]*")
 _DECODER = json.JSONDecoder()
 
@@ -22,15 +18,14 @@ class _Member(NamedTuple):
 
 
 def parse(text: str) -> Any:
-    plain = _plain(text)
-    return json.loads(plain) if plain.strip() else {}
+    return jsonc.loads(text)
 
 
 def with_entry(text: str, key: str, name: str, entry: Any) -> str:
     newline = "\r\n" if "\r\n" in text else "\n"
-    if not _plain(text).strip():
+    if not jsonc.as_plain_json(text).strip():
         text += f"{newline if text.strip() and not text.endswith(newline) else ''}{{}}{newline}"
-    plain = _plain(text)
+    plain = jsonc.as_plain_json(text)
     root = plain.index("{")
     servers = _find(plain, root, key)
     if servers is None or plain[servers.value] != "{":
@@ -39,7 +34,7 @@ def with_entry(text: str, key: str, name: str, entry: Any) -> str:
 
 
 def without_entry(text: str, key: str, name: str) -> str:
-    plain = _plain(text)
+    plain = jsonc.as_plain_json(text)
     servers = _find(plain, plain.index("{"), key)
     if servers is None or (member := _find(plain, servers.value, name)) is None:
         return text
@@ -50,7 +45,7 @@ def without_entry(text: str, key: str, name: str) -> str:
         text = text[:comma] + text[comma + 1 :]
     lead = len(text[:start].rstrip())
     # The space before it goes too, unless that would pull what follows into a `//` comment.
-    if re.match(r"[ \t]*\r?\n", text[end:]) or _blanked(_COMMENT, text)[lead - 1] != " ":
+    if re.match(r"[ \t]*\r?\n", text[end:]) or jsonc.without_comments(text)[lead - 1] != " ":
         start = lead
     text = text[:start] + text[end:]
     if comma is None and len(members) > 1 and (comma := _comma_after(text, members[-2].end)) is not None:
@@ -60,7 +55,7 @@ def without_entry(text: str, key: str, name: str) -> str:
 
 
 def _with_member(text: str, opening: int, key: str, value: Any, newline: str) -> str:
-    plain = _plain(text)
+    plain = jsonc.as_plain_json(text)
     members, closing = _members(plain, opening)
     unit = found[1] if (found := re.search(r'\n([ \t]+)"', plain)) else "  "
     on_one_line = bool(members) and "\n" not in text[opening:closing]
@@ -106,18 +101,10 @@ def _after_gap(plain: str, at: int) -> int:
 
 
 def _comma_after(text: str, at: int) -> int | None:
-    rest = _blanked(_COMMENT, text[at:]).lstrip()
+    rest = jsonc.without_comments(text[at:]).lstrip()
     return len(text) - len(rest) if rest.startswith(",") else None
 
 
 def _indent_at(text: str, at: int) -> str:
     line = text[text.rfind("\n", 0, at) + 1 : at]
     return line[: len(line) - len(line.lstrip(" \t"))]
-
-
-def _plain(text: str) -> str:
-    return _blanked(_TRAILING_COMMA, _blanked(_COMMENT, text))
-
-
-def _blanked(pattern: re.Pattern[str], text: str) -> str:
-    return pattern.sub(lambda found: found[1] or re.sub(r"[^\r\n]", " ", found[0]), text)
