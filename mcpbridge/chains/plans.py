@@ -7,9 +7,11 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from mcpbridge.chains.expressions import INPUT, Expression
+from mcpbridge.chains.models import PipelineSpec, PipelinesSection, StepSpec
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.names import is_safe_name
+from mcpbridge.core.schema.sections import validated
 from mcpbridge.core.schema.validation import Validator
 from mcpbridge.core.text import suggest
 from mcpbridge.tools.outputs import json_value
@@ -47,7 +49,8 @@ def read_plans(specs: Any) -> dict[str, Plan]:
     Raises:
         ConfigError: It names the key that is wrong.
     """
-    plans = {name: _plan(name, spec) for name, spec in _mapping(specs, "pipelines").items()}
+    section = validated(PipelinesSection, {"pipelines": specs}, "")
+    plans = {name: _plan(name, spec) for name, spec in section.pipelines.items()}
     calls = {name: [tool for tool in plan.tools if tool in plans] for name, plan in plans.items()}
     return {name: plans[name] for name in _in_order(calls, "pipelines: these call each other")}
 
@@ -60,51 +63,46 @@ def expressions_in(template: Any, position: Position = ()) -> Iterator[tuple[Pos
             yield from expressions_in(item, (*position, key))
 
 
-def _plan(name: str, spec: Any) -> Plan:
+def _plan(name: str, spec: PipelineSpec) -> Plan:
     place = f"pipelines.{name}"
     if not is_safe_name(name):
         raise ConfigError(
             f"{place}: a chain's name is up to 64 letters, digits, '_' and '-', and starts with a letter."
         )
-    spec = _mapping(spec, place, ("description", INPUT, "steps", OUTPUT))
-    written = _mapping(spec.get("steps"), f"{place}.steps")
-    if not written:
-        raise ConfigError(f"{place}.steps needs a step, as in {{note: {{tool: files__read}}}}.")
-    steps = {key: _step(key, each, written, f"{place}.steps.{key}") for key, each in written.items()}
+    steps = {key: _step(key, each, spec.steps, f"{place}.steps.{key}") for key, each in spec.steps.items()}
     _in_order({key: step.needs for key, step in steps.items()}, f"{place}.steps: these wait for each other")
-    if spec.get(OUTPUT) is None:
-        last = {key: {"from": f'"{key}"'} for key in steps if not any(key in step.needs for step in steps.values())}
-        spec[OUTPUT] = last if len(last) > 1 else next(iter(last.values()))
-    output = _template(spec[OUTPUT], f"{place}.{OUTPUT}")
+    written_output = _last_values(steps) if spec.output is None else spec.output
+    output = _template(written_output, f"{place}.{OUTPUT}")
     _steps_read(output, steps)
-    description = spec.get("description")
-    if not isinstance(description, str | None):
-        raise ConfigError(f"{place}.description must be text.")
-    description = description or f"Calls {', '.join(step.tool for step in steps.values())}."
+    description = spec.description or f"Calls {', '.join(step.tool for step in steps.values())}."
     templates = [output, *(step.arguments for step in steps.values())]
-    return Plan(name, description, _inputs(spec.get(INPUT), templates, f"{place}.{INPUT}"), steps, output)
+    return Plan(name, description, _inputs(spec.input, templates, f"{place}.{INPUT}"), steps, output)
 
 
-def _step(name: str, spec: Any, steps: Collection[str], place: str) -> StepPlan:
+def _last_values(steps: Mapping[str, StepPlan]) -> Json:
+    """The default output: the value of the step that no other waits for, or of several by name."""
+    awaited = {name for step in steps.values() for name in step.needs}
+    last = {name: {"from": f'"{name}"'} for name in steps if name not in awaited}
+    if len(last) > 1:
+        return last
+    return next(iter(last.values()))
+
+
+def _step(name: str, spec: StepSpec, steps: Collection[str], place: str) -> StepPlan:
     if name in (INPUT, OUTPUT) or not re.fullmatch(r"[\w-]+", name):
         raise ConfigError(f"{place}: a step's name is letters, digits, '_' and '-', and is not input or output.")
-    spec = _mapping(spec, place, ("tool", "with", "after"))
-    if not isinstance(spec.get("tool"), str) or not spec["tool"]:
-        raise ConfigError(f"{place}.tool must name a tool, as in files__read.")
-    given = _mapping(spec.get("with"), f"{place}.with")
-    arguments = {key: _template(value, f"{place}.with.{key}") for key, value in given.items()}
-    after = spec.get("after") or []
-    after = after if isinstance(after, list) else [after]
-    for each in after:
+    arguments = {key: _template(value, f"{place}.with.{key}") for key, value in spec.arguments.items()}
+    for each in spec.after:
         _check_step(each, steps, f"{place}.after")
-    return StepPlan(spec["tool"], arguments, tuple(dict.fromkeys([*_steps_read(arguments, steps), *after])))
+    needs = dict.fromkeys([*_steps_read(arguments, steps), *spec.after])
+    return StepPlan(spec.tool, arguments, tuple(needs))
 
 
-def _inputs(spec: Any, templates: list[Any], place: str) -> Json:
+def _inputs(schemas: Mapping[str, Json], templates: list[Any], place: str) -> Json:
     reads = [read for _, expression in expressions_in(templates) for read in expression.reads]
     used = {read.path[1] for read in reads if read.path[0] == INPUT}
     inputs = {}
-    for name, schema in _mapping(spec, place).items():
+    for name, schema in schemas.items():
         if name not in used:
             raise ConfigError(f"{place}.{name}: no expression reads it.{suggest(name, used)}")
         try:
@@ -139,22 +137,10 @@ def _steps_read(template: Any, steps: Collection[str]) -> list[str]:
     return names
 
 
-def _check_step(name: Any, steps: Collection[str], place: str) -> None:
-    if not isinstance(name, str) or name not in steps:
-        hint = suggest(str(name), [*steps, INPUT]) or f" The steps are: {', '.join(steps)}."
+def _check_step(name: str, steps: Collection[str], place: str) -> None:
+    if name not in steps:
+        hint = suggest(name, [*steps, INPUT]) or f" The steps are: {', '.join(steps)}."
         raise ConfigError(f"{place}: there is no step named {name!r}.{hint}")
-
-
-def _mapping(value: Any, place: str, keys: Collection[str] | None = None) -> Json:
-    if not isinstance(value, Mapping | None):
-        raise ConfigError(f"{place} must be a mapping.")
-    for key in value or ():
-        if not isinstance(key, str):
-            raise ConfigError(f"{place}: the key {key!r} must be text. Put it in quotes.")
-        if keys is not None and key not in keys:
-            hint = suggest(key, keys) or f" The keys are: {', '.join(keys)}."
-            raise ConfigError(f"{place}.{key} is an unknown key.{hint}")
-    return dict(value or {})
 
 
 def _in_order(needs: Mapping[str, Collection[str]], complaint: str) -> list[str]:

@@ -4,16 +4,12 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator
 from pydantic.json_schema import SkipJsonSchema
 
-from mcpbridge.config.editor_schema import ClientAuthSpec, PipelineSpec, ServingAuthSpec
-
-
-def _as_text(value: Any) -> Any:
-    if isinstance(value, int | float):
-        return getattr(value, "spelling", None) or json.dumps(value)
-    return value
+from mcpbridge.chains.models import PipelineSpec
+from mcpbridge.config.auth import ClientAuthSpec, ServingAuthSpec
+from mcpbridge.core.schema.sections import Section, Text, as_list
 
 
 def _as_json(value: Any) -> Any:
@@ -23,10 +19,6 @@ def _as_json(value: Any) -> Any:
         raise ValueError("JSON has no infinite or undefined number") from None
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 def _not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it must be a number of seconds")
@@ -34,32 +26,21 @@ def _not_a_flag(value: Any) -> Any:
 
 
 def _described_by(shape: Any) -> PlainValidator:
-    """For a section that stays plain data, and is checked by what is built from it."""
+    """For a section that stays plain data, and is checked against `shape` when something is built from it."""
     return PlainValidator(_as_json, json_schema_input_type=shape)
 
 
-Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
 Name = Annotated[str, Field(min_length=1)]
-Names = Annotated[list[Name], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
+Names = Annotated[list[Name], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
 Value = Annotated[Any, AfterValidator(_as_json)]
-_NULL_HAS_A_MEANING = {"invocation_timeout", "prefix"}
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, hide_input_in_errors=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_nulls(cls, data: Any) -> Any:
-        """A key with nothing after it, as when its lines are commented out, is as good as absent."""
-        if not isinstance(data, dict):
-            return data
-        return {key: value for key, value in data.items() if value is not None or key in _NULL_HAS_A_MEANING}
-
-
-class ServerEntry(_Section):
+class ServerEntry(Section):
     """One MCP server: a command to start, or a URL."""
+
+    model_config = ConfigDict(extra="ignore")
+    null_has_a_meaning = ("invocation_timeout",)
 
     type: Literal["stdio", "http", "sse"] | None = None
     """Without it, a URL is tried as Streamable HTTP and then as SSE."""
@@ -78,7 +59,7 @@ class ServerEntry(_Section):
     headers: dict[str, Text] = Field(default={}, repr=False)
     token: Text | None = Field(default=None, repr=False)
     """Sent as a bearer token."""
-    auth: Annotated[Any, _described_by(ClientAuthSpec | Literal["oauth"])] = Field(default=None, repr=False)
+    auth: ClientAuthSpec | None = Field(default=None, repr=False)
     """How to get tokens for the URL."""
     disabled: bool = False
     include: Names | None = None
@@ -111,9 +92,7 @@ class ServerEntry(_Section):
     """The largest message to take from the server."""
 
 
-class ToolScope(_Section):
-    model_config = ConfigDict(extra="forbid")
-
+class ToolScope(Section):
     tools: Names | None = None
     """Globs of the served names that it applies to. By default, all."""
 
@@ -157,10 +136,10 @@ class AuditSpec(ToolScope):
     arguments: bool | None = None
 
 
-class MiddlewareSpec(_Section):
+class MiddlewareSpec(Section):
     """One middleware by name, with its options."""
 
-    model_config = ConfigDict(extra="forbid", json_schema_extra={"minProperties": 1, "maxProperties": 1})
+    model_config = ConfigDict(json_schema_extra={"minProperties": 1, "maxProperties": 1})
 
     approval: ToolScope | None = None
     """Asks the caller's user before each call. A caller that cannot be asked is refused."""
@@ -181,8 +160,10 @@ def _one_by_name(item: Any) -> Any:
 _BareName = Literal["approval", "audit", "size_cap", "timeout"]
 
 
-class Config(_Section):
+class Config(Section):
     """An mcpbridge config file. The keys of desktop clients' own files are read too."""
+
+    model_config = ConfigDict(extra="ignore")
 
     local: Names = []
     """Python files or modules to serve: tools.py, tools.py:name or package.module:name."""

@@ -3,35 +3,22 @@
 import difflib
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
-from mcpbridge.config import dialects, models
+from mcpbridge.config import dialects
 from mcpbridge.config.documents import Repeating, read_document
 from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.recursion import ITSELF, starts_gateway
 from mcpbridge.config.variables import Variables, anchored
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.text import printable, shorten, suggest
+from mcpbridge.core.schema.sections import key_path, shown_key, validated
+from mcpbridge.core.text import printable, shorten
 
-ModelT = TypeVar("ModelT", bound=BaseModel)
 _OUR_SECTIONS = ("local", "pipelines", "middleware", "auth")
 _WITH_VARIABLES = ("command", "args", "env", "envFile", "cwd", "url", "headers", "token", "auth", "fixed_arguments")
-_WANTED = {
-    "list_type": "must be a list",
-    "dict_type": "must be a mapping of keys to values",
-    "model_type": "must be a mapping of keys to values",
-    "string_type": "must be text",
-    "bool_type": "must be true or false",
-    "bool_parsing": "must be true or false",
-    "missing": "is missing",
-    "too_short": "must not be empty",
-    "string_too_short": "must not be empty",
-}
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:
@@ -79,7 +66,7 @@ class _Reader:
             ours["auth"] = self.variables.translated(ours["auth"], "auth")
         if any(dialects.server_sections(document)):
             ours["mcpServers"] = self._servers()
-        config = _validated(Config, ours, "", {})
+        config = validated(Config, ours, "", {})
         warnings = [printable(each) for each in dict.fromkeys(self.warnings)]
         found = {"path": self.path, "base": self.base, "warnings": warnings, "refused": self.refused}
         found["other_sections"] = {key: value for key, value in document.items() if key not in sections}
@@ -112,12 +99,14 @@ class _Reader:
         data, spelled = dialects.in_our_spelling(written, place)
         if dialects.is_switched_off(name, self.document):
             data["disabled"] = True
-        self._warn_of_misspellings(f"{place}.", data, _keys(ServerEntry), dialects.CLIENTS_OWN_KEYS)
+        self._warn_of_misspellings(f"{place}.", data, ServerEntry.known_keys(), dialects.CLIENTS_OWN_KEYS)
         data |= {key: self.variables.translated(data[key], f"{place}.{key}") for key in _WITH_VARIABLES if key in data}
-        entry = _validated(ServerEntry, data, place, spelled)
+        entry = validated(ServerEntry, {**data, "auth": None}, place, spelled)
         if entry.disabled:
             return entry
         _check_endpoint(entry, place, data)
+        if entry.type in ("http", "sse") or not entry.command:
+            entry = validated(ServerEntry, data, place, spelled)
         env_file = entry.env_file and anchored(entry.env_file, self.base)
         entry = entry.model_copy(update={"env_file": env_file, "cwd": anchored(entry.cwd or ".", self.base, env_file)})
         if starts_gateway(entry, self.path):
@@ -129,7 +118,7 @@ class _Reader:
         for key in given:
             if key not in known and key not in harmless:
                 for near in difflib.get_close_matches(key[:64].lower(), folded, n=1, cutoff=0.75):
-                    self.warnings.append(f"{at}{_shown(key)} is ignored. Did you mean {folded[near]!r}?")
+                    self.warnings.append(f"{at}{shown_key(key)} is ignored. Did you mean {folded[near]!r}?")
 
 
 def _check_endpoint(entry: ServerEntry, place: str, keys: Iterable[str]) -> None:
@@ -137,7 +126,7 @@ def _check_endpoint(entry: ServerEntry, place: str, keys: Iterable[str]) -> None
     given = [key for key in ("command", "url") if getattr(entry, key) and wanted in (None, key)]
     if not given:
         near = [key for each in ("command", "url") for key in difflib.get_close_matches(each, list(keys), 1, 0.65)]
-        hint = "".join(f" Is {_shown(key)!r} misspelled?" for key in near if key not in ("command", "url"))
+        hint = "".join(f" Is {shown_key(key)!r} misspelled?" for key in near if key not in ("command", "url"))
         raise ConfigError(f"{place} needs a {wanted or 'command or a url'}.{hint}")
     if len(given) == 2:
         raise ConfigError(f"{place} has both a command and a url. Keep one, or give its type.")
@@ -149,45 +138,7 @@ def _check_endpoint(entry: ServerEntry, place: str, keys: Iterable[str]) -> None
 
 def _refuse_repeats(value: Any, place: str) -> None:
     if isinstance(value, Repeating):
-        raise ConfigError(f"{place}.{_shown(value.repeated[0])} is there twice. Rename or remove one.")
+        raise ConfigError(f"{place}.{shown_key(value.repeated[0])} is there twice. Rename or remove one.")
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            _refuse_repeats(item, place + _step(key))
-
-
-def _validated(model: type[ModelT], data: Json, place: str, spelled: Mapping[str, str]) -> ModelT:
-    try:
-        return model.model_validate(data)
-    except ValidationError as invalid:
-        # A misspelled key explains a missing one, so it comes first.
-        faults = sorted(invalid.errors(include_input=False), key=lambda fault: fault["type"] != "extra_forbidden")
-    first, *rest = faults[0]["loc"] or ("",)
-    where = (place + "".join(map(_step, [spelled.get(str(first), first), *rest]))).strip(".")
-    kind, message = faults[0]["type"], faults[0]["msg"]
-    if kind == "extra_forbidden":
-        known = _keys(_model_at(faults[0]["loc"]))
-        hint = suggest(str(rest[-1]), known) or f" The keys here are {', '.join(known)}."
-        raise ConfigError(f"{where} is not a known key.{hint}")
-    problem = _WANTED.get(kind) or re.sub(r"^(Input should|Value error, it must)", "must", message)
-    raise ConfigError(f"{where}{' ' if problem.startswith(('must', 'is ')) else ': '}{problem}.")
-
-
-def _model_at(location: tuple[int | str, ...]) -> type[BaseModel]:
-    """The model that holds the key at `location`. Only those of the middleware refuse unknown keys."""
-    if len(location) == 3:
-        return models.MiddlewareSpec
-    options: Any = models.MiddlewareSpec.model_fields[str(location[2])].annotation
-    return options.__args__[0]  # type: ignore[no-any-return]
-
-
-def _keys(model: type[BaseModel]) -> list[str]:
-    return [field.alias or name for name, field in model.model_fields.items()]
-
-
-def _step(key: int | str) -> str:
-    return f"[{key}]" if isinstance(key, int) else f".{_shown(key)}"
-
-
-def _shown(key: str) -> str:
-    """With a colon or a space forgotten, a secret becomes part of its key."""
-    return re.sub(r"(?s)([=:]).+", r"\1...", shorten(key, 80))
+            _refuse_repeats(item, key_path(place, key))

@@ -7,12 +7,12 @@ from typing import Any
 
 from mcpbridge.client.endpoints import ServerInfo, SSEServerInfo, StdioServerInfo, StreamableHttpServerInfo
 from mcpbridge.client.lock import Servers, read_lock
-from mcpbridge.client.oauth.descriptors import auth_from_config
 from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.targets import parse_target
 from mcpbridge.config.variables import anchored
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.secrets.values import Secret
+from mcpbridge.gateway.auth import client_auth
 from mcpbridge.gateway.python_files import load_python
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.tools.toolset import Toolset
@@ -68,9 +68,7 @@ def build_endpoint(entry: ServerEntry, base: Path) -> ServerInfo:
         return StdioServerInfo(command, entry.args, env=env, cwd=entry.cwd, env_file=entry.env_file)
     options: dict[str, Any] = {"token": entry.token, "headers": entry.headers, "env_file": entry.env_file}
     if entry.auth is not None:
-        if not isinstance(entry.auth, dict | str):
-            raise ConfigError("auth must be oauth, or a mapping of its options.")
-        options["auth"] = auth_from_config(entry.auth)
+        options["auth"] = client_auth(entry.auth)
     if entry.type == "sse":
         return SSEServerInfo(entry.url or "", **options)
     return StreamableHttpServerInfo(entry.url or "", sse_fallback=entry.type is None, **options)

@@ -15,7 +15,7 @@ from mcpbridge.core.callers import Kind
 from mcpbridge.core.errors import ConfigError, describe
 from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.runtime.threads import in_thread
-from mcpbridge.core.secrets import settings
+from mcpbridge.gateway.auth import auth_providers
 from mcpbridge.gateway.config_toolset import require_content
 from mcpbridge.gateway.entries import build_local, build_server, current_lock
 from mcpbridge.gateway.middleware import build_middlewares
@@ -42,14 +42,6 @@ def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **default
         ConfigError: The file or its lock file is broken, or a gateway on the same file started this process.
     """
     return Gateway(path, watch, defaults)
-
-
-def auth_providers(config: Config) -> "list[Auth] | None":
-    if config.auth is None:
-        return None
-    from mcpbridge.server.auth.providers import auth_from_config
-
-    return auth_from_config(settings.resolved("", config.auth, os.environ))
 
 
 class Gateway:

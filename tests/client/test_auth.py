@@ -27,7 +27,6 @@ from mcpbridge import (
 )
 from mcpbridge.cli.main import app
 from mcpbridge.client.oauth import tokens
-from mcpbridge.client.oauth.descriptors import auth_from_config
 from tests.support.issuer import CLIENT_SECRET, Issuer
 from tests.support.processes import ROOT, free_port
 from tests.support.serving import serving
@@ -149,7 +148,7 @@ def test_login_takes_a_config_and_its_settings(issuer, url, browser, tmp_path):
     assert (len(browser), issuer.hits["/registration"]) == (1, 0)
     assert command("logout", config, "team") == "Signed out of team.\n"
     with pytest.raises(MCPConnectionError, match="mcpbridge login CONFIG"):
-        caller(StreamableHttpServerInfo(url, auth=auth_from_config(auth)))
+        caller(StreamableHttpServerInfo(url, auth=BrowserOAuth(open_browser=False, **auth)))
 
 
 def test_a_login_that_fails_says_why_and_leaves_nothing(issuer, url):
@@ -216,10 +215,11 @@ def test_a_literal_secret_is_neither_shown_nor_saved():
         ({"allow_insecure_http": "false"}, "true or false"),
         ({"client_id": "x"}, "needs issuer"),
         ({"client_secret": "${X}"}, "needs its client_id"),
-        ({"type": "client_credentials", "client_id": "x"}, "needs issuer"),
+        ({"type": "client_credentials", "client_id": "x"}, r"a\.auth\.issuer is missing"),
         ({"type": "client_credentials", "client_id": "x", "issuer": "y"}, "client_secret or private_key"),
     ],
 )
-def test_a_mistake_in_a_servers_auth_is_named(section, complaint):
+def test_a_mistake_in_a_servers_auth_is_named(section, complaint, tmp_path):
+    (config := tmp_path / "c.json").write_text(json.dumps({"mcpServers": {"a": {"url": "http://h", "auth": section}}}))
     with pytest.raises(ConfigError, match=complaint):
-        auth_from_config(section)
+        load_toolset(config)

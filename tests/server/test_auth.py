@@ -2,6 +2,7 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx_sse
 import jwt
@@ -20,8 +21,9 @@ from mcpbridge import (
     resource,
     tool,
 )
+from mcpbridge.config.reader import config_of
+from mcpbridge.gateway.auth import auth_providers
 from mcpbridge.server.auth import signing_keys
-from mcpbridge.server.auth.providers import auth_from_config
 from tests.support.issuer import Issuer, new_key
 from tests.support.processes import eventually
 from tests.support.serving import serving
@@ -100,6 +102,10 @@ def issuer():
         yield issuer
 
 
+def providers_of(section):
+    return auth_providers(config_of({"auth": section}, Path("config.yaml")))
+
+
 @pytest.fixture(scope="module")
 def base(issuer):
     section = {
@@ -111,8 +117,11 @@ def base(issuer):
             "scopes": {"read": READING, "write": {"tools": ["erase"]}},
         },
     }
-    with serving(ITEMS, auth=auth_from_config(section, {"ADMIN": f"{ADMIN}\n", "READER": READER})) as base:
-        yield base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ADMIN", f"{ADMIN}\n")
+        patch.setenv("READER", READER)
+        with serving(ITEMS, auth=providers_of(section)) as base:
+            yield base
 
 
 @pytest.fixture(params=["token", "scope"])
@@ -354,23 +363,29 @@ def test_listening_beyond_loopback_needs_authorization_or_the_flag(monkeypatch):
         ({"tokens": []}, "no way to get in"),
         ({"token": []}, "Did you mean 'tokens'"),
         ({"tokens": "A"}, "must be a list"),
-        ({"tokens": [{"name": "ci"}]}, "needs env"),
+        ({"tokens": [{"name": "ci"}]}, r"auth\.tokens\[0\]\.env is missing"),
         ({"tokens": [{"env": "sk-live-123"}]}, "name of the environment variable"),
-        ({"tokens": [{"env": "A", "tools": ["x"]}]}, "no key 'tools'"),
+        ({"tokens": [{"env": "A", "tools": ["x"]}]}, "tools is not a known key. The keys here are env, name, allow"),
         ({"tokens": [{"env": "A", "allow": None}]}, "allow is empty"),
         ({"tokens": [{"env": "A", "allow": {"tool": ["x"]}}]}, "Did you mean 'tools'"),
         ({"tokens": [{"env": "UNSET"}]}, "UNSET must hold a token"),
         ({"tokens": [{"env": "BLANK"}]}, "BLANK must hold a token"),
         ({"tokens": [{"env": "A"}, {"env": "TWIN"}]}, "same token"),
-        ({"jwt": {"issuer": "https://id.example"}}, "needs audience"),
+        ({"jwt": {"issuer": "https://id.example"}}, "audience is missing"),
         ({"jwt": {"issuer": "http://id.example", "audience": "x"}}, "https://"),
         ({"jwt": {"issuer": "https://id.example", "audience": "x", "required_scopes": ['a"']}}, "cannot be a scope"),
-        ({"jwt": {"issuer": "https://id.example", "audience": "x", "scopes": ["read"]}}, "scopes must map"),
+        ({"jwt": {"issuer": "https://id.example", "audience": "x", "scopes": ["read"]}}, "scopes must be a mapping"),
+        ({"jwt": {"issuer": "https://id.example", "audience": "x", "scopes": None}}, "scopes is empty"),
+        ({"jwt": {"issuer": "https://id.example", "audience": "x", "scopes": {"a": None}}}, "a must be a mapping"),
+        ({"tokens": [{"env": "A", "alow": None}]}, "Did you mean 'allow'"),
+        ({"tokens": ["sk-live-123"]}, "must be a mapping"),
     ],
 )
-def test_a_mistake_in_the_settings_stops_the_start(section, complaint):
+def test_a_mistake_in_the_settings_stops_the_start(section, complaint, monkeypatch):
+    for name, value in {"A": ADMIN, "TWIN": ADMIN, "BLANK": " "}.items():
+        monkeypatch.setenv(name, value)
     with pytest.raises(ConfigError, match=complaint) as raised:
-        ToolServer([erase], auth=auth_from_config(section, {"A": ADMIN, "TWIN": ADMIN, "BLANK": " "})).asgi_app()
+        ToolServer([erase], auth=providers_of(section)).asgi_app()
     assert "sk-live" not in str(raised.value)
 
 

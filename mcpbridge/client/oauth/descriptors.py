@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from mcpbridge.client.endpoints import HttpServerInfo
@@ -17,7 +17,6 @@ from mcpbridge.core.redaction import remember_token
 from mcpbridge.core.secrets import settings
 from mcpbridge.core.secrets.settings import Setting
 from mcpbridge.core.serialization import Serializable
-from mcpbridge.core.text import suggest
 
 if TYPE_CHECKING:
     import httpx2
@@ -190,19 +189,3 @@ def authorization_for(
 async def mask_token(request: "httpx2.Request") -> None:
     """A request hook. Only the SDK sees an OAuth token before it is sent, and a server's error may repeat it."""
     remember_token(request.headers.get("authorization", "").partition(" ")[2])
-
-
-def auth_from_config(section: str | Mapping[str, Any]) -> BrowserOAuth | ClientCredentials:
-    """A server's `auth` in a config file. It never opens a browser: that is `mcpbridge login`'s job."""
-    given = {"type": section} if isinstance(section, str) else dict(section)
-    kind = given.pop("type", "oauth")
-    if kind not in ("oauth", "client_credentials"):
-        raise ConfigError(f"auth.type must be oauth or client_credentials, not {kind!r}.")
-    known = {each.name: each for each in fields(BrowserOAuth if kind == "oauth" else ClientCredentials)}
-    known.pop("open_browser", None)
-    for key in given.keys() - known.keys():
-        raise ConfigError(f"auth of type {kind} has no key {key!r}.{suggest(key, known)}")
-    for key in sorted(known.keys() - given.keys()):
-        if known[key].default is MISSING:
-            raise ConfigError(f"auth of type {kind} needs {key}.")
-    return BrowserOAuth(open_browser=False, **given) if kind == "oauth" else ClientCredentials(**given)

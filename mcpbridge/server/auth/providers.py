@@ -1,7 +1,6 @@
 """Who may call a server over HTTP, and what each caller may use."""
 
 import hmac
-import inspect
 import os
 import re
 import time
@@ -62,11 +61,10 @@ class TokenAuth:
             )
         self.env, self.name = env, name or env
         self.allow = None if allow is None else _checked(allow, "allow")
-        self.environment: Mapping[str, str] = os.environ
         self.digest = b""
 
     def prepare(self) -> None:
-        token = self.environment.get(self.env, "").strip()
+        token = os.environ.get(self.env, "").strip()
         if not token:
             raise ConfigError(f"The environment variable {self.env} must hold a token, and is not set or is empty.")
         remember_secret(token)
@@ -178,46 +176,13 @@ class JWTAuth:
 Auth = TokenAuth | JWTAuth
 
 
-def auth_from_config(section: Mapping[str, Any], environment: Mapping[str, str] = os.environ) -> list[Auth]:
-    """A config file's top-level `auth`, with its references filled in already."""
-    _refuse_unknown(section, ("tokens", "jwt"), "auth")
-    if not isinstance(section.get("tokens", []), list):
-        raise ConfigError("auth.tokens must be a list, as in [{env: MCP_TOKEN}].")
-    ways: list[Auth] = []
-    for entry in section.get("tokens", ()):
-        ways.append(token := _built(TokenAuth, entry, "auth.tokens"))
-        token.environment = environment
-    if "jwt" in section:
-        ways.append(_built(JWTAuth, section["jwt"], "auth.jwt"))
-    if not ways:
-        raise ConfigError("auth names no way to get in. Give it tokens or jwt, or remove it to admit everyone.")
-    return ways
-
-
-def _built(cls: type, given: Any, where: str) -> Any:
-    parameters = inspect.signature(cls).parameters
-    _refuse_unknown(given, list(parameters), where)
-    for name, parameter in parameters.items():
-        if parameter.default is parameter.empty and name not in given:
-            raise ConfigError(f"{where} needs {name}.")
-        if given.get(name, "") is None:  # an `allow:` with nothing under it must not allow everything
-            raise ConfigError(f"{where}.{name} is empty. Fill it in or remove it.")
-    try:
-        return cls(**given)
-    except ConfigError as error:
-        raise ConfigError(f"{where}: {error}") from None
-
-
 def _checked(allowed: Any, where: str) -> Allowed:
-    _refuse_unknown(allowed, _KINDS, where)
+    if not isinstance(allowed, Mapping):
+        raise ConfigError(f"{where} must be a mapping, whose keys may be: {', '.join(_KINDS)}.")
+    for kind in allowed:
+        if kind not in _KINDS:
+            raise ConfigError(f"{where} has no key {kind!r}.{suggest(str(kind), _KINDS)}")
     return {kind: as_globs(globs, f"{where}.{kind}") for kind, globs in allowed.items()}
-
-
-def _refuse_unknown(given: Any, known: Sequence[str], where: str) -> None:
-    if not isinstance(given, Mapping):
-        raise ConfigError(f"{where} must be a mapping, whose keys may be: {', '.join(known)}.")
-    for key in given.keys() - known:
-        raise ConfigError(f"{where} has no key {key!r}.{suggest(str(key), known)}")
 
 
 def _is_url(text: object) -> bool:

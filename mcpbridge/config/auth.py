@@ -1,0 +1,117 @@
+"""The two `auth` sections: how we sign in to a server, and who may call the gateway."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
+
+from mcpbridge.core.schema.sections import Globs, Section, Text
+
+
+def _as_words(value: Any) -> Any:
+    return value.split() if isinstance(value, str) else value
+
+
+class _SignIn(Section):
+    client_secret: Text | None = Field(default=None, repr=False)
+    scopes: Annotated[list[Text], BeforeValidator(_as_words, json_schema_input_type=list[str] | str)] | None = None
+    allow_insecure_http: StrictBool = False
+    """Send tokens over plain HTTP beyond loopback."""
+
+
+class OAuthSpec(_SignIn):
+    """Sign in as a user, with `mcpbridge login`."""
+
+    type: Literal["oauth"] = "oauth"
+    client_id: Text | None = None
+    """For a client that was registered by hand."""
+    issuer: str | None = None
+    """The URL of the authorization server."""
+    redirect_uri: str | None = None
+    client_metadata_url: str | None = None
+    assume_pkce_support: StrictBool = False
+    """For an issuer that supports PKCE and does not advertise it, such as Entra or Cognito."""
+
+
+class ClientCredentialsSpec(_SignIn):
+    """Sign in as a program, with a client_secret or a private_key."""
+
+    type: Literal["client_credentials"]
+    issuer: str
+    """The URL of the authorization server."""
+    client_id: Text
+    private_key: str | None = Field(default=None, repr=False)
+    """In PEM."""
+    algorithm: str = "RS256"
+
+
+def _by_type(section: Any) -> Any:
+    if isinstance(section, str):
+        section = {"type": section}
+    if isinstance(section, _SignIn):
+        return section
+    if not isinstance(section, Mapping):
+        raise ValueError("it must be oauth, or a mapping of its options")
+    kind = section.get("type", "oauth")
+    if kind == "oauth":
+        return OAuthSpec.model_validate(section)
+    if kind == "client_credentials":
+        return ClientCredentialsSpec.model_validate(section)
+    raise ValueError("its type must be oauth or client_credentials")
+
+
+ClientAuthSpec = Annotated[
+    OAuthSpec | ClientCredentialsSpec,
+    BeforeValidator(_by_type, json_schema_input_type=OAuthSpec | ClientCredentialsSpec | Literal["oauth"]),
+]
+
+
+class _Access(Section):
+    null_is_refused = True  # an `allow:` with nothing under it must not allow everything
+
+
+class AllowSpec(_Access):
+    """Globs of what a caller may use. A kind that is left out is not allowed."""
+
+    tools: Globs = []
+    resources: Globs = []
+    prompts: Globs = []
+
+
+class TokenSpec(_Access):
+    """A bearer token that is admitted."""
+
+    env: str = Field(repr=False)
+    """The variable that holds the token."""
+    name: Text = ""
+    """What the audit log calls its holder. By default, the variable's name."""
+    allow: AllowSpec | None = None
+    """By default, everything."""
+
+
+class JWTSpec(_Access):
+    """Admits the tokens that an issuer has signed for this gateway."""
+
+    issuer: str
+    audience: str
+    jwks_url: str | None = None
+    """Where the issuer's keys are. By default its metadata says."""
+    resource_url: str | None = None
+    """The gateway's public URL. By default the audience, if that is a URL."""
+    required_scopes: Globs = []
+    """Scopes that every token must have."""
+    scopes: dict[str, AllowSpec] | None = None
+    """What each scope allows. By default, every token may use everything."""
+
+
+class ServingAuthSpec(_Access):
+    """Who may call the gateway over HTTP."""
+
+    tokens: list[TokenSpec] = []
+    jwt: JWTSpec | None = None
+
+    @model_validator(mode="after")
+    def _admits_someone(self) -> Self:
+        if not self.tokens and self.jwt is None:
+            raise ValueError("it names no way to get in. Give it tokens or jwt, or remove it to admit everyone")
+        return self

@@ -1,0 +1,59 @@
+"""From a config's `auth` sections to the objects that sign in and that admit callers."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from mcpbridge.client.oauth.descriptors import BrowserOAuth, ClientCredentials
+from mcpbridge.config.auth import ClientCredentialsSpec, OAuthSpec, ServingAuthSpec
+from mcpbridge.config.models import Config
+from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.schema.sections import validated
+from mcpbridge.core.secrets import settings
+
+if TYPE_CHECKING:
+    from mcpbridge.server.auth.providers import Auth
+
+
+def client_auth(spec: OAuthSpec | ClientCredentialsSpec) -> BrowserOAuth | ClientCredentials:
+    """How to sign in to one server. It never opens a browser: that is `mcpbridge login`'s job.
+
+    Raises:
+        ConfigError: Options that belong together are not both there.
+    """
+    options = spec.model_dump(exclude_unset=True, exclude={"type"})
+    if isinstance(spec, OAuthSpec):
+        return BrowserOAuth(open_browser=False, **options)
+    return ClientCredentials(**options)
+
+
+def auth_providers(config: Config) -> "list[Auth] | None":
+    """Who may call over HTTP, or None if the config admits everyone.
+
+    The section is checked only here, since serving on stdio does not use it.
+
+    Raises:
+        ConfigError: The section is wrong, or a variable in it is not set.
+    """
+    if config.auth is None:
+        return None
+    from mcpbridge.server.auth.providers import JWTAuth, TokenAuth  # PyJWT is slow to import
+
+    spec = validated(ServingAuthSpec, settings.resolved("", config.auth, os.environ), "auth")
+    providers: list[Auth] = []
+    for index, token in enumerate(spec.tokens):
+        with _errors_at(f"auth.tokens[{index}]"):
+            providers.append(TokenAuth(**token.model_dump(exclude_unset=True)))
+    if spec.jwt is not None:
+        with _errors_at("auth.jwt"):
+            providers.append(JWTAuth(**spec.jwt.model_dump(exclude_unset=True)))
+    return providers
+
+
+@contextmanager
+def _errors_at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{place}: {error}") from None
