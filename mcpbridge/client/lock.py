@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.redaction import redact
+from mcpbridge.core.redaction import is_masked_form, redact
 from mcpbridge.core.runtime.files import replace_file
 
 LOCK_VERSION = 1
@@ -45,12 +45,15 @@ def locked_form(definition: Json) -> Json:
 
 
 def without_secrets(value: Any) -> Any:
-    """Names of tools and parameters stay whole: they are keys too, and the lock is no use without them."""
+    """With known secrets masked. A guessed one stays, since a wrong guess would change what a schema accepts.
+
+    Names of tools and parameters stay whole: they are keys too, and the lock is no use without them.
+    """
     if isinstance(value, dict):
         return {key: item if _holds_names(value, key) else without_secrets(item) for key, item in value.items()}
     if isinstance(value, list):
         return [without_secrets(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
+    return redact(value, guesses=False) if isinstance(value, str) else value
 
 
 def _holds_names(holder: Json, key: str) -> bool:
@@ -138,7 +141,10 @@ def differences(locked: Any, live: Any, path: str = "") -> Iterator[str]:
     elif isinstance(locked, list) and isinstance(live, list) and len(locked) == len(live):
         for index, pair in enumerate(zip(locked, live, strict=True)):
             yield from differences(*pair, f"{path}[{index}]")
-    elif isinstance(locked, bool) != isinstance(live, bool) or locked not in (live, without_secrets(live)):
+    elif isinstance(locked, str) and isinstance(live, str):
+        if not is_masked_form(locked, live):  # the first release masked guessed secrets too
+            yield _change(path, locked, live)
+    elif isinstance(locked, bool) != isinstance(live, bool) or locked != live:
         yield _change(path, locked, live)
 
 

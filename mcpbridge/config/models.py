@@ -53,6 +53,8 @@ class ServerEntry(Section):
     """Variables to pass on to the server if they are set."""
     env_file: Name | None = Field(default=None, alias="envFile")
     """A file of NAME=value lines, for the server's environment and for ${NAME} in this entry."""
+    not_secret: Names = []
+    """Variables, headers, flags and fixed arguments in this entry that look like credentials and are none."""
     cwd: Name | None = None
     """Where the command runs. By default, beside this file."""
     url: Name | None = Field(default=None, repr=False)

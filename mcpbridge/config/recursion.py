@@ -11,7 +11,7 @@ import psutil
 from mcpbridge.config.models import ServerEntry
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.runtime.system import HAS_LAUNCHER
-from mcpbridge.core.secrets.credentials import expand
+from mcpbridge.core.secrets.credentials import expand, names_in
 
 SERVING_VARIABLE = "MCPBRIDGE_SERVING"
 ITSELF = "it is this gateway itself, which would start itself without end."
@@ -61,7 +61,7 @@ def _serves(words: Sequence[str], folder: str, config: Path) -> bool:
 
 def filled(word: str) -> str:
     with suppress(ConfigError):
-        return expand(word, os.environ)
+        return expand(word, os.environ, ordinary=names_in("", word))  # its entry says which are secrets
     return word
 
 

@@ -1,30 +1,35 @@
-"""Masking the secrets that this process has resolved, wherever a server or a library repeats them."""
+"""Masking the secrets that this process has resolved, wherever a server or a library repeats them.
+
+A known secret is masked wherever it stands. A guessed one may be an ordinary word, so it is masked only as a whole
+token. `secrets/credentials.py` decides which a value is.
+"""
 
 import logging
 import re
+from typing import Any
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
 _SHORTEST_SECRET = 4  # masking anything shorter would garble ordinary text
 _KEPT_TOKENS = 256
+# An escape such as \n or %20 ends in a letter or digit, and still separates tokens.
+_TOKEN_START = r"(?:(?<!\w)|(?!\w)|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+_TOKEN_END = r"(?:(?!\w)|(?<!\w))"
 _secrets: tuple[str, ...] = ()
+_guesses: tuple[str, ...] = ()
 _tokens: tuple[str, ...] = ()
-_CREDENTIAL = re.compile(
-    r"(password|passwd|passphrase|secret|token|(api|access|private|secret)[-_]?key|authorization|cookie|credentials?)$",
-    re.IGNORECASE,
-)
-
-
-def named_like_credential(name: str) -> bool:
-    return _CREDENTIAL.search(name) is not None
 
 
 def remember_secret(value: str) -> None:
+    """Mask `value` from now on, wherever it stands."""
     global _secrets
-    value = value.strip()  # a header carries it without the newline that its file ended in
-    if len(value) >= _SHORTEST_SECRET and value not in _secrets:
-        spellings = {value, repr(value)[1:-1], quote(value, errors="replace"), quote_plus(value, errors="replace")}
-        _secrets = tuple(sorted({*_secrets, *spellings}, key=len, reverse=True))
+    _secrets = _with_spellings(_secrets, value)
+
+
+def remember_guess(value: str) -> None:
+    """Mask `value`, which may be no secret, from now on where it stands as a whole token."""
+    global _guesses
+    _guesses = _with_spellings(_guesses, value)
 
 
 def remember_token(token: str) -> None:
@@ -34,15 +39,87 @@ def remember_token(token: str) -> None:
         _tokens = (token, *_tokens)[:_KEPT_TOKENS]
 
 
-def redact(text: str) -> str:
-    for secret in _tokens + _secrets:
+def _with_spellings(remembered: tuple[str, ...], value: str) -> tuple[str, ...]:
+    """Longest first, so that a secret which holds another is masked whole."""
+    value = value.strip()  # a header carries it without the newline that its file ended in
+    if len(value) < _SHORTEST_SECRET or value in remembered:
+        return remembered
+    spellings = {value, repr(value)[1:-1], quote(value, errors="replace"), quote_plus(value, errors="replace")}
+    return tuple(sorted({*remembered, *spellings}, key=len, reverse=True))
+
+
+def redact(text: str, *, guesses: bool = True) -> str:
+    """`text` with its secrets masked.
+
+    Args:
+        text: Anything that is about to be shown or stored.
+        guesses: Whether to mask guessed secrets too. Pass False where a wrong guess would change a meaning, as it
+            would in a schema.
+    """
+    known = [secret for secret in _tokens + _secrets if secret in text]
+    guessed = [guess for guess in _guesses if guess in text] if guesses else []
+    for secret in known:
+        # A guess that holds a secret, as a URL holds its password, is still recognized around the mask.
+        guessed = [guess.replace(secret, MASK) for guess in guessed]
         text = text.replace(secret, MASK)
+    for guess in guessed:
+        text = re.sub(f"{_TOKEN_START}{re.escape(guess)}{_TOKEN_END}", MASK, text, flags=re.ASCII)
     return text
+
+
+def redact_json(value: Any, *, guesses: bool = True) -> Any:
+    """A copy of a JSON value with the secrets masked in its strings, keys and whole numbers, at any depth.
+
+    Mask before encoding, since JSON spells some secrets differently.
+
+    Args:
+        value: Dicts, lists and plain values.
+        guesses: As for `redact`.
+    """
+    root = [value]
+    places: list[tuple[Any, Any]] = [(root, 0)]
+    while places:
+        holder, key = places.pop()
+        item = holder[key]
+        if isinstance(item, str):
+            holder[key] = redact(item, guesses=guesses)
+        elif isinstance(item, dict):
+            holder[key] = {redact(str(name), guesses=guesses): each for name, each in item.items()}
+            places.extend((holder[key], name) for name in holder[key])
+        elif isinstance(item, list | tuple):
+            holder[key] = list(item)
+            places.extend((holder[key], index) for index in range(len(item)))
+        elif type(item) is int and item.bit_length() < 1024 and redact(str(item), guesses=guesses) == MASK:
+            holder[key] = MASK
+    return root[0]
+
+
+def is_masked_form(masked: str, text: str) -> bool:
+    """Whether `masked` is `text` with a mask in place of some known or guessed secrets, whole tokens or not."""
+    if MASK not in masked:
+        return masked == text
+    hidden = [secret for secret in _tokens + _secrets + _guesses if secret in text]
+    # Where `text` has its known secrets masked already, so has a guess that holds one.
+    hidden += [redact(guess, guesses=False) for guess in _guesses]
+    # How far each has been read. There are several readings where the text has asterisks of its own.
+    readings = {(0, 0)}
+    while readings:
+        if (len(masked), len(text)) in readings:
+            return True
+        further = set()
+        for in_masked, in_text in readings:
+            if in_text < len(text) and masked.startswith(text[in_text], in_masked):
+                further.add((in_masked + 1, in_text + 1))
+            if masked.startswith(MASK, in_masked):
+                lengths = [len(secret) for secret in hidden if text.startswith(secret, in_text)]
+                further.update((in_masked + len(MASK), in_text + length) for length in lengths)
+        readings = further
+    return False
 
 
 def redact_record(record: logging.LogRecord) -> bool:
     """A logging filter that masks secrets in a record's message and traceback."""
-    if _secrets or _tokens:
+    if _secrets or _guesses or _tokens:
         record.msg, record.args = redact(record.getMessage()), ()
         if record.exc_info:
             record.exc_text = redact(logging.Formatter().formatException(record.exc_info))

@@ -11,7 +11,7 @@ from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.targets import parse_target
 from mcpbridge.config.variables import anchored
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.secrets.values import Secret
+from mcpbridge.core.secrets.settings import declared_ordinary, passed_on
 from mcpbridge.gateway.auth import client_auth
 from mcpbridge.gateway.python_files import load_python
 from mcpbridge.gateway.routing.upstream import Upstream
@@ -21,6 +21,7 @@ _TOOLSET_OPTIONS = {
     *("include", "exclude", "read_only", "rename", "descriptions", "fixed_arguments", "retry"),
     *("connection_timeout", "invocation_timeout", "on_demand", "idle_timeout", "protocol", "max_message_bytes"),
 }
+_SETTINGS = {"command", "args", "cwd", "url", "headers", "token", "fixed_arguments"}
 
 
 def build_servers(config: Config, *, locked: bool = True, **defaults: Any) -> dict[str, Upstream]:
@@ -44,13 +45,21 @@ def current_lock(config: Config) -> Servers | None:
 
 
 def build_server(name: str, entry: ServerEntry, base: Path, lock: Path | None, **defaults: Any) -> Upstream:
-    own = {key: getattr(entry, key) for key in _TOOLSET_OPTIONS & entry.model_fields_set}
     prefix = default_prefix(name) if entry.prefix is None else entry.prefix
-    options = {**defaults, **own, "name": name, "prefix": prefix, "safe_names": True, "lock": lock}
     try:
+        entry = _with_declarations(entry)
+        own = {key: getattr(entry, key) for key in _TOOLSET_OPTIONS & entry.model_fields_set}
+        options = {**defaults, **own, "name": name, "prefix": prefix, "safe_names": True, "lock": lock}
         return Upstream(build_endpoint(entry, base), **options)
     except ConfigError as error:
         raise ConfigError(f"The server {name!r}: {error}") from None
+
+
+def _with_declarations(entry: ServerEntry) -> ServerEntry:
+    """With `env_vars` among its `env`, and its settings marked with what `not_secret` says of them."""
+    settings = {key: getattr(entry, key) for key in _SETTINGS & entry.model_fields_set}
+    settings["env"] = {**{name: passed_on(name) for name in entry.env_vars}, **entry.env}
+    return entry.model_copy(update=declared_ordinary(settings, entry.not_secret))
 
 
 def default_prefix(name: str) -> str:
@@ -60,12 +69,10 @@ def default_prefix(name: str) -> str:
 
 def build_endpoint(entry: ServerEntry, base: Path) -> ServerInfo:
     if entry.command and entry.type in (None, "stdio"):
-        passed_on = {name: Secret.from_env_var(name, strict=False) for name in entry.env_vars}
         # With a cwd of its own, a relative command may start there or beside the file.
         beside = Path(entry.command).name != entry.command and os.path.isfile(base / entry.command)  # noqa: PTH113
         command = anchored(entry.command, base) if beside else entry.command
-        env: dict[str, Any] = {**passed_on, **entry.env}
-        return StdioServerInfo(command, entry.args, env=env, cwd=entry.cwd, env_file=entry.env_file)
+        return StdioServerInfo(command, entry.args, env=entry.env, cwd=entry.cwd, env_file=entry.env_file)
     options: dict[str, Any] = {"token": entry.token, "headers": entry.headers, "env_file": entry.env_file}
     if entry.auth is not None:
         options["auth"] = client_auth(entry.auth)

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import SerializationError, ToolArgumentError
-from mcpbridge.core.redaction import named_like_credential
+from mcpbridge.core.secrets.credentials import names_a_credential
 from mcpbridge.core.serialization import (
     Serializable,
     deserialize_callable,
@@ -104,7 +104,7 @@ def dump_arguments(component: Any, skip: Collection[str] = ()) -> Json:
 
 
 def _dumped(value: Any, name: str, owner: str) -> Any:
-    if isinstance(value, str) and value and named_like_credential(name):
+    if isinstance(value, str) and value and names_a_credential(name, surely=True):
         raise SerializationError(
             f"{owner} cannot be saved: {name!r} looks like a credential. Hold it as Secret.from_env_var('NAME'), "
             "or give the class to_dict and from_dict methods."

@@ -1,65 +1,130 @@
-"""Telling a literal credential from an ordinary setting, and resolving `${VARIABLE}` references."""
+"""Telling a credential from an ordinary setting, and resolving `${VARIABLE}` references."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.redaction import remember_secret
+from mcpbridge.core.redaction import remember_guess, remember_secret
 
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET_WORDS = {"key", "auth", "authorization", "credential", "credentials", "cookie", "pat", "pass", "sig", "dsn"}
-_SECRET_ENDINGS = ("token", "secret", "password", "passwd", "passphrase", "apikey", "signature", "bearer")
+# A name that ends in one of these is a credential's. Anywhere else in a name they are a hint.
+_SURE_ENDINGS = (
+    *("token", "secret", "password", "passwd", "passphrase", "authorization", "cookie", "credential", "credentials"),
+    *("apikey", "accesskey", "privatekey", "secretkey"),
+)
+_HINT_WORDS = {"key", "auth", "pat", "pass", "pwd", "sig", "dsn"}
+_HINT_ENDINGS = (*_SURE_ENDINGS, "signature", "bearer")
+_SWITCHES = {"no", "max", "use", "disable", "skip"}
 _ABOUT_A_SECRET = {
     *("file", "path", "dir", "url", "uri", "endpoint", "host", "name", "env", "var", "header"),
     *("type", "mode", "method", "enabled", "limit", "count", "budget", "ttl", "timeout"),
 }
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{20,}")
 _NOT_A_VALUE = re.compile(r"(?i)true|false|yes|no|on|off|none|null|[01]|[\s:;,=]*")
 _SCHEME = re.compile(r"(?i)^\s*(bearer|basic|token|api-?key)(\s+|$)")
 _URL_PASSWORD = re.compile(r"://[^/?#@:\s]*:([^/?#\s]*)@")
-# `--key=value`, `KEY=value`, `?key=value`, `;Password=value`, `Header: value` and `"key": "value"`.
-_ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])(?=([\w.-]{1,80})=([^&#;\s]*))|^([\w-]+):(?!//)\s*(.*)|"([\w.-]+)"\s*:\s*"([^"]*)\""""
+_ASSIGNMENTS = (
+    re.compile(r"(?<![\w.-])(?=([\w.-]{1,80})=([^&#;\s]*))"),  # --key=value, KEY=value, ?key=value, ;Password=value
+    re.compile(r"^([\w-]+):(?!//)\s*(.*)"),  # Header: value
+    re.compile(r'"([\w.-]+)"\s*:\s*"([^"]*)"'),  # "key": "value"
+    re.compile(r"(?<!\S)(--[\w-]{1,80}) +([^\s-]\S*)"),  # --key value, inside a shell's command line
 )
-_FLAG_AND_VALUE = re.compile(r"(?<!\S)(--[\w-]{1,80}) +([^\s-]\S*)")  # inside a shell's command line
 
 
-def names_a_credential(name: str) -> bool:
-    words = [word.lower() for word in _WORD.findall(name)]
-    if not words or words[0] in ("no", "max", "use", "disable", "skip") or words[-1] in _ABOUT_A_SECRET:
+def names_a_credential(name: str, *, surely: bool = False) -> bool:
+    """Whether a variable, header, flag or argument is named like a credential.
+
+    Args:
+        name: In any case and with any separators.
+        surely: Leave out the names that ordinary settings have too, such as `sort_key` and `auth`.
+    """
+    words = _words(name)
+    if not words or name == "PWD" or words[0] in _SWITCHES or words[-1] in _ABOUT_A_SECRET:
         return False
-    if "pwd" in words and name != "PWD":
-        return True
-    return any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)
+    if surely:
+        return re.sub(r"[-_]key$", "key", name.lower()).endswith(_SURE_ENDINGS)
+    return any(word in _HINT_WORDS or word.endswith(_HINT_ENDINGS) for word in words)
 
 
-def literal_credentials(key: str, text: str) -> Iterator[tuple[str, str]]:
-    """Each credential spelled out in `text`, which is stored under `key`, as (what it is called, its value)."""
-    # A reference stands for its default, the only part of it that is literal.
-    text = _REFERENCE.sub(lambda found: found[0][1:] if found[1] else found[3] or "", text)
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def _is_known_secret(name: str, value: str) -> bool:
+    """Whether the name and the value together leave no doubt."""
+    if any(not run.isalpha() and not run.isdigit() for run in _LONG_RUN.findall(value)):
+        return True  # generated, whatever it is called
+    if not names_a_credential(name):
+        return False
+    if names_a_credential(name, surely=True) or _words(name)[-1] in ("pwd", "pass"):
+        return True  # people choose their passwords, so the value tells nothing
+    return len(value) >= 32 or (len(value) >= 16 and any(char.isdigit() for char in value))
+
+
+def _remember(name: str, value: str) -> None:
+    remember = remember_secret if _is_known_secret(name, value) else remember_guess
+    remember(value)
+    remember(unquote(value))
+
+
+def _named_values(key: str, text: str) -> list[tuple[str, str]]:
     pairs = [(key, text)]
-    pairs += [(m[1] or m[3] or m[5], m[2] or m[4] or m[6] or "") for m in _ASSIGNMENT.finditer(text)]
-    pairs += _FLAG_AND_VALUE.findall(text)
-    for name, value in pairs:
+    for assignment in _ASSIGNMENTS:
+        pairs += assignment.findall(text)
+    return pairs
+
+
+def names_in(key: str, text: str) -> set[str]:
+    """The names that `text`, which is stored under `key`, gives a value to or refers to."""
+    variables = {name for escaped, name, _ in _REFERENCE.findall(text) if not escaped}
+    return variables | {name for name, _ in _named_values(key, text)}
+
+
+def _literal_part(reference: re.Match[str]) -> str:
+    escaped, _, default = reference.groups()
+    if escaped:
+        return reference[0][1:]
+    return default or ""
+
+
+def literal_credentials(key: str, text: str, ordinary: Collection[str] = ()) -> Iterator[tuple[str, str]]:
+    """Each credential spelled out in a setting, as (what it is called, its value).
+
+    Args:
+        key: What the setting is stored under.
+        text: Its value. A reference in it stands for its default.
+        ordinary: Names that the user has declared to be no credential's.
+    """
+    text = _REFERENCE.sub(_literal_part, text)
+    for name, value in _named_values(key, text):
         value = _SCHEME.sub("", value).strip()
-        if names_a_credential(name) and not _NOT_A_VALUE.fullmatch(value):
+        if name not in ordinary and names_a_credential(name) and not _NOT_A_VALUE.fullmatch(value):
             yield name, value
-    for found in _URL_PASSWORD.finditer(text):
-        if found[1]:
-            yield f"the password in {key or 'a URL'}", found[1]
+    for password in _URL_PASSWORD.findall(text):
+        if password:
+            yield f"the password in {key or 'a URL'}", password
 
 
-def remember_credentials(key: str, text: str) -> None:
-    for _, value in literal_credentials(key, text):
-        remember_secret(value)
-        remember_secret(unquote(value))
+def remember_credentials(key: str, text: str, ordinary: Collection[str] = ()) -> None:
+    """Mask from now on what `literal_credentials` finds."""
+    for name, value in literal_credentials(key, text, ordinary):
+        _remember("password" if name.startswith("the password in ") else name, value)
 
 
-def expand(text: str, environment: Mapping[str, str], key: str = "") -> str:
+def expand(text: str, environment: Mapping[str, str], key: str = "", ordinary: Collection[str] = ()) -> str:
     """Fill in `${X}` and `${X:-default}`; `$${X}` is a literal `${X}`. A value is never read again for references.
+
+    The credentials in the result are masked from now on.
+
+    Args:
+        text: A setting's value.
+        environment: Where variables are looked up.
+        key: What the setting is stored under.
+        ordinary: Names that the user has declared to be no credential's.
 
     Raises:
         ConfigError: A variable without a default is not set.
@@ -74,17 +139,24 @@ def expand(text: str, environment: Mapping[str, str], key: str = "") -> str:
             return str(default)
         if value is None:
             raise ConfigError(f"The environment variable {name} is not set. Set it, or write ${{{name}:-a default}}.")
+        if name in ordinary or (key in ordinary and not names_a_credential(name, surely=True)):
+            return value
         # Any long value may be a secret under an innocent name. Paths stay readable, since errors need them.
         if names_a_credential(name) or (len(value) >= 12 and not Path(value).is_absolute()):
-            remember_secret(value.strip())
+            _remember(name, value)
         return value
 
     expanded = _REFERENCE.sub(fill, text)
-    remember_credentials(key, expanded)
+    remember_credentials(key, expanded, ordinary)
     return expanded
 
 
 def read_env_file(path: str | None) -> dict[str, str]:
+    """The variables in a file of `NAME=value` lines. The credentials among them are masked from now on.
+
+    Raises:
+        ConfigError: The file cannot be read.
+    """
     if path is None:
         return {}
     from dotenv import dotenv_values
@@ -93,9 +165,8 @@ def read_env_file(path: str | None) -> dict[str, str]:
         with Path(expand(path, os.environ)).expanduser().open(encoding="utf-8-sig") as file:
             values = {name: value for name, value in dotenv_values(stream=file).items() if value is not None}
     except (OSError, UnicodeError) as error:
-        raise ConfigError(
-            f"Cannot read the env file {path}: {getattr(error, 'strerror', 'it is not UTF-8')}."
-        ) from None
+        reason = getattr(error, "strerror", "it is not UTF-8")
+        raise ConfigError(f"Cannot read the env file {path}: {reason}.") from None
     for name, value in values.items():
         remember_credentials(name, value)
     return values

@@ -29,7 +29,14 @@ class _Token:
 
 @dataclass(frozen=True, repr=False)
 class Secret(Serializable):
-    """A credential. Build one with `from_env_var`, or with `from_token` if it never has to be saved."""
+    """A credential. Build one with `from_env_var`, or with `from_token` if it never has to be saved.
+
+    Once resolved, its value is masked wherever it stands in an error, a log or a lock file.
+
+    Args:
+        env_vars: The variables to look in, in order.
+        strict: Whether it is an error if none is set.
+    """
 
     env_vars: tuple[str, ...] = ()
     strict: bool = True
@@ -37,7 +44,15 @@ class Secret(Serializable):
 
     @classmethod
     def from_env_var(cls, env_vars: str | Sequence[str], *, strict: bool = True) -> Self:
-        """The first of these variables that is set. With `strict`, it is an error if none is."""
+        """The first of these variables that is set.
+
+        Args:
+            env_vars: One name, or several to look in, in order.
+            strict: Whether it is an error, when connecting, if none is set.
+
+        Raises:
+            ValueError: No variable is named.
+        """
         names = (env_vars,) if isinstance(env_vars, str) else tuple(env_vars)
         if not names or not all(isinstance(name, str) and name for name in names):
             raise ValueError("Name at least one environment variable.")
@@ -45,11 +60,27 @@ class Secret(Serializable):
 
     @classmethod
     def from_token(cls, token: str) -> Self:
+        """A literal, which cannot be saved.
+
+        Args:
+            token: The credential itself.
+        """
         return cls(_token=_Token(token))
 
     def resolve_value(self, environment: Mapping[str, str] = os.environ) -> str | None:
-        literal: str | None = self._token and self._token.text
-        value = next((environment[name] for name in self.env_vars if name in environment), literal)
+        """The credential, or None if it is optional and not set.
+
+        Args:
+            environment: Where variables are looked up.
+
+        Raises:
+            ConfigError: It is strict, and none of its variables is set.
+        """
+        value: str | None = None if self._token is None else self._token.text
+        for name in self.env_vars:
+            if name in environment:
+                value = environment[name]
+                break
         if value is not None:
             remember_secret(value)
         elif self.strict:
@@ -74,7 +105,11 @@ class Secret(Serializable):
 
 @dataclass(frozen=True)
 class NotSecret(Serializable):
-    """A literal that is named like a credential and is none, so it may be shown and saved."""
+    """A literal that is named like a credential and is none, so it may be shown and saved.
+
+    Args:
+        value: The text. It is used as it is, and not searched for `${X}`.
+    """
 
     value: str
 

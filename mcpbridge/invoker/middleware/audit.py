@@ -14,7 +14,8 @@ from typing import Any
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, ToolRefusedError, ToolTimeoutError, describe
 from mcpbridge.core.input_requests import InputRequired
-from mcpbridge.core.redaction import MASK, get_logger, named_like_credential, redact
+from mcpbridge.core.redaction import MASK, get_logger, redact_json
+from mcpbridge.core.secrets.credentials import names_a_credential
 from mcpbridge.invoker.messages import CallNext, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
 from mcpbridge.tools.outputs import json_value
@@ -24,9 +25,15 @@ logger = get_logger(__name__)
 
 @dataclass
 class Audit(ScopedMiddleware):
-    """Appends one JSON line per call to `path`, or to stderr. With `arguments`, the line holds those too.
+    """Appends one JSON line per call to `path`, or to stderr. A call is not run if the file cannot be opened.
 
-    A call is not run if the file cannot be opened.
+    Args:
+        path: The file, which is opened for each call and so can be rotated.
+        arguments: Whether the line holds the arguments too. Secrets, and arguments named like credentials, are masked.
+        tools: Globs of the tools that it applies to. By default, all.
+
+    Raises:
+        ConfigError: An option has the wrong type.
     """
 
     path: str | os.PathLike[str] | None = None
@@ -46,7 +53,7 @@ class Audit(ScopedMiddleware):
         line: Json = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "id": call.id}
         line |= {"caller": caller.name, "client": caller.client, "tool": call.name, "outcome": "cancelled"}
         if self.arguments:
-            line["arguments"] = json_value(dict(call.shown_arguments))
+            line["arguments"] = _without_credentials(json_value(dict(call.shown_arguments)))
         started = perf_counter()
         with self._opened() as write:
             try:
@@ -61,7 +68,7 @@ class Audit(ScopedMiddleware):
             finally:
                 line["seconds"] = round(perf_counter() - started, 6)
                 try:
-                    write(json.dumps(_masked(line)) + "\n")
+                    write(json.dumps({field: redact_json(value) for field, value in line.items()}) + "\n")
                 except (OSError, ValueError) as error:  # the call has run, so its result must not be lost
                     logger.error("The audit line for %r was not written: %s", call.name, describe(error))
 
@@ -92,10 +99,9 @@ def _outcome(message: ToolMessage) -> str:
     return "error" if message.is_error else "ok"
 
 
-def _masked(value: Any) -> Any:
-    """Masked before it is encoded, since JSON spells some secrets differently."""
+def _without_credentials(value: Any) -> Any:
     if isinstance(value, dict):
-        return {redact(key): MASK if named_like_credential(key) else _masked(item) for key, item in value.items()}
+        return {key: MASK if names_a_credential(key) else _without_credentials(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_masked(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
+        return [_without_credentials(item) for item in value]
+    return value
