@@ -9,6 +9,7 @@ import typer
 
 from mcpbridge.cli import call, doctor, install, listing, lock, login, serve
 from mcpbridge.cli.terminal import fail, set_up_logging, wants_traceback
+from mcpbridge.core.runtime.streams import use_utf8_streams
 from mcpbridge.core.runtime.system import ending_signals
 from mcpbridge.core.version import __version__
 
@@ -49,6 +50,7 @@ def _common(
 
 def main() -> None:
     gc.set_threshold(10_000)  # the default of 700 has the collector walk every call in flight, over and over
+    use_utf8_streams()
     arguments = sys.argv[1:]
     if "--debug" in arguments:  # it may stand anywhere
         wants_traceback.set()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.runtime.system import split_command
+from mcpbridge.core.runtime.system import find_program, split_command
 
 _CONFIG_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml", ".toml")
 TARGET_KINDS = (
@@ -58,9 +58,7 @@ def command_words(command_line: str) -> list[str]:
 
 
 def starts_with_program(text: str) -> bool:
-    from shutil import which
-
     try:
-        return which(command_words(text)[0]) is not None
+        return find_program(command_words(text)[0]) is not None
     except (ConfigError, IndexError):
         return False

@@ -1,13 +1,12 @@
 """The desktop clients: where each keeps its servers, and how it starts them."""
 
 import os
-import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.runtime.system import DESKTOP_PATH
+from mcpbridge.core.runtime.system import DESKTOP_PATH, find_program
 from mcpbridge.core.text import suggest
 
 
@@ -117,11 +116,11 @@ def project_files() -> dict[Path, Client]:
 
 def programs_off_path(command: str, path: str = DESKTOP_PATH) -> list[Path]:
     """What `command` needs that this shell finds and `path` lacks: itself, or the interpreter of its `#!` line."""
-    found = shutil.which(command)
+    found = find_program(command)
     if found is None:
         return []
-    missing = [name for name in (command, *_interpreter(found)) if not shutil.which(name, path=path)]
-    return [Path(each).absolute() for each in map(shutil.which, missing) if each]
+    missing = [name for name in (command, *_interpreter(found)) if not find_program(name, path)]
+    return [Path(each).absolute() for each in map(find_program, missing) if each]
 
 
 def _interpreter(script: str) -> list[str]:

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -22,7 +21,7 @@ from mcpbridge.config.targets import Target, parse_target
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import remember_secret
-from mcpbridge.core.runtime.system import DESKTOP_PATH
+from mcpbridge.core.runtime.system import DESKTOP_PATH, find_program
 from mcpbridge.core.secrets.credentials import expand, names_a_credential, read_env_file
 from mcpbridge.desktop.clients import Client, programs_off_path
 from mcpbridge.gateway.targets import load_toolset
@@ -147,7 +146,7 @@ def _absolute(target: Target) -> Target:
     if target.kind != "command":
         return target
     endpoint = load_toolset(target).server_info  # type: ignore[attr-defined]
-    program = shutil.which(str(Path(endpoint.command).expanduser()))
+    program = find_program(str(Path(endpoint.command).expanduser()))
     if program is None:
         raise ConfigError(f"The command {endpoint.command!r} was not found. Install it, or give its full path.")
     words = [_from_root(word) if _is_path(word) else word for word in endpoint.args]

@@ -13,7 +13,7 @@ from mcpbridge.client.endpoints import SSEServerInfo, StdioServerInfo
 from mcpbridge.client.toolset import MCPToolset
 from mcpbridge.core.errors import ConfigError, describe
 from mcpbridge.core.redaction import redact
-from mcpbridge.core.runtime.system import DESKTOP_PATH
+from mcpbridge.core.runtime.system import DESKTOP_PATH, search_path
 from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.desktop.clients import Client, programs_off_path
 from mcpbridge.doctor.schemas import refusals
@@ -142,6 +142,6 @@ async def _check_lock(report: Report, toolset: MCPToolset, locked: lock.Servers)
 def _check_path(report: Report, endpoint: StdioServerInfo, client: Client | None) -> None:
     with suppress(ConfigError):  # an unset variable has been reported
         resolved = endpoint.resolve()
-        for program in programs_off_path(resolved["command"], resolved["env"].get("PATH") or DESKTOP_PATH)[:1]:
+        for program in programs_off_path(resolved["command"], search_path(resolved["env"]) or DESKTOP_PATH)[:1]:
             fix = f"Add {program.parent} to a PATH in its env." if client else "`mcpbridge install` adds its folder."
             report.warn("path", f"{program.name!r} is on this shell's PATH, but not on a desktop client's. {fix}")

@@ -1,4 +1,8 @@
-"""Lines over file descriptors, on the event loop where the OS allows and on a thread where it does not."""
+"""Lines over file descriptors, on the event loop where the OS allows and on a thread where it does not.
+
+Only the reader or writer may close its descriptor. Closing one under a thread that is using it waits for that thread
+on Windows, and elsewhere lets the thread use whatever file gets the number next.
+"""
 
 import asyncio
 import os
@@ -15,7 +19,16 @@ _READ_BYTES = 65536
 
 
 class LineReader:
-    """Calls `on_line` for each line, `on_too_long` with just the two ends of one past `limit`, then `on_end`."""
+    """Reads lines until the end of input or `stop`. All callbacks but `release` run on the loop.
+
+    Args:
+        descriptor: What to read.
+        limit: The longest line, in bytes.
+        on_line: Gets each line that is not blank.
+        on_too_long: Gets just the two ends of a line past `limit`.
+        on_end: Called at the end of input.
+        release: Called once the descriptor is out of use, to close it.
+    """
 
     def __init__(
         self,
@@ -24,32 +37,47 @@ class LineReader:
         on_line: Callable[[bytes], None],
         on_too_long: Callable[[bytes], None],
         on_end: Callable[[], None],
+        release: Callable[[], None] = lambda: None,
     ) -> None:
-        self._descriptor, self._limit = descriptor, limit
+        self._descriptor, self._limit, self._release = descriptor, limit, release
         self._on_line, self._on_too_long, self._on_end = on_line, on_too_long, on_end
         self._loop = asyncio.get_running_loop()
         self._partial = bytearray()
         self._overflowed = self._stopped = False
         self._polled = make_pollable(descriptor)
-        self._flowing = threading.Event()
+        self._flowing = False
+        self._may_read = threading.Semaphore(0)
+        self._thread_is_idle = True
         if not self._polled:
             threading.Thread(target=self._read_blocking, name="mcpbridge-reader", daemon=True).start()
         self.resume()
 
     def pause(self) -> None:
-        if self._polled and self._flowing.is_set():
+        """Start no further read until `resume`."""
+        if self._polled and self._flowing:
             self._loop.remove_reader(self._descriptor)
-        self._flowing.clear()
+        self._flowing = False
 
     def resume(self) -> None:
-        if not self._stopped and not self._flowing.is_set():
-            self._flowing.set()
-            if self._polled:
-                self._loop.add_reader(self._descriptor, self._read_ready)
+        """Go on after `pause`."""
+        if self._stopped or self._flowing:
+            return
+        self._flowing = True
+        if self._polled:
+            self._loop.add_reader(self._descriptor, self._read_ready)
+        else:
+            self._ask_thread_to_read()
 
     def stop(self) -> None:
+        """Deliver nothing more. It never waits: a thread in the middle of a read releases the descriptor later."""
+        if self._stopped:
+            return
         self.pause()
         self._stopped = True
+        if self._polled:
+            self._release()
+        else:
+            self._may_read.release()
 
     def _read(self) -> bytes | None:
         try:
@@ -60,19 +88,27 @@ class LineReader:
             return b""
 
     def _read_ready(self) -> None:
-        if (data := self._read()) is not None:
+        data = self._read()
+        if data is not None:
             self._feed(data)
 
+    def _ask_thread_to_read(self) -> None:
+        if self._flowing and self._thread_is_idle:
+            self._thread_is_idle = False
+            self._may_read.release()
+
     def _read_blocking(self) -> None:
-        fed = threading.Semaphore(0)
         with suppress(RuntimeError):  # the loop has closed
-            while self._flowing.wait():
-                data = self._read() or b""
-                self._loop.call_soon_threadsafe(self._feed, data)
-                if not data:
-                    return
-                self._loop.call_soon_threadsafe(fed.release)
-                fed.acquire()
+            while self._may_read.acquire() and not self._stopped:
+                self._loop.call_soon_threadsafe(self._on_thread_read, self._read() or b"")
+        self._release()
+
+    def _on_thread_read(self, data: bytes) -> None:
+        self._thread_is_idle = True
+        try:
+            self._feed(data)
+        finally:
+            self._ask_thread_to_read()
 
     def _feed(self, data: bytes) -> None:
         if self._stopped:
@@ -98,10 +134,24 @@ class LineReader:
 
 
 class Writer:
-    """Writes without ever blocking. All that is written in one turn of the loop goes out in one system call."""
+    """Writes without ever blocking. All that is written in one turn of the loop goes out in one system call.
 
-    def __init__(self, descriptor: int, on_drained: Callable[[], None], on_broken: Callable[[], None]) -> None:
+    Args:
+        descriptor: Where to write.
+        on_drained: Called whenever the other end has taken everything.
+        on_broken: Called when the other end has closed.
+        release: Called once the descriptor is out of use, to close it. It may run on another thread.
+    """
+
+    def __init__(
+        self,
+        descriptor: int,
+        on_drained: Callable[[], None],
+        on_broken: Callable[[], None],
+        release: Callable[[], None] = lambda: None,
+    ) -> None:
         self._descriptor, self._on_drained, self._on_broken = descriptor, on_drained, on_broken
+        self._release = release
         self._loop = asyncio.get_running_loop()
         self._batch: list[bytes] = []
         self._unsent: deque[memoryview] = deque()
@@ -111,9 +161,12 @@ class Writer:
         self._to_thread: SimpleQueue[bytes] | None = None
         if not make_pollable(descriptor):
             self._to_thread = SimpleQueue()
-            threading.Thread(target=self._write_blocking, args=[self._to_thread], daemon=True).start()
+            threading.Thread(
+                target=self._write_blocking, args=[self._to_thread], name="mcpbridge-writer", daemon=True
+            ).start()
 
     def write(self, data: bytes) -> None:
+        """Send `data` at the end of this turn of the loop."""
         if not self._stopped:
             if not self._batch:
                 self._loop.call_soon(self.flush)
@@ -121,6 +174,7 @@ class Writer:
             self.backlog += len(data)
 
     def flush(self) -> None:
+        """Start sending now what has been written."""
         if self._batch:
             data = b"".join(self._batch)
             self._batch.clear()
@@ -131,11 +185,16 @@ class Writer:
                 self._write_ready()
 
     def stop(self) -> None:
+        """Take nothing more. It never waits: a thread in the middle of a write releases the descriptor later."""
+        if self._stopped:
+            return
         self._stopped, self.backlog = True, 0
         self._batch.clear()
         self._unsent.clear()
         self._wait_for_room(False)
-        if self._to_thread is not None:
+        if self._to_thread is None:
+            self._release()
+        else:
             self._to_thread.put(b"")
 
     def _write_ready(self) -> None:
@@ -169,6 +228,7 @@ class Writer:
                         self._loop.call_soon_threadsafe(self._sent, sent)
             except OSError:
                 self._loop.call_soon_threadsafe(self._broke)
+        self._release()
 
     def _sent(self, count: int) -> None:
         self.backlog = max(0, self.backlog - count)

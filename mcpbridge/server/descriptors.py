@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 
+from mcpbridge.core.runtime.streams import use_utf8_streams
 from mcpbridge.core.runtime.system import redirect
 
 
@@ -19,6 +20,7 @@ def claim_stdio() -> tuple[int, int]:
     redirect(null, 0)
     os.close(null)
     redirect(2, 1)
+    use_utf8_streams()
     with suppress(AttributeError):  # a program may have put its own object there
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     return private

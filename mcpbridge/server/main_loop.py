@@ -15,14 +15,23 @@ _STUCK_SECONDS = 3.0
 
 
 def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_input: int | None) -> None:
-    """The first SIGTERM, SIGHUP or Ctrl-C calls `stop`. Another cancels `work`, which still closes the tools."""
+    """Run `work` on a new loop until it ends.
+
+    Args:
+        work: The server. A second signal cancels it, which still closes the tools.
+        stop: Called at the first SIGTERM, SIGHUP, Ctrl-C or Ctrl-Break.
+        watched_input: The descriptor whose closing must end the process, even if a tool blocks the loop.
+    """
     # Stdio servers run many to a machine, so they do without uvloop's 2 MB.
     loop = system.new_event_loop() if watched_input is None else asyncio.new_event_loop()
     main = loop.create_task(work)
     told_to_end = threading.Event()
 
     def on_signal(*_: object) -> None:
-        loop.call_soon_threadsafe(main.cancel) if told_to_end.is_set() else stop()
+        if told_to_end.is_set():
+            loop.call_soon_threadsafe(main.cancel)
+        else:
+            stop()
         told_to_end.set()
 
     def end_if_stuck() -> None:
@@ -34,7 +43,8 @@ def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_
                 break
         with suppress(RuntimeError):  # the loop has closed, as it should
             while True:
-                loop.call_soon_threadsafe((alive := threading.Event()).set)
+                alive = threading.Event()
+                loop.call_soon_threadsafe(alive.set)
                 if not alive.wait(_STUCK_SECONDS) and loop.is_running():
                     _exit_with_children()
                 time.sleep(0.2)
@@ -48,7 +58,8 @@ def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_
         with suppress(asyncio.CancelledError):
             loop.run_until_complete(main)
     finally:
-        for task in (left := asyncio.all_tasks(loop)):
+        left = asyncio.all_tasks(loop)
+        for task in left:
             task.cancel()
         if left:
             loop.run_until_complete(asyncio.wait(left, timeout=1))

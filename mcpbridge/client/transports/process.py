@@ -4,9 +4,7 @@ import asyncio
 import json
 import logging
 import os
-import shutil
 import signal
-import subprocess
 import threading
 import time
 from collections import deque
@@ -33,7 +31,19 @@ _LONGEST_STDERR_LINE = 16384
 
 
 class ChildProcess:
-    """Raises ConfigError if the program cannot be started."""
+    """A running server and its three pipes.
+
+    Args:
+        endpoint: What to start.
+        name: What the log calls it.
+        limit: The longest line on its stdout, in bytes.
+        on_line: Gets each line of its stdout.
+        on_too_long: Gets just the two ends of a line past `limit`.
+        on_lost: Called, maybe more than once, when it exits or closes a pipe.
+
+    Raises:
+        ConfigError: The program cannot be started.
+    """
 
     def __init__(
         self,
@@ -46,23 +56,28 @@ class ChildProcess:
     ) -> None:
         self._name, self._limit, self._lose = name, limit, on_lost
         self._loop = asyncio.get_running_loop()
-        self._popen = popen = _start(endpoint)
-        assert popen.stdin and popen.stdout and popen.stderr
-        self._pipes = (popen.stdin, popen.stdout, popen.stderr)
+        self._group = _start(endpoint)
+        self._popen = self._group.leader
+        stdin, stdout, stderr = self._popen.stdin, self._popen.stdout, self._popen.stderr
+        assert stdin and stdout and stderr
         self._stderr: deque[bytes] = deque(maxlen=10)
         self._exited, self._silent = asyncio.Event(), asyncio.Event()
-        self._writer = Writer(popen.stdin.fileno(), lambda: None, self._lose)
+        self._writer = Writer(stdin.fileno(), lambda: None, self._lose, stdin.close)
         self._readers = (
-            LineReader(popen.stdout.fileno(), limit, on_line, on_too_long, self._lose),
-            LineReader(popen.stderr.fileno(), _LONGEST_STDERR_LINE, self._on_stderr, self._on_stderr, self._silent.set),
+            LineReader(stdout.fileno(), limit, on_line, on_too_long, self._lose, stdout.close),
+            LineReader(
+                stderr.fileno(), _LONGEST_STDERR_LINE, self._on_stderr, self._on_stderr, self._silent.set, stderr.close
+            ),
         )
         threading.Thread(target=self._wait_for_exit, name="mcpbridge-child", daemon=True).start()
 
     def write(self, line: bytes) -> None:
+        """Send a line to its stdin, without waiting."""
         self._writer.write(line)
 
     @property
     def is_backed_up(self) -> bool:
+        """Whether more than the limit waits for it to read."""
         return self._writer.backlog > self._limit
 
     async def report(self) -> str:
@@ -74,10 +89,12 @@ class ChildProcess:
         code = self._popen.returncode
         if code is None:
             return "it closed its output."
-        ending = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
-        return f"it {ending}."
+        if code < 0:
+            return f"it was ended by signal {-code} ({signal.strsignal(-code)})."
+        return f"it exited with code {code}."
 
     def stderr_tail(self) -> str:
+        """A sentence with its last lines on stderr, or nothing."""
         lines = "".join(f"\n  {readable(line)}" for line in self._stderr)
         return f" Its last lines on stderr:{lines}" if lines else ""
 
@@ -86,12 +103,11 @@ class ChildProcess:
         family = self._family()
         self._writer.flush()
         self._writer.stop()
-        self._pipes[0].close()
         try:
             await _until(self._exited.is_set, _GRACE_SECONDS)
             for kill in (False, True):
                 family = [each for each in {*family, *self._family()} if _is_running(each)]
-                if not family and not system.group_is_alive(self._popen.pid):
+                if not family and not self._group.is_alive():
                     break
                 self._signal(family, kill=kill)
                 # What we cannot list, such as a dead leader's children, gets the same time to go quietly.
@@ -102,19 +118,21 @@ class ChildProcess:
         finally:
             for reader in self._readers:
                 reader.stop()
-            for pipe in self._pipes:
-                pipe.close()
+            self._group.close()
 
     def _is_gone(self, family: list[psutil.Process], *, whole_group: bool) -> bool:
         if not self._exited.is_set() or any(map(_is_running, family)):
             return False
-        return bool(family) or not whole_group or not system.group_is_alive(self._popen.pid)
+        return bool(family) or not whole_group or not self._group.is_alive()
 
     def _signal(self, family: list[psutil.Process], *, kill: bool) -> None:
-        system.signal_group(self._popen.pid, kill=kill)
+        self._group.signal(kill=kill)
         for process in family:
             with suppress(psutil.Error):
-                process.kill() if kill else process.terminate()
+                if kill:
+                    process.kill()
+                else:
+                    process.terminate()
 
     def _family(self) -> list[psutil.Process]:
         if self._popen.returncode is not None:
@@ -141,41 +159,42 @@ class ChildProcess:
             logger.info("[%s] %s", self._name, readable(line))
 
 
-def _start(endpoint: StdioServerInfo) -> "subprocess.Popen[bytes]":
+def _start(endpoint: StdioServerInfo) -> system.ProcessGroup:
     resolved = endpoint.resolve()
     inherited = {key: os.environ[key] for key in [SERVING_VARIABLE] if key in os.environ}
     given = {key: _as_text(value) for key, value in resolved["env"].items() if value is not None}
-    environment = {**get_default_environment(), **inherited, **read_env_file(endpoint.env_file), **given}
+    environment = system.merge_environments(
+        get_default_environment(), inherited, read_env_file(endpoint.env_file), given
+    )
     folder = Path(resolved["cwd"]).expanduser() if resolved["cwd"] else None
     if folder is not None and not folder.is_dir():
         raise ConfigError(f"its working folder {folder} does not exist.")
     arguments = [_as_text(value) for value in resolved["args"] if value is not None]
     program = find_command(resolved["command"], environment, folder)
     try:
-        return subprocess.Popen(
-            [program, *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            bufsize=0,
-            env=environment,
-            cwd=folder,
-            **system.OWN_PROCESS_GROUP,
-        )
+        return system.ProcessGroup(program, arguments, environment, folder)
     except (OSError, ValueError) as error:
-        raise ConfigError(f"it cannot be started: {getattr(error, 'strerror', error)}.") from None
+        reason = str(getattr(error, "strerror", error)).rstrip(".")
+        raise ConfigError(f"it cannot be started: {reason}.") from None
 
 
 def find_command(command: str, environment: Mapping[str, str], folder: Path | None = None) -> str:
+    """The file that `command` runs in that environment and working folder.
+
+    Raises:
+        ConfigError: There is none, or it cannot be run.
+    """
     path = Path(command).expanduser()
     has_folder = path.name != command
     wanted = str(((folder or Path()) / path).absolute()) if has_folder else command
-    if found := shutil.which(wanted, path=environment.get("PATH")):
+    found = system.find_program(wanted, system.search_path(environment), folder)
+    if found:
         return found
     if has_folder and Path(wanted).exists():
         raise ConfigError(f"{command!r} is not executable. Make it so, or name its interpreter as the command.")
+    where = "" if has_folder else " on PATH"
     fix = "Put its arguments in args." if " " in path.name else "Install it, or give its full path."
-    raise ConfigError(f"the command {command!r} was not found{'' if has_folder else ' on PATH'}. {fix}")
+    raise ConfigError(f"the command {command!r} was not found{where}. {fix}")
 
 
 def _as_text(value: object) -> str:
@@ -183,6 +202,7 @@ def _as_text(value: object) -> str:
 
 
 def readable(line: bytes) -> str:
+    """A server's line as it may be shown: short, with no secret and no control character."""
     return printable(shorten(redact(line.decode(errors="replace").rstrip()), 500))
 
 

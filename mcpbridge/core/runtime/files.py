@@ -5,6 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from mcpbridge.core.runtime.system import move_over
+
 
 def replace_file(path: Path, content: bytes, *, private: bool = False) -> None:
     """Write all of `content` or none of it. A symbolic link stays one, and the file keeps its mode and owner.
@@ -25,4 +27,4 @@ def replace_file(path: Path, content: bytes, *, private: bool = False) -> None:
             shutil.copymode(target, draft)
         elif private:
             draft.chmod(0o600)
-        draft.replace(target)
+        move_over(draft, target)
