@@ -32,6 +32,14 @@ class OAuthSpec(_SignIn):
     assume_pkce_support: StrictBool = False
     """For an issuer that supports PKCE and does not advertise it, such as Entra or Cognito."""
 
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.client_secret and not self.client_id:
+            raise ValueError("client_secret needs its client_id")
+        if self.client_id and not self.issuer:
+            raise ValueError("client_id needs issuer: the URL of the authorization server that it is registered with")
+        return self
+
 
 class ClientCredentialsSpec(_SignIn):
     """Sign in as a program, with a client_secret or a private_key."""
@@ -43,6 +51,12 @@ class ClientCredentialsSpec(_SignIn):
     private_key: str | None = Field(default=None, repr=False)
     """In PEM."""
     algorithm: str = "RS256"
+
+    @model_validator(mode="after")
+    def _has_one_proof(self) -> Self:
+        if bool(self.client_secret) == bool(self.private_key):
+            raise ValueError("it needs either client_secret or private_key")
+        return self
 
 
 def _by_type(section: Any) -> Any:

@@ -59,6 +59,8 @@ class ServerEntry(Section):
     """Where the command runs. By default, beside this file."""
     url: Name | None = Field(default=None, repr=False)
     headers: dict[str, Text] = Field(default={}, repr=False)
+    env_http_headers: dict[str, Name] = {}
+    """By header, the variable that holds its value. A header whose variable is not set is left out."""
     token: Text | None = Field(default=None, repr=False)
     """Sent as a bearer token."""
     auth: ClientAuthSpec | None = Field(default=None, repr=False)
@@ -82,8 +84,10 @@ class ServerEntry(Section):
     """Globs of the tools that are safe to send again when the connection is lost in mid-call."""
     connection_timeout: Seconds = 30
     """Seconds to start, connect and list."""
-    invocation_timeout: Seconds | None = 30
-    """Seconds for a call. null is no limit."""
+    invocation_timeout: Seconds | None = 600
+    """Seconds for a call; null is no limit. Without this key, a call ends only after ten minutes of silence."""
+    progress_extends_timeout: bool = False
+    """Count invocation_timeout from the call's last progress notification, and not from its start."""
     on_demand: bool = False
     """List its tools from the lock file, and start it only for a call."""
     idle_timeout: Seconds | None = None
@@ -182,9 +186,13 @@ class Config(Section):
     path: SkipJsonSchema[Path] = Path()
     base: SkipJsonSchema[Path] = Path()
     """Where relative paths start: the file's folder, or the workspace of a client's project file."""
+    is_clients_file: SkipJsonSchema[bool] = False
+    """Whether it is a desktop client's own file, in which a wrong entry costs only itself."""
     warnings: SkipJsonSchema[list[str]] = []
     refused: SkipJsonSchema[dict[str, str]] = {}
     """Why each entry that is not in `servers` cannot be served."""
+    broken: SkipJsonSchema[list[str]] = []
+    """Those of `refused` that are switched on and have a mistake. The others need their own client."""
     other_sections: SkipJsonSchema[dict[str, Any]] = Field(default={}, repr=False)
     """The top-level keys that this model lacks, as written. A new kind of source reads its own from here."""
 

@@ -170,7 +170,8 @@ def _need(launch: Launch, variables: Iterator[tuple[str, bool]]) -> None:
 
 def _variables_of(entry: ServerEntry) -> Iterator[tuple[str, bool]]:
     in_file = read_env_file(entry.env_file)
-    used = [*_references(entry.model_dump(exclude={"descriptions"})), *((name, False) for name in entry.env_vars)]
+    optional = [*entry.env_vars, *entry.env_http_headers.values()]
+    used = [*_references(entry.model_dump(exclude={"descriptions"})), *((name, False) for name in optional)]
     return (each for each in used if each[0] not in in_file)
 
 

@@ -130,7 +130,10 @@ class _FileCheck:
 
     async def _examine(self, config: Config) -> None:
         for warning in config.warnings:
-            self.own.warn("config", warning)
+            if not any(f"{name} is not served: " in warning for name in config.broken):
+                self.own.warn("config", warning)
+        for name in config.broken:
+            self._report(name).fail("config", config.refused[name])
         locked = None
         try:
             locked = current_lock(config)

@@ -17,11 +17,7 @@ if TYPE_CHECKING:
 
 
 def client_auth(spec: OAuthSpec | ClientCredentialsSpec) -> BrowserOAuth | ClientCredentials:
-    """How to sign in to one server. It never opens a browser: that is `mcpbridge login`'s job.
-
-    Raises:
-        ConfigError: Options that belong together are not both there.
-    """
+    """How to sign in to one server. It never opens a browser: that is `mcpbridge login`'s job."""
     options = spec.model_dump(exclude_unset=True, exclude={"type"})
     if isinstance(spec, OAuthSpec):
         return BrowserOAuth(open_browser=False, **options)

@@ -59,6 +59,8 @@ def _with_declarations(entry: ServerEntry) -> ServerEntry:
     """With `env_vars` among its `env`, and its settings marked with what `not_secret` says of them."""
     settings = {key: getattr(entry, key) for key in _SETTINGS & entry.model_fields_set}
     settings["env"] = {**{name: passed_on(name) for name in entry.env_vars}, **entry.env}
+    optional_headers = {header: passed_on(name) for header, name in entry.env_http_headers.items()}
+    settings["headers"] = {**entry.headers, **optional_headers}
     return entry.model_copy(update=declared_ordinary(settings, entry.not_secret))
 
 

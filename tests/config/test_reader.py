@@ -129,7 +129,7 @@ def test_gemini_cli(read):
             "command": "x",
             "args": ["$SHADE/${SHADE}", "5$"],
             "timeout": 600000,
-            "trust": True,
+            "trust": False,
             "excludeTools": ["t"],
         },
         "b": {"httpUrl": URL, "oauth": {"enabled": False}},

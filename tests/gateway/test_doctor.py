@@ -159,4 +159,4 @@ def test_the_configs_own_sections_are_checked(rogue):
     found = findings(diagnose(write("c.json", {"a": rogue.entry()}, middleware=middleware, auth={"token": []})))
     status, told = found["c.json"]
     assert (status, found["a"][0]) == ("broken", "ok")
-    assert "middleware[0] has 'slep', which matches no tool" in told and "auth has no key 'token'" in told
+    assert "middleware[0] has 'slep', which matches no tool" in told and "auth.token is not a known key" in told
