@@ -5,7 +5,6 @@ from typing import Any
 
 from mcpbridge.chains.plans import Plan, read_plans
 from mcpbridge.chains.tool import ChainTool
-from mcpbridge.components.steps import _is_held
 from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
@@ -16,7 +15,6 @@ from mcpbridge.core.runtime.concurrency import gather
 from mcpbridge.core.text import printable, suggest
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import ToolCall
-from mcpbridge.tools import changes
 from mcpbridge.tools.lifecycle import warm_up_once
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Item, Toolset
@@ -43,6 +41,7 @@ class Chains(Toolset):
         self._known: dict[str, Tool] = {}
         self._revision = -1
         self._logged: dict[str, str] = {}
+        tools.change_feed.link(self.change_feed)
         self._invoker = ToolInvoker([tools, self])
 
     @property
@@ -54,7 +53,7 @@ class Chains(Toolset):
         raise AttributeError("Chains come from their config. Use `+` to add your own tools.")
 
     def loaded(self) -> Iterator[Item]:
-        if self._revision != changes.revision:
+        if self._revision != self._source.change_feed.revision:
             self._rebuild()
         return (chain for _, chain in self._built.values())
 
@@ -81,7 +80,7 @@ class Chains(Toolset):
         return called - self.plans.keys()
 
     def _rebuild(self) -> None:
-        revision = changes.revision
+        revision = self._source.change_feed.revision
         known = {item.name: item for item in self._source.loaded() if isinstance(item, Tool)}
         built, problems = {}, {}
         for name, plan in self.plans.items():
@@ -107,18 +106,18 @@ class Chains(Toolset):
 
     async def _call_tool(self, name: str, arguments: Json, context: Context) -> ToolResult:
         self.loaded()
-        if name in self._known and _is_held(self._known[name], context):
+        if context.invoker is not None and name in self._known and context.invoker.holds(self._known[name]):
             return await context.call_tool_async(name, arguments)
         # The chain was invoked directly, or given to an invoker without the tools that it calls.
         await self._open()
-        context.nested = context.nested or self._invoker.context_for(context.call_id, context.channel, None).nested
+        context.invoker = context.invoker or self._invoker
         return await self._invoker.call(ToolCall(context.call_id, name, arguments), context)
 
-    def _is_cold(self) -> bool:
-        return self._source._is_cold()
+    def is_cold(self) -> bool:
+        return self._source.is_cold()
 
     async def _open(self) -> None:
-        if self._is_cold():
+        if self.is_cold():
             await warm_up_once(self._source)
 
     def __repr__(self) -> str:

@@ -13,6 +13,7 @@ from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.limits import Limits
 
 if TYPE_CHECKING:
+    from mcpbridge.client.options import ConnectionOptions
     from mcpbridge.server.auth.providers import Auth
 
 
@@ -96,7 +97,11 @@ def serve(
     from mcpbridge.gateway.targets import load_toolset
 
     parsed = parse_target(target, commands=True)
-    upstreams = {"connection_timeout": timeout, "invocation_timeout": timeout, "max_message_bytes": max_message_bytes}
+    upstreams: ConnectionOptions = {
+        "connection_timeout": timeout,
+        "invocation_timeout": timeout,
+        "max_message_bytes": max_message_bytes,
+    }
     gateway = None
     if parsed.kind == "config":
         from mcpbridge.gateway.gateway import open_gateway

@@ -2,23 +2,19 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mcpbridge.client import lock
 from mcpbridge.client.callbacks import tell
 from mcpbridge.client.connection.connection import Rejected
 from mcpbridge.client.connection.session import Session
-from mcpbridge.client.remote import RemotePrompt, RemoteResource, RemoteTool
+from mcpbridge.client.remote import RemotePrompt, RemoteResource, RemoteSource, RemoteTool
 from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPToolNotFoundError, ToolInvocationError, describe
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.schema.validation import Validator
 from mcpbridge.core.text import printable, shorten, suggest
-from mcpbridge.tools import changes
-
-if TYPE_CHECKING:
-    from mcpbridge.client.toolset import MCPToolset
 
 logger = get_logger("mcpbridge.client")
 Updated = Callable[[str], Any]
@@ -27,7 +23,7 @@ Updated = Callable[[str], Any]
 class Catalog:
     """Changed only on the connection's loop. Readers on other threads see whole listings, old or new."""
 
-    def __init__(self, toolset: "MCPToolset") -> None:
+    def __init__(self, toolset: RemoteSource) -> None:
         self._toolset = toolset
         self.items: dict[Kind, dict[str, Any]] = {}
         """By kind, then by the server's own name or URI. A kind is absent until it has been listed."""
@@ -55,9 +51,17 @@ class Catalog:
 
     def list_changed(self, session: Session, kind: Kind) -> None:
         self._stale.add(kind)
-        if (session, kind) not in self._refreshes and session.version:
-            self._refreshes[session, kind] = task = session.spawn(self._refresh(session, kind))
-            task.add_done_callback(lambda _: self._refreshes.pop((session, kind)))
+        key = (session, kind)
+        running = self._refreshes.get(key)
+        if not session.version or (running is not None and not running.done()):
+            return
+
+        def forget(task: asyncio.Task[None]) -> None:
+            if self._refreshes.get(key) is task:
+                del self._refreshes[key]
+
+        self._refreshes[key] = session.spawn(self._refresh(session, kind))
+        self._refreshes[key].add_done_callback(forget)
 
     async def refreshed(self, session: Session, kind: Kind) -> None:
         if task := self._refreshes.get((session, kind)):
@@ -154,7 +158,7 @@ class Catalog:
                 self._warn(f"Skipped {name!r}: {error}")
         self.items = {**self.items, kind: items}
         if list(map(id, items.values())) != list(map(id, known.values())):
-            changes.lists_changed()
+            self._toolset.change_feed.lists_changed()
 
     async def admit(self, session: Session, name: str) -> None:
         """Refuse a call to a tool that the latest listing does not offer."""
@@ -187,7 +191,12 @@ class Catalog:
                 del self._followers[uri]
                 self._unfollow.pop(uri, lambda: None)()
 
+    def take_over(self, old: "Catalog") -> None:
+        """Keep up the subscriptions of the catalog that this one replaces. Only before it connects."""
+        self._followers, self._unfollow = old._followers, old._unfollow
+
     def resource_updated(self, uri: str) -> None:
+        self._toolset.change_feed.resource_updated(uri)
         for callback in list(self._followers.get(uri, ())):
             tell(callback, uri)
 

@@ -1,13 +1,16 @@
 """A server's tools, resources and prompts, as ours."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
 
+from mcpbridge.client.connection.connection import Connection
 from mcpbridge.client.connection.session import Session
-from mcpbridge.client.selection import MAPPINGS
+from mcpbridge.client.endpoints import ServerInfo
+from mcpbridge.client.selection import MAPPINGS, Selection
 from mcpbridge.core.content import Json, ResourceContents, TextContent
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ResourceNotFoundError, ToolArgumentError
@@ -20,28 +23,76 @@ from mcpbridge.core.secrets import settings
 from mcpbridge.core.serialization import FORMAT_VERSION
 from mcpbridge.protocol import wire
 from mcpbridge.protocol.errors import RemoteError
-from mcpbridge.tools import changes
+from mcpbridge.tools.changes import ChangeFeed
 from mcpbridge.tools.outputs import json_value
 from mcpbridge.tools.prompt import Prompt, PromptResult
 from mcpbridge.tools.resource import Resource
-from mcpbridge.tools.running import as_failure
-from mcpbridge.tools.signatures.signature import Signature
+from mcpbridge.tools.running import Runner
 from mcpbridge.tools.tool import Tool
 
-if TYPE_CHECKING:
-    from mcpbridge.client.toolset import MCPToolset
-
 _LEGACY_NOT_FOUND = -32002
-_ANY_ARGUMENTS = Signature([], takes_any=True)
+
+
+class RemoteSource(Protocol):
+    """What a server's catalog, tools, resources and prompts need of their MCPToolset."""
+
+    name: str
+    server_info: ServerInfo
+    selection: Selection
+    connection: Connection
+
+    @property
+    def change_feed(self) -> ChangeFeed: ...
+
+    async def request(
+        self,
+        method: str,
+        params: Json,
+        context: Context | None = None,
+        repeatable: bool = False,
+        guard: Callable[[Session], Awaitable[None]] | None = None,
+    ) -> Json: ...
+
+    async def admit(self, session: Session, name: str) -> None: ...
+
+    async def subscribe_async(self, uri: str, callback: Callable[[str], Any]) -> Callable[[], None]: ...
+
+    def blocking_loop(self) -> asyncio.AbstractEventLoop: ...
+
+    def single_tool_data(self, name: str, offered_as: str) -> Json: ...
+
+
+class RemoteRunner(Runner):
+    """Sends a call to its server, with the fixed arguments added."""
+
+    def __init__(self, toolset: RemoteSource, name: str, fixed: Mapping[str, Any]) -> None:
+        self._toolset, self._name, self._fixed = toolset, name, fixed
+        self._repeatable = matches(name, toolset.selection.retry)
+
+    async def run(self, arguments: Json, context: Context) -> ToolResult:
+        if self._fixed:
+            arguments.update(settings.resolved("", self._fixed, self._toolset.server_info.environment()))
+        if not all(map(_is_plain, arguments.values())):
+            arguments = json_value(arguments)
+        params = {"name": self._name, "arguments": arguments}
+        return wire.decode_result(
+            await self._toolset.request("tools/call", params, context, self._repeatable, self._admit)
+        )
+
+    def _admit(self, session: Session) -> Awaitable[None]:
+        return self._toolset.admit(session, self._name)
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) in (int, bool) or (type(value) is str and value.isascii())
 
 
 class RemoteTool(Tool):
-    def __init__(self, toolset: "MCPToolset", definition: Json) -> None:
+    def __init__(self, toolset: RemoteSource, definition: Json) -> None:
         self.toolset, self.definition = toolset, definition
         self.remote_name = name = definition["name"]
         selection = toolset.selection
         self._fixed = selection.of_tool("fixed_arguments", name) or {}
-        self._repeatable = matches(name, selection.retry)
         described = selection.of_tool("descriptions", name)
         super().__init__(
             **{
@@ -54,26 +105,20 @@ class RemoteTool(Tool):
         )
         self._unwraps = self._wraps or is_result_wrapper(definition.get("outputSchema"))
 
-    def _read_signature(self) -> Signature:
-        return _ANY_ARGUMENTS
+    def _make_runner(self, function: Callable[..., Any] | None, async_function: Callable[..., Any] | None) -> Runner:
+        return RemoteRunner(self.toolset, self.remote_name, self._fixed)
+
+    def _needs_warm_up(self) -> bool:
+        return False
 
     def _known_outputs(self) -> Any:
         return None if is_result_wrapper(self._declared["output_schema"]) else super()._known_outputs()
-
-    @property
-    def uses_context(self) -> bool:
-        return True
 
     def invoke(self, /, **arguments: Any) -> Any:
         return run_blocking(self.invoke_async(**arguments), self.toolset.blocking_loop())
 
     async def _run(self, arguments: Mapping[str, Any], context: Context) -> Any:
-        try:
-            params = {"name": self.remote_name, "arguments": self._to_send(arguments)}
-            data = await self.toolset.request("tools/call", params, context, self._repeatable, self._guard)
-        except BaseException as error:
-            raise as_failure(f"Tool {self.name!r}", error)  # noqa: B904 - as_failure sets the cause
-        result = wire.decode_result(data)
+        result: ToolResult = await super()._run(arguments, context)
         if result.is_error:
             result.content = [
                 replace(b, text=redact(b.text)) if isinstance(b, TextContent) else b for b in result.content
@@ -87,31 +132,16 @@ class RemoteTool(Tool):
                 result.value = result.structured["result"]
         return result
 
-    def _to_send(self, arguments: Mapping[str, Any]) -> Json:
+    def _checked(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         if self._fixed:
             arguments = {name: value for name, value in arguments.items() if name not in self._fixed}
         try:
-            checked = dict(self._checked_but_for_nulls(arguments))
-        except ToolArgumentError as error:
-            raise ToolArgumentError(f"Invalid arguments for {self.name!r}: {error}") from None
-        if self._fixed:
-            checked.update(settings.resolved("", self._fixed, self.toolset.server_info.environment()))
-        plain = all(
-            type(value) in (int, bool) or (type(value) is str and value.isascii()) for value in checked.values()
-        )
-        return checked if plain else json_value(checked)
-
-    def _checked_but_for_nulls(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Many servers read a null as "not given", whatever their schema says, so they judge an optional one."""
-        try:
-            return self._checked(arguments)
+            return super()._checked(arguments)
         except ToolArgumentError:
+            # Many servers read a null as "not given", whatever their schema says, so they judge an optional one.
             required = self.parameters.get("required", ())
             rest = {name: value for name, value in arguments.items() if value is not None or name in required}
-            return {**arguments, **self._checked(rest)}
-
-    async def _guard(self, session: Session) -> None:
-        await self.toolset.catalog.admit(session, self.remote_name)
+            return {**arguments, **super()._checked(rest)}
 
     def _whole(self, value: Any) -> ToolResult:
         return value  # type: ignore[no-any-return]  # the server's result, passed on as it came
@@ -126,7 +156,10 @@ class RemoteTool(Tool):
 
 
 class _Remote:
-    toolset: "MCPToolset"
+    toolset: RemoteSource
+
+    def _read_function(self) -> None:
+        """The server has described it, and checks its arguments."""
 
     async def _complete(self, reference: Json, argument: str, typed: str, others: Mapping[str, str] | None) -> Json:
         params: Json = {"ref": reference, "argument": {"name": argument, "value": typed}}
@@ -144,11 +177,13 @@ class RemoteResource(_Remote, Resource):
     uri_prefix = ""
     """Put before the server's URIs by a gateway, where two servers use the same ones."""
 
-    def __init__(self, toolset: "MCPToolset", definition: Json) -> None:
+    def __init__(self, toolset: RemoteSource, definition: Json) -> None:
         self.toolset, self.definition = toolset, definition
-        vars(self).update(wire.attributes_from(definition, wire.RESOURCE_KEYS))
         self.is_template = "uriTemplate" in definition
-        self.uri = definition["uriTemplate" if self.is_template else "uri"]
+        uri = definition["uriTemplate" if self.is_template else "uri"]
+        attributes = wire.attributes_from(definition, wire.RESOURCE_KEYS)
+        super().__init__(uri, self.read, **{**attributes, "description": ""})
+        self.description = attributes["description"]
 
     async def read_async(
         self, uri: str | None = None, variables: Mapping[str, Any] | None = None, context: Context | None = None
@@ -163,9 +198,8 @@ class RemoteResource(_Remote, Resource):
         return [wire.decode_contents({**each, "uri": self.uri_prefix + each["uri"]}) for each in data["contents"]]
 
     async def follow(self, uri: str) -> Callable[[], None]:
-        return await self.toolset.subscribe_async(
-            uri.removeprefix(self.uri_prefix), lambda _: changes.resource_updated(uri)
-        )
+        # The catalog tells the toolset of each update, so only the subscription is needed.
+        return await self.toolset.subscribe_async(uri.removeprefix(self.uri_prefix), lambda _: None)
 
     async def complete_async(self, argument: str, typed: str, others: Mapping[str, str] | None = None) -> Json:
         reference = {"type": "ref/resource", "uri": self.uri.removeprefix(self.uri_prefix)}
@@ -173,11 +207,13 @@ class RemoteResource(_Remote, Resource):
 
 
 class RemotePrompt(_Remote, Prompt):
-    def __init__(self, toolset: "MCPToolset", definition: Json) -> None:
+    def __init__(self, toolset: RemoteSource, definition: Json) -> None:
         self.toolset, self.definition = toolset, definition
-        vars(self).update(wire.attributes_from(definition, wire.PROMPT_KEYS))
-        self.name = toolset.selection.prefixed(definition["name"])
-        self.arguments = definition.get("arguments") or []
+        attributes = wire.attributes_from(definition, wire.PROMPT_KEYS)
+        self.arguments = attributes.pop("arguments") or []
+        name = toolset.selection.prefixed(definition["name"])
+        super().__init__(self.get, **{**attributes, "name": name, "description": ""})
+        self.description = attributes["description"]
 
     async def get_async(
         self, arguments: Mapping[str, str] | None = None, context: Context | None = None

@@ -1,9 +1,10 @@
 """One tool of an MCP server."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from mcpbridge.client.endpoints import ServerInfo
+from mcpbridge.client.options import SingleToolOptions
 from mcpbridge.client.selection import MAPPINGS
 from mcpbridge.client.toolset import MCPToolset
 from mcpbridge.core.content import Json
@@ -11,16 +12,28 @@ from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MCPToolNotFoundError
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking
+from mcpbridge.tools.proxy import ProxyTool
 from mcpbridge.tools.tool import Tool
 
 
-class MCPTool(Tool):
-    """A remote tool with a connection of its own, opened at first use.
+class MCPTool(ProxyTool):
+    """A remote tool with a connection of its own. Calling it, or reading its description or schemas, connects.
 
-    It takes `MCPToolset`'s options, with the per-tool ones given directly instead of by tool name.
+    Args:
+        name: The server's name for the tool.
+        server_info: Where the server is.
+        description: What a model is told, in place of the server's text.
+        rename: The name to offer it under.
+        retry: Whether it is safe to send again when the connection is lost in mid-call.
+        server_name: What errors, logs and a lock file call the server.
+        options: `MCPToolset`'s, with those that go by tool name given directly.
+
+    Raises:
+        TypeError: An option does not exist.
+        ValueError: An option is out of range.
     """
 
-    function = async_function = None
+    is_described_lazily = True
 
     def __init__(
         self,
@@ -31,10 +44,12 @@ class MCPTool(Tool):
         rename: str | None = None,
         retry: bool = False,
         server_name: str | None = None,
-        **options: Any,
+        **options: Unpack[SingleToolOptions],
     ) -> None:
-        self.name, self.remote_name, self.server_info = rename or name, name, server_info
-        own: Json = {key: options.pop(key, None) for key in (*MAPPINGS, "fixed_arguments")}
+        super().__init__(rename or name)
+        self.remote_name, self.server_info = name, server_info
+        shared: Json = dict(options)
+        own: Json = {key: shared.pop(key, None) for key in (*MAPPINGS, "fixed_arguments")}
         own["descriptions"] = description
         by_name: Json = {key: {name: value} for key, value in own.items() if value is not None}
         self.inputs_from_state = own["inputs_from_state"]
@@ -45,15 +60,12 @@ class MCPTool(Tool):
             rename={name: self.name},
             retry=[name] if retry else [],
             **by_name,
-            **options,
+            **shared,
         )
 
-    def __getattr__(self, attribute: str) -> Any:
-        """The description, the schemas and the rest are the server's, so reading one connects."""
-        if attribute.startswith("__") or "toolset" not in vars(self) or attribute not in _FROM_SERVER:
-            raise AttributeError(attribute)
-        self.toolset._load()
-        return getattr(self._remote(), attribute)
+    def target(self) -> Tool:
+        self.toolset.load_if_cold()
+        return self._remote()
 
     def _remote(self) -> Tool:
         catalog = self.toolset.catalog
@@ -61,10 +73,6 @@ class MCPTool(Tool):
             reason = catalog.withheld.get(self.remote_name, "the server does not offer it.")
             raise MCPToolNotFoundError(f"Tool {self.remote_name!r} on {self.toolset.name} cannot be used: {reason}")
         return tool  # type: ignore[no-any-return]
-
-    @property
-    def uses_context(self) -> bool:
-        return True
 
     def invoke(self, /, **arguments: Any) -> Any:
         return run_blocking(self.invoke_async(**arguments), self.toolset.blocking_loop())
@@ -92,9 +100,3 @@ class MCPTool(Tool):
     @classmethod
     def _from_data(cls, data: Json) -> Self:
         return cls(**MCPToolset.load_arguments(data))
-
-
-_FROM_SERVER = {
-    *("description", "parameters", "output_schema", "title", "annotations", "icons", "meta", "hidden"),
-    *("outputs_to_string", "outputs_to_state", "_signature", "_validator", "_declared"),
-}

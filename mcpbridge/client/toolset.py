@@ -5,7 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from mcpbridge.client import lock as locks
 from mcpbridge.client.callbacks import Callbacks
@@ -14,6 +14,7 @@ from mcpbridge.client.connection.connection import Connection
 from mcpbridge.client.connection.exchange import Exchange
 from mcpbridge.client.connection.session import Options, ProtocolMode, Session
 from mcpbridge.client.endpoints import ServerInfo
+from mcpbridge.client.options import SelectionAndCallbacks
 from mcpbridge.client.remote import RemotePrompt, RemoteResource
 from mcpbridge.client.selection import MAPPINGS, Selection
 from mcpbridge.core.callers import Audience, Kind
@@ -53,6 +54,11 @@ class MCPToolset(Toolset):
         options: `include`, `exclude`, `read_only`, `prefix`, `rename`, `safe_names`, `descriptions`,
             `fixed_arguments`, `retry`; `inputs_from_state`, `outputs_to_state` and `outputs_to_string` by tool name;
             `elicitation_callback`, `sampling_callback`, `roots_callback`, `progress_callback` and `log_callback`.
+
+    Raises:
+        TypeError: `server_info` is no endpoint, or an option does not exist.
+        ValueError: An option is out of range or malformed.
+        MCPConnectionError: With `eager_connect`, the server cannot be started or reached.
     """
 
     def __init__(
@@ -69,7 +75,7 @@ class MCPToolset(Toolset):
         lock: str | os.PathLike[str] | None = None,
         on_demand: bool = False,
         idle_timeout: float | None = None,
-        **options: Any,
+        **options: Unpack[SelectionAndCallbacks],
     ) -> None:
         super().__init__()
         if not isinstance(server_info, ServerInfo):
@@ -84,7 +90,7 @@ class MCPToolset(Toolset):
         self.invocation_timeout, self.idle_timeout, self.on_demand = invocation_timeout, idle_timeout, on_demand
         self.lock = None if lock is None else os.fspath(lock)
         self._as_written = {"name": name, "eager_connect": eager_connect}
-        given = {key: value for key, value in options.items() if value is not None}
+        given: Json = {key: value for key, value in options.items() if value is not None}
         self.selection = Selection(tool_names, **{key: given[key] for key in _SELECTION if key in given})
         callbacks = Callbacks(**{key: given[key] for key in _CALLBACKS if key in given})
         self.catalog = Catalog(self)
@@ -248,6 +254,9 @@ class MCPToolset(Toolset):
             if self.idle_timeout:
                 self.connection.loop.call_soon_threadsafe(self._restart_idle_timer)
 
+    async def admit(self, session: Session, name: str) -> None:
+        await self.catalog.admit(session, name)
+
     def blocking_loop(self) -> asyncio.AbstractEventLoop:
         """Where a sync call runs: on the connection's own loop, which saves a hop."""
         return self.connection.loop
@@ -265,7 +274,7 @@ class MCPToolset(Toolset):
         if self.idle_timeout:
             self._idle_timer = self.connection.loop.call_later(self.idle_timeout, stop_if_idle)
 
-    def _is_cold(self) -> bool:
+    def is_cold(self) -> bool:
         return not self._warm
 
     async def _ensure_warm(self) -> None:

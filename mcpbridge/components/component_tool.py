@@ -1,28 +1,32 @@
 """A component as a tool."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from copy import deepcopy
 from typing import Any, Self, Unpack
 
 from mcpbridge.components.pipeline import is_in_pipeline
 from mcpbridge.components.ports import RESULT, Ports, check_component, ports_of
 from mcpbridge.components.steps import Parts, run_methods
+from mcpbridge.core.adapters import adapter_for
 from mcpbridge.core.content import Json
-from mcpbridge.integrations.haystack import adapter as haystack_shapes
-from mcpbridge.tools.from_function import ToolOptions
 from mcpbridge.tools.mappings import check_inputs_from_state
 from mcpbridge.tools.outputs import output_schema_of
+from mcpbridge.tools.running import FunctionRunner
 from mcpbridge.tools.saving import dump_component, load_component
 from mcpbridge.tools.signatures.docstrings import description_of
-from mcpbridge.tools.tool import Tool
+from mcpbridge.tools.tool import Tool, ToolOptions
 
 
 class ComponentTool(Tool):
-    """Any instance with a typed `run`, a Haystack component included, as a tool.
+    """Any instance with a typed `run` as a tool, be it ours or a framework's.
 
-    The name defaults to the class name in snake case, the description to its docstring, and `parameters` to the
-    schema of `run`, less what a model cannot give.
+    Args:
+        component: The instance.
+        name: By default, its class name in snake case.
+        description: By default, its docstring.
+        parameters: By default the schema of `run`, less what a model cannot give.
+        options: `Tool`'s optional arguments.
 
     Raises:
         TypeError: `component` is not a component.
@@ -55,7 +59,7 @@ class ComponentTool(Tool):
         check_inputs_from_state(from_state, None if ports.takes_any else ports.parameters)
         hidden = set((from_state or {}).values())
         self._ports = ports.for_model({*hidden, *(parameters or {}).get("properties", ())})
-        if "output_schema" not in options and not self._is_haystack():
+        if "output_schema" not in options and ports.keeps_output_types:
             options["output_schema"] = _output_schema(ports)
         function, async_function = run_methods(component)
         schema = self._ports.schema(name, hidden) if parameters is None else parameters
@@ -67,12 +71,10 @@ class ComponentTool(Tool):
     def _living(self) -> list[Any]:
         return [self.component]
 
-    def _is_haystack(self) -> bool:
-        """Haystack does not hold results to their declared types, so we promise no schema for them."""
-        return haystack_shapes.is_component(self.component)
-
-    def _read_signature(self) -> Ports:
-        return self._ports
+    def _make_runner(
+        self, function: Callable[..., Any] | None, async_function: Callable[..., Any] | None
+    ) -> FunctionRunner:
+        return FunctionRunner(function, async_function, self._ports)
 
     def _known_outputs(self) -> Collection[str] | None:
         return () if self._ports.is_whole else self._ports.outputs
@@ -99,8 +101,7 @@ def _description(component: Any) -> str:
     text = description_of(cls)
     if text.startswith(f"{cls.__name__}("):  # what @dataclass writes for a class that has no docstring
         text = ""
-    if haystack_shapes.is_component(component):  # those go on to teach programmers, with code
-        text = re.split(r"\n\s*(?:#+ |```|(?:Usage|Example)[^\n]*:)", text)[0].strip()
+    text = adapter_for(cls).summary_of(text)
     return text or description_of(component.run)
 
 

@@ -11,7 +11,8 @@ import anyio
 
 from mcpbridge.components.port_types import fits, type_name
 from mcpbridge.components.ports import OPTIONAL, Input, Ports
-from mcpbridge.components.steps import Parts, Step, is_described_remotely
+from mcpbridge.components.steps import Parts, Step
+from mcpbridge.core.adapters import adapter_for
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MissingCapabilityError, ToolInvocationError, describe, root_cause
@@ -20,7 +21,6 @@ from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.serialization import Serializable
 from mcpbridge.core.state import State
 from mcpbridge.core.text import suggest
-from mcpbridge.integrations.haystack import adapter as haystack_shapes
 from mcpbridge.tools.lifecycle import Lifecycle
 from mcpbridge.tools.saving import dump_component, load_component
 
@@ -60,6 +60,11 @@ class Pipeline(Lifecycle, Serializable):
         return self
 
     def get_component(self, name: str) -> Any:
+        """The component or tool of that step.
+
+        Raises:
+            ValueError: There is no such step.
+        """
         return self._step(name).target
 
     def connect(self, sender: str, receiver: str) -> Self:
@@ -76,12 +81,10 @@ class Pipeline(Lifecycle, Serializable):
         free = self.open_inputs(target)
         taken = {wanted: find_input(target, ports, wanted)} if wanted else free
         pairs = [(out, into) for out in sent for into in taken if fits(sent[out], taken[into].declared)]
-        pairs = [pair for pair in pairs if pair[0] != WHOLE] or pairs
-        pairs = (
-            [pair for pair in pairs if pair[0] == pair[1]]
-            or [pair for pair in pairs if taken[pair[1]].required]
-            or pairs
-        )
+        pairs = [(out, into) for out, into in pairs if out != WHOLE] or pairs
+        same_name = [(out, into) for out, into in pairs if out == into]
+        required = [(out, into) for out, into in pairs if taken[into].required]
+        pairs = same_name or required or pairs
         if len(pairs) > 1:
             choices = ", ".join(f"{source}.{out} to {target}.{into}" for out, into in pairs)
             raise ValueError(f"{sender!r} fits {receiver!r} in several ways. Name one: {choices}.")
@@ -125,6 +128,7 @@ class Pipeline(Lifecycle, Serializable):
         *,
         state: State | None = None,
     ) -> dict[str, Json]:
+        """The sync variant of `run_async`."""
         return run_blocking(self.run_async(data, include_outputs_from, state=state))
 
     async def run_async(
@@ -146,8 +150,8 @@ class Pipeline(Lifecycle, Serializable):
         context = Context(state=state)
         await self._open()
         values = await self.run_steps(self._by_step(data or {}), context)
-        for write in context.writes if state is not None else ():
-            state.set(*write)  # type: ignore[union-attr]
+        if state is not None:
+            state.set_all(context.writes)
         results = {
             name: {
                 output: value
@@ -192,9 +196,9 @@ class Pipeline(Lifecycle, Serializable):
             return data
         inputs = {step: self.open_inputs(step) for step in self.steps}
         known = {name for each in inputs.values() for name in each}
-        if unknown := [name for name in data if name not in known and name not in self.steps] or list(
-            data.keys() - known
-        ):
+        unknown = [name for name in data if name not in known]
+        unknown.sort(key=lambda name: name in self.steps)  # a step's name is the less likely mistake
+        if unknown:
             near = suggest(unknown[0], {*known, *self.steps} - {unknown[0]})
             raise ValueError(
                 f"No step takes {unknown[0]!r}.{near} Pass {{step: {{input: value}}}} or {{input: value}}."
@@ -259,7 +263,7 @@ class Pipeline(Lifecycle, Serializable):
         pipeline = cls(**data)
         for name, saved in components.items():
             pipeline.add_component(name, load_component(saved))
-            pipeline.steps[name].is_deferred = is_described_remotely(pipeline.get_component(name))
+            pipeline.steps[name].is_deferred = getattr(pipeline.get_component(name), "is_described_lazily", False)
         for connection in connections:
             pipeline.connect(**connection)
         return pipeline
@@ -269,7 +273,7 @@ class Pipeline(Lifecycle, Serializable):
 
 
 def is_in_pipeline(component: Any) -> bool:
-    return id(component) in _owners or haystack_shapes.is_in_pipeline(component)
+    return id(component) in _owners or adapter_for(type(component)).is_in_pipeline(component)
 
 
 def find_input(step: str, ports: Ports, name: str) -> Input:
@@ -301,7 +305,7 @@ def _listed(names: Collection[str]) -> str:
 
 
 def _stopped(stops: Mapping[str, BaseException], finished: list[str]) -> BaseException:
-    """What to raise once the running steps have ended. Questions go out together, unless a step has failed."""
+    """What to raise once the running steps have ended. Input requests go out together, unless a step has failed."""
     causes = {name: root_cause(error) for name, error in stops.items()}
     asking = [cause for cause in causes.values() if isinstance(cause, InputRequired)]
     failures = {name: cause for name, cause in causes.items() if not isinstance(cause, InputRequired)}

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
+from mcpbridge.core.adapters import adapter_for
 from mcpbridge.core.content import Json
-from mcpbridge.integrations.haystack import adapter as haystack_shapes
 from mcpbridge.tools.signatures.annotations import Names, union_members
 from mcpbridge.tools.signatures.signature import EMPTY
 from mcpbridge.tools.signatures.type_schemas import NO_SCHEMA, schema_of
@@ -22,7 +22,7 @@ _CONTAINERS = (list, tuple, dict, set, frozenset, Sequence, Mapping, Collection,
 
 
 def convertible(annotation: Any, *, for_model: bool = False) -> Any:
-    """`annotation` with stand-ins for Haystack's data classes.
+    """`annotation` with stand-ins for other libraries' data classes.
 
     With `for_model`, it also loses what only a program can give, such as callables, and may come to `NOTHING`.
     """
@@ -33,7 +33,7 @@ def convertible(annotation: Any, *, for_model: bool = False) -> Any:
         inner = convertible(arguments[0], for_model=for_model)
         return inner if inner is NOTHING else Annotated[(inner, *arguments[1:])]
     if origin not in (Union, UnionType, *_CONTAINERS):
-        return haystack_shapes.stand_in(annotation)
+        return adapter_for(annotation).stand_in(annotation)
     parts = [convertible(argument, for_model=for_model) for argument in arguments]
     if all(part is argument for part, argument in zip(parts, arguments, strict=True)):
         return annotation
@@ -45,7 +45,7 @@ def convertible(annotation: Any, *, for_model: bool = False) -> Any:
 
 def _is_code(cls: Any) -> bool:
     ours = cls is Callable or (isinstance(cls, type) and issubclass(cls, Tool | Toolset))
-    return ours or any(haystack_shapes.is_haystack(cls, name) for name in ("Tool", "Toolset"))
+    return ours or adapter_for(cls).is_tool_type(cls)
 
 
 def fits(sent: Any, wanted: Any) -> bool:
@@ -62,11 +62,10 @@ def _class_fits(sent: Any, wanted: Any) -> bool:
         return all(_class_fits(type(value), wanted) for value in get_args(sent))
     if get_origin(wanted) is Literal:
         return any(_class_fits(sent, type(value)) for value in get_args(wanted))
-    given, taken = (NoneType if each is None else get_origin(each) or each for each in (sent, wanted))
-    if any(cls in (Any, EMPTY) or not isinstance(cls, type) for cls in (given, taken)) or (given, taken) == (
-        int,
-        float,
-    ):
+    given, taken = _class_of(sent), _class_of(wanted)
+    if any(cls in (Any, EMPTY) or not isinstance(cls, type) for cls in (given, taken)):
+        return True
+    if given is int and taken is float:
         return True
     if issubclass(given, dict) and (is_dataclass(taken) or issubclass(taken, BaseModel)):
         return True  # it is converted on arrival
@@ -77,6 +76,12 @@ def _class_fits(sent: Any, wanted: Any) -> bool:
         return issubclass(given, dict) or not issubclass(taken, dict)
     items, wanted_items = ([each for each in get_args(it) if each is not ...] for it in (sent, wanted))
     return len(items) != len(wanted_items) or all(map(fits, items, wanted_items))
+
+
+def _class_of(annotation: Any) -> Any:
+    if annotation is None:
+        return NoneType
+    return get_origin(annotation) or annotation
 
 
 def as_schema(port_type: Any, names: Names | None = None) -> Json:

@@ -9,12 +9,12 @@ from pydantic import BaseModel
 
 from mcpbridge.components.component import INPUT_TYPES, OUTPUT_TYPES
 from mcpbridge.components.port_types import NOTHING, as_schema, convertible
+from mcpbridge.core.adapters import adapter_for
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.schema.reshaping import is_result_wrapper, map_subschemas
 from mcpbridge.core.state import State
-from mcpbridge.integrations.haystack import adapter as haystack_shapes
 from mcpbridge.tools.signatures.annotations import union_members
 from mcpbridge.tools.signatures.signature import EMPTY, Parameter, Signature
 from mcpbridge.tools.tool import Tool
@@ -42,7 +42,7 @@ class Input(Parameter):
         cls, name: str, declared: Any, default: Any = EMPTY, description: str | None = None, **how: Any
     ) -> "Input":
         wanted = list[declared] if how.get("variadic") else declared
-        is_state = any(haystack_shapes.is_haystack(member, "State") for member in union_members(declared))
+        is_state = _state_view(declared) is not None
         return cls(name, State if is_state else convertible(wanted), default, description, declared=declared, **how)
 
     @property
@@ -73,7 +73,11 @@ class Ports(Signature):
         self.declares_outputs = outputs is not None
         self.is_whole = outputs is None and _has_no_keys(returns)
         """Whether the whole value is the one output."""
-        self.outputs = {RESULT: returns} if self.is_whole else _fields_of(returns) if outputs is None else outputs
+        self.outputs = outputs
+        if outputs is None:
+            self.outputs = {RESULT: returns} if self.is_whole else _fields_of(returns)
+        self.keeps_output_types = True
+        """False where a library does not hold results to their declared types, so that we can promise no schema."""
 
     def for_model(self, kept: Collection[str]) -> "Ports":
         """Without the inputs that no model can give, but for the `kept` ones."""
@@ -100,8 +104,10 @@ class Ports(Signature):
         }
         call: Any = super().bind(function, {**defaults, **arguments}, context)
         for name in self.state_names:
-            if State not in union_members(self.all[name].declared):
-                call.keywords[name] = haystack_shapes.StateView(call.keywords[name])
+            declared = self.all[name].declared
+            view = _state_view(declared)
+            if view is not None and State not in union_members(declared):
+                call.keywords[name] = view(call.keywords[name])
         return call  # type: ignore[no-any-return]
 
     def outputs_in(self, value: Any) -> Mapping[str, Any]:
@@ -113,6 +119,14 @@ class Ports(Signature):
         if is_dataclass(value) or isinstance(value, BaseModel):
             return {name: getattr(value, name) for name in _fields_of(type(value)) or ()}
         return {RESULT: value}
+
+
+def _state_view(annotation: Any) -> Callable[[State], Any] | None:
+    """For a parameter that is typed as another library's State, what makes ours look like that."""
+    for member in union_members(annotation):
+        if view := adapter_for(member).state_view(member):
+            return view
+    return None
 
 
 def check_component(candidate: Any) -> None:
@@ -127,8 +141,9 @@ def check_component(candidate: Any) -> None:
 
 
 def ports_of(component: Any) -> Ports:
-    if haystack_shapes.is_component(component):
-        return _haystack_ports(component)
+    adapted: Ports | None = adapter_for(type(component)).ports_of(component)
+    if adapted is not None:
+        return adapted
     signature = Signature.of(component.run)
     declared = getattr(component, INPUT_TYPES, None)
     inputs = [
@@ -145,32 +160,6 @@ def ports_of(component: Any) -> Ports:
     return ports
 
 
-def _haystack_ports(component: Any) -> Ports:
-    written = Signature.of(component.run).parameters
-    described = {name: each.description for name, each in written.items()} | _inner_descriptions(component)
-    inputs = [
-        Input.typed(
-            name,
-            Any if socket.type is EMPTY else socket.type,
-            EMPTY if socket.is_mandatory else socket.default_value,
-            described.get(name),
-            variadic=haystack_shapes.is_variadic(socket),
-            passes_default=name not in written,
-        )
-        for name, socket in haystack_shapes.input_sockets(component).items()
-    ]
-    return Ports(inputs, {name: socket.type for name, socket in haystack_shapes.output_sockets(component).items()})
-
-
-def _inner_descriptions(component: Any) -> dict[str, str | None]:
-    """A SuperComponent's inputs are described by the components that they go to."""
-    if not haystack_shapes.is_haystack(type(component), "_SuperComponent"):
-        return {}
-    inner = {name: ports_of(each).all for name, each in component.pipeline.walk()}
-    places = {name: [path.partition(".") for path in paths] for name, paths in component.input_mapping.items()}
-    return {name: joined_descriptions(inner[step][port] for step, _, port in each) for name, each in places.items()}
-
-
 def joined_descriptions(inputs: Iterable[Input]) -> str | None:
     texts = ((each.schema or each.documented({})).get("description") for each in inputs)
     return " ".join(dict.fromkeys(filter(None, texts))) or None
@@ -178,7 +167,7 @@ def joined_descriptions(inputs: Iterable[Input]) -> str | None:
 
 def ports_of_tool(tool: Tool, step: str) -> Ports:
     """A tool converts its own arguments, so these inputs have no annotation."""
-    schema, signature = tool.parameters, tool._signature
+    schema, signature = tool.parameters, tool.call_signature
     inputs = []
     for name in dict.fromkeys([*schema.get("properties", ()), *schema.get("required", ())]):
         own, written = property_schema(schema, name, step), signature.parameters.get(name)

@@ -4,19 +4,16 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from mcpbridge.components.ports import Ports, check_component, ports_of, ports_of_tool
-from mcpbridge.core.callers import Caller
+from mcpbridge.core.adapters import adapter_for
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import gather
-from mcpbridge.integrations.haystack import adapter as haystack_shapes
 from mcpbridge.tools.lifecycle import close_once, warm_up_once
-from mcpbridge.tools.mappings import with_state
 from mcpbridge.tools.outputs import json_value
 from mcpbridge.tools.running import is_async, run_function
 from mcpbridge.tools.tool import Tool
-from mcpbridge.tools.toolset import adopt
 
 
 class Parts:
@@ -36,26 +33,21 @@ class Parts:
             await gather([close_once(part) for part in self._each()])
 
     def _each(self) -> Iterable[Any]:
-        return {id(part): part for member in self._members() for part in haystack_shapes.living_parts(member)}.values()
+        parts = {}
+        for member in self._members():
+            for part in adapter_for(type(member)).living_parts(member):
+                parts[id(part)] = part
+        return parts.values()
 
 
 def run_methods(component: Any) -> tuple[Callable[..., Any] | None, Callable[..., Any] | None]:
     """A component's sync and async ways to run. `run` itself may be either."""
     if is_async(component.run):
         return None, component.run
-    twin = getattr(component, "run_async", None)
-    if twin is not None and not is_async(twin):
+    run_async = getattr(component, "run_async", None)
+    if run_async is not None and not is_async(run_async):
         raise ValueError(f"{type(component).__name__}.run_async is not async. Define it with `async def`.")
-    return component.run, twin
-
-
-def is_described_remotely(tool: Any) -> bool:
-    """Whether reading this tool's schema may connect, as with an MCPTool."""
-    return isinstance(tool, Tool) and "parameters" not in vars(tool)
-
-
-def needs_state(tool: Tool) -> bool:
-    return bool(tool.inputs_from_state or tool.outputs_to_state or tool._signature.state_names)
+    return component.run, run_async
 
 
 class Step:
@@ -63,7 +55,8 @@ class Step:
         self.name = name
         self.is_deferred = False
         """Set on loading, which must not connect: until warm-up, any input and output passes."""
-        self.target: Any = adopt(target) if haystack_shapes.is_haystack(type(target), "Tool") else target
+        adapted = adapter_for(type(target)).as_tool_or_toolset(target)
+        self.target: Any = adapted if isinstance(adapted, Tool) else target
         if not isinstance(self.target, Tool):
             check_component(target)
             self._ports, self._methods = ports_of(target), run_methods(target)
@@ -79,12 +72,12 @@ class Step:
     def needs_state(self) -> bool:
         if self.is_deferred:
             return True
-        return needs_state(self.target) if isinstance(self.target, Tool) else bool(self._ports.state_names)
+        return self.target.needs_state if isinstance(self.target, Tool) else bool(self._ports.state_names)
 
     async def run(self, arguments: Json, context: Context) -> Any:
-        """The step's plain value. It runs at most once, however many rounds the call takes."""
+        """The step's plain value. It runs at most once, however many round trips the call takes."""
         call = self._call_tool if isinstance(self.target, Tool) else self._call_component
-        # Known by its name alone: a later round has earlier steps' values as JSON, so its arguments would not match.
+        # Known by its name alone: a later round trip has earlier values as JSON, so the arguments would differ.
         result = await context.run_step(self.name, {}, lambda child: call(arguments, child))
         if result.is_error:
             error = getattr(result, "error", None)
@@ -102,14 +95,8 @@ class Step:
 
     async def _call_tool(self, arguments: Json, context: Context) -> ToolResult:
         tool: Tool = self.target
-        typed = tool._signature.parameters
+        typed = tool.call_signature.parameters
         arguments = {name: value if name in typed else json_value(value) for name, value in arguments.items()}
-        if context.nested is not None and _is_held(tool, context):
-            return await context.nested(tool.name, arguments, context)
-        return await tool.call_async(with_state(tool, arguments, context.state), context)
-
-
-def _is_held(tool: Tool, context: Context) -> bool:
-    """Whether the running invoker has this tool. Asked for nobody, so that a caller who may not use it is refused."""
-    find = getattr(getattr(context.nested, "__self__", None), "find", None)
-    return find is not None and find(tool.name, Caller()) == tool
+        if context.invoker is not None and context.invoker.holds(tool):
+            return await context.invoker.call_nested(tool.name, arguments, context)
+        return await tool.call_async(tool.with_state(arguments, context.state), context)

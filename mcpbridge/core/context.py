@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from mcpbridge.core.callers import LOG_LEVELS, Caller, Channel
 from mcpbridge.core.content import Json
@@ -18,7 +18,17 @@ from mcpbridge.core.runtime.concurrency import run_blocking, running_loop
 from mcpbridge.core.state import State, StateWrite
 
 T = TypeVar("T")
-NestedCall = Callable[[str, Mapping[str, Any], "Context"], Awaitable[ToolResult]]
+
+
+class Invoker(Protocol):
+    """What a running call needs of the invoker that runs it."""
+
+    def holds(self, tool: Any) -> bool:
+        """Whether a call to that tool's name reaches that tool, whoever may make it."""
+
+    async def call_nested(self, name: str, arguments: Mapping[str, Any], context: "Context") -> ToolResult: ...
+
+
 _NO_CHANNEL = Channel()
 _DEEPEST_CALL = 32
 _depth = ContextVar("call_depth", default=0)
@@ -27,19 +37,19 @@ _depth = ContextVar("call_depth", default=0)
 class Context:
     """Give a tool a parameter of this type to receive it. A model never sees that parameter."""
 
-    __slots__ = ("_counts", "call_id", "cancelled", "channel", "loop", "nested", "path", "state", "writes")
+    __slots__ = ("_counts", "call_id", "cancelled", "channel", "invoker", "loop", "path", "state", "writes")
 
     def __init__(
         self,
         call_id: str = "",
         channel: Channel = _NO_CHANNEL,
         state: State | None = None,
-        nested: NestedCall | None = None,
+        invoker: Invoker | None = None,
     ) -> None:
         self.call_id = call_id
         self.channel = channel
         self.state = state
-        self.nested = nested
+        self.invoker = invoker
         self.cancelled = False
         """True once nobody waits for the result. A sync tool cannot be interrupted, so a long one should look."""
         self.loop: asyncio.AbstractEventLoop | None = None
@@ -114,10 +124,11 @@ class Context:
 
         A failure is an error result. A call that finished in an earlier round is not run again.
         """
-        nested = self.nested
-        if nested is None:
+        invoker = self.invoker
+        if invoker is None:
             raise ToolInvocationError(f"Cannot call {name!r}: this tool is not running under a ToolInvoker or server.")
-        return await self.run_step(name, arguments or {}, lambda child: nested(name, arguments or {}, child))
+        given = arguments or {}
+        return await self.run_step(name, given, lambda child: invoker.call_nested(name, given, child))
 
     async def run_step(
         self, name: str, arguments: Mapping[str, Any], step: Callable[["Context"], Awaitable[ToolResult]]
@@ -154,9 +165,9 @@ class Context:
 
     def fork(self) -> "Context":
         """The same call with a `cancelled` flag of its own, for one attempt at running it."""
-        twin = _Fork(self.call_id, self.channel, self.state, self.nested)
-        twin.path, twin.writes, twin._counts = self.path, self.writes, self._counter()
-        return twin
+        fork = _Fork(self.call_id, self.channel, self.state, self.invoker)
+        fork.path, fork.writes, fork._counts = self.path, self.writes, self._counter()
+        return fork
 
     def _counter(self) -> Counter[str]:
         if self._counts is None:

@@ -20,6 +20,11 @@ class Serializable:
     """Saved as `{"type", "version", "data"}`. A subclass says what its data is; by default that is its arguments."""
 
     def to_dict(self) -> Json:
+        """This object as plain JSON, which holds no secret.
+
+        Raises:
+            SerializationError: It holds a literal credential, or code that has no import path.
+        """
         return {"type": generate_qualified_class_name(type(self)), "version": FORMAT_VERSION, "data": self._to_data()}
 
     @classmethod
@@ -40,6 +45,10 @@ class Serializable:
             _check_envelope(name, data)
             with _loading(name):
                 return cls._from_data(dict(data["data"]))
+
+    def saves_itself(self, base: "type[Serializable]") -> bool:
+        """Whether this subclass of `base` has its own idea of its saved form."""
+        return type(self).to_dict is not base.to_dict or type(self)._to_data is not base._to_data
 
     def _to_data(self) -> Json:
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """Values that tools share and a model never sees."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -14,7 +14,12 @@ class StateWrite(NamedTuple):
 
 
 class State(Mapping[str, Any]):
-    """A mapping that tools read through `inputs_from_state` and write through `outputs_to_state`."""
+    """A mapping that tools read through `inputs_from_state` and write through `outputs_to_state`.
+
+    Args:
+        data: The first values.
+        handlers: By key, a function of the current value and a new one that gives the value to store.
+    """
 
     def __init__(self, data: Mapping[str, Any] | None = None, *, handlers: Mapping[str, Merge] | None = None) -> None:
         self.data = dict(data or {})
@@ -28,9 +33,23 @@ class State(Mapping[str, Any]):
         handler = handler or self.handlers.get(key)
         self.data[key] = handler(self.data.get(key), value) if handler else value
 
+    def set_all(self, writes: Sequence[StateWrite]) -> None:
+        """Make all of the writes, or none of them if a handler raises."""
+        before = dict(self.data)
+        for key, _, handler in writes:
+            is_handled = handler is not None or key in self.handlers
+            if is_handled and key in before and before[key] is self.data[key]:
+                before[key] = copied(before[key])  # a handler may change the current value in place
+        try:
+            for write in writes:
+                self.set(*write)
+        except BaseException:
+            self.data = before
+            raise
+
     def copy(self) -> "State":
         """A deep copy. Values that cannot be copied, such as connections and locks, are shared."""
-        return State({key: _copied(value) for key, value in self.data.items()}, handlers=self.handlers)
+        return State({key: copied(value) for key, value in self.data.items()}, handlers=self.handlers)
 
     def __getitem__(self, key: str) -> Any:
         return self.data[key]
@@ -55,19 +74,19 @@ class DraftState(State):
 
     def set(self, key: str, value: Any, handler: Merge | None = None) -> None:
         if key in self.data and (handler or key in self.handlers):
-            self.data[key] = _copied(self.data[key])  # a handler may change the current value in place
+            self.data[key] = copied(self.data[key])  # a handler may change the current value in place
         super().set(key, value, handler)
         self._writes.append(StateWrite(key, value, handler))
 
     def commit(self) -> None:
-        for write in self._writes:
-            self._behind.set(*write)
+        self._behind.set_all(self._writes)
 
 
-def _copied(value: Any) -> Any:
+def copied(value: Any) -> Any:
+    """A deep copy, which shares what cannot be copied."""
     try:
         return deepcopy(value)
     except Exception:  # what refuses to be copied raises whatever it likes
         if type(value) is dict:
-            return {key: _copied(item) for key, item in value.items()}
-        return [_copied(item) for item in value] if type(value) is list else value
+            return {key: copied(item) for key, item in value.items()}
+        return [copied(item) for item in value] if type(value) is list else value

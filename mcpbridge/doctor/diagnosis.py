@@ -22,7 +22,7 @@ from mcpbridge.desktop import clients
 from mcpbridge.desktop.clients import Client
 from mcpbridge.doctor.servers import Report, examine_python, examine_server
 from mcpbridge.gateway.auth import auth_providers
-from mcpbridge.gateway.config_toolset import require_content
+from mcpbridge.gateway.building import require_content
 from mcpbridge.gateway.entries import build_local, build_server, current_lock
 from mcpbridge.gateway.middleware import build_middlewares, unmatched_globs
 from mcpbridge.gateway.targets import load_toolset

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from mcpbridge.chains.toolset import build_chains
-from mcpbridge.config.models import Config
 from mcpbridge.config.reader import read_config
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.serialization import from_dict
-from mcpbridge.gateway.entries import build_local, build_servers
-from mcpbridge.gateway.middleware import build_middlewares
+from mcpbridge.gateway.building import build, warn_of_unmatched
+from mcpbridge.gateway.recipes import BuildOptions
 from mcpbridge.gateway.routing.aggregate import AggregateToolset
-from mcpbridge.gateway.routing.sources import Source, logger
+from mcpbridge.gateway.routing.sources import Source
 from mcpbridge.gateway.routing.upstream import Upstream
-from mcpbridge.invoker.composition import Guarded
-from mcpbridge.invoker.middleware.base import ScopedMiddleware
+from mcpbridge.invoker.bound import MiddlewareToolset
+from mcpbridge.invoker.invoker import dump_middleware, load_middleware
+from mcpbridge.invoker.messages import Middleware
 from mcpbridge.tools.toolset import Toolset
 
 
@@ -27,25 +27,25 @@ class ConfigToolset(Toolset):
         self,
         sources: Mapping[str, Toolset],
         pipelines: Json | None = None,
-        middlewares: Sequence[ScopedMiddleware] = (),
+        middlewares: Sequence[Middleware] = (),
     ) -> None:
         self.sources, self.pipelines, self.middlewares = dict(sources), dict(pipelines or {}), list(middlewares)
         self._aggregate = aggregate = AggregateToolset([Source(name, toolset) for name, toolset in sources.items()])
         aggregate.reserve(list(self.pipelines), aggregate.sources)
-        self._own = [self._guarded(aggregate)]
+        self._own = [self._with_middleware(aggregate)]
         self._chains = build_chains(self.pipelines, self._own[0])
-        self._own.append(self._guarded(self._chains))
+        self._own.append(self._with_middleware(self._chains))
         super().__init__(self._own)
 
-    def _guarded(self, tools: Toolset) -> Toolset:
-        return Guarded(tools, self.middlewares) if self.middlewares else tools
+    def _with_middleware(self, tools: Toolset) -> Toolset:
+        return MiddlewareToolset(tools, self.middlewares) if self.middlewares else tools
 
     async def _open(self) -> None:
-        was_cold = self._is_cold()
+        was_cold = self.is_cold()
         await super()._open()
         if was_cold:
             await self._chains.ensure_listed("tools")  # which tells of the chains that lack a tool
-            self._aggregate.warn_of_unmatched(self.middlewares, self.pipelines)
+            warn_of_unmatched(self.middlewares, self._aggregate, self.pipelines)
 
     def __repr__(self) -> str:
         return f"ConfigToolset({self.sources!r})"
@@ -59,7 +59,7 @@ class ConfigToolset(Toolset):
             # A list, since the order settles collisions and not every store keeps the order of keys.
             "sources": [{"name": name, "toolset": toolset.to_dict()} for name, toolset in self.sources.items()],
             "pipelines": self.pipelines,
-            "middlewares": [each.to_dict() for each in self.middlewares],
+            "middlewares": [dump_middleware(each) for each in self.middlewares],
             "added": [member.to_dict() for member in added],
         }
 
@@ -69,32 +69,19 @@ class ConfigToolset(Toolset):
             return Upstream.from_dict(saved) if saved["type"] == "mcpbridge.MCPToolset" else from_dict(saved)
 
         sources = {each["name"]: load(each["toolset"]) for each in data.pop("sources")}
-        middlewares, added = ([from_dict(each) for each in data.pop(key, ())] for key in ("middlewares", "added"))
+        middlewares = [load_middleware(each) for each in data.pop("middlewares", ())]
+        added = [from_dict(each) for each in data.pop("added", ())]
         toolset = cls(sources, middlewares=middlewares, **data)
         toolset.members.extend(added)
         return toolset
 
 
 def load_config(path: str | os.PathLike[str], **defaults: Any) -> ConfigToolset:
-    config = read_for_use(path)
-    local = {written: build_local(written, config.base) for written in config.local}
-    servers, middlewares = build_servers(config, **defaults), build_middlewares(config)
+    built = build(read_config(path), BuildOptions(defaults))
+    for source in built.sources:
+        source.report()  # of those that could not be built
+    sources = {source.name: source.toolset for source in built.sources if not source.broken}
     try:
-        return ConfigToolset({**local, **servers}, config.pipelines, middlewares)
+        return ConfigToolset(sources, built.config.pipelines, built.middlewares)
     except ConfigError as error:
-        raise ConfigError(f"{config.path}: {error}") from None
-
-
-def read_for_use(path: str | os.PathLike[str]) -> Config:
-    config = read_config(path)
-    for warning in config.warnings:
-        logger.warning("%s: %s", config.path.name, warning)
-    require_content(config)
-    return config
-
-
-def require_content(config: Config) -> None:
-    """An empty list of servers is a choice. No list at all is the wrong file, or one that is half saved."""
-    if not config.model_fields_set & {"servers", "local"}:
-        hint = "".join(f" {warning}" for warning in config.warnings[:3])
-        raise ConfigError(f'{config.path} has no "mcpServers" and no "local", so there is nothing to serve.{hint}')
+        raise ConfigError(f"{built.config.path}: {error}") from None

@@ -1,7 +1,7 @@
 """From a config's entries to toolsets. Nothing here connects."""
 
 import os
-import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.secrets.settings import declared_ordinary, passed_on
 from mcpbridge.gateway.auth import client_auth
 from mcpbridge.gateway.python_files import load_python
+from mcpbridge.gateway.recipes import BuildOptions, Recipe
+from mcpbridge.gateway.routing.names import default_prefix
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.tools.toolset import Toolset
 
@@ -24,20 +26,32 @@ _TOOLSET_OPTIONS = {
 _SETTINGS = {"command", "args", "cwd", "url", "headers", "token", "fixed_arguments"}
 
 
-def build_servers(config: Config, *, locked: bool = True, **defaults: Any) -> dict[str, Upstream]:
-    """An MCPToolset for each enabled entry, in the file's order. `defaults` are for options that it does not set.
+def local_recipes(config: Config, lock: Servers | None, options: BuildOptions) -> list[Recipe]:
+    return [
+        Recipe(written, written, partial(build_local, written, config.base), may_fail=options.must_stay_up)
+        for written in dict.fromkeys(config.local)
+    ]
 
-    With `locked`, a lock file beside the config holds for all of them. Without, they show their servers as they
-    are now, and none waits for a call to start.
 
-    Raises:
-        ConfigError: The lock file is there and cannot be read.
-    """
-    lock = config.lock_path if locked and current_lock(config) is not None else None
-    enabled = {name: entry for name, entry in config.servers.items() if not entry.disabled}
-    if not locked:
-        enabled = {name: entry.model_copy(update={"on_demand": False}) for name, entry in enabled.items()}
-    return {name: build_server(name, entry, config.base, lock, **defaults) for name, entry in enabled.items()}
+def server_recipes(config: Config, lock: Servers | None, options: BuildOptions) -> list[Recipe]:
+    """One for each enabled entry, in the file's order."""
+    lock_path = None if lock is None else config.lock_path
+    recipes = []
+    for name, entry in config.servers.items():
+        if not entry.disabled:
+            started = entry.model_copy(update={"env": {**entry.env, **options.env}})
+            build = partial(build_server, name, started, config.base, lock_path, **options.defaults)
+            recipes.append(Recipe(name, entry.model_dump(exclude_unset=True), build))
+    return recipes
+
+
+def build_servers(config: Config) -> dict[str, Upstream]:
+    """Each enabled server as it is now: held to no lock file, and started without waiting for a call."""
+    return {
+        name: build_server(name, entry.model_copy(update={"on_demand": False}), config.base, None)
+        for name, entry in config.servers.items()
+        if not entry.disabled
+    }
 
 
 def current_lock(config: Config) -> Servers | None:
@@ -62,11 +76,6 @@ def _with_declarations(entry: ServerEntry) -> ServerEntry:
     optional_headers = {header: passed_on(name) for header, name in entry.env_http_headers.items()}
     settings["headers"] = {**entry.headers, **optional_headers}
     return entry.model_copy(update=declared_ordinary(settings, entry.not_secret))
-
-
-def default_prefix(name: str) -> str:
-    """`My Server` gives `My_Server__`: mended here, or each of its tools would get a digest."""
-    return re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name) + "__"
 
 
 def build_endpoint(entry: ServerEntry, base: Path) -> ServerInfo:

@@ -1,14 +1,14 @@
 """A config file, made ready for a ToolServer, and kept in step with the file."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 from urllib.parse import urlsplit
 
 from mcpbridge.chains.toolset import build_chains
-from mcpbridge.client.lock import Servers
-from mcpbridge.config.models import Config, ServerEntry
+from mcpbridge.client.options import ToolsetOptions
+from mcpbridge.config.models import Config
 from mcpbridge.config.reader import read_config
 from mcpbridge.config.recursion import ITSELF, SERVING_VARIABLE, filled, refuse_nesting, serving_mark
 from mcpbridge.core.callers import Kind
@@ -16,27 +16,30 @@ from mcpbridge.core.errors import ConfigError, describe
 from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.gateway.auth import auth_providers
-from mcpbridge.gateway.config_toolset import require_content
-from mcpbridge.gateway.entries import build_local, build_server, current_lock
-from mcpbridge.gateway.middleware import build_middlewares
+from mcpbridge.gateway.building import Built, build, warn_of_unmatched
+from mcpbridge.gateway.recipes import BuildOptions
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.routing.supervisor import SupervisedToolset
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.gateway.watch import edits, fingerprint
-from mcpbridge.invoker.composition import through
+from mcpbridge.invoker.composition import compose
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
-from mcpbridge.invoker.middleware.base import ScopedMiddleware
 from mcpbridge.tools.toolset import Toolset
 
 if TYPE_CHECKING:
     from mcpbridge.server.auth.providers import Auth
 
 
-def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **defaults: Any) -> "Gateway":
+def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **defaults: Unpack[ToolsetOptions]) -> "Gateway":
     """Read a config and import its local files. Its servers start when `tools` is warmed up.
 
-    With `watch`, edits to the file or its lock file are applied as they are saved. `defaults` are `MCPToolset`'s
-    options, for each server that does not set them itself.
+    Args:
+        path: The config file.
+        watch: Apply edits to the file or its lock file as they are saved.
+        defaults: `MCPToolset`'s options, for each server that does not set them itself.
+
+    Returns:
+        A gateway, whose `tools`, `middlewares` and `auth` go to a ToolServer.
 
     Raises:
         ConfigError: The file or its lock file is broken, or a gateway on the same file started this process.
@@ -47,19 +50,22 @@ def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **default
 class Gateway:
     """Pass `tools`, `middlewares` and `auth` to a ToolServer."""
 
-    def __init__(self, path: str | os.PathLike[str], watch: bool, defaults: dict[str, Any]) -> None:
+    def __init__(self, path: str | os.PathLike[str], watch: bool, defaults: Mapping[str, Any]) -> None:
         self._seen = fingerprint(path)  # before reading, so that no edit falls in between
-        self.config = config = read_config(path)
+        config = read_config(path)
         refuse_nesting(config.path)
-        self._watch, self._defaults = watch, defaults
+        self._watch = watch
+        self._options = BuildOptions(defaults, {SERVING_VARIABLE: serving_mark(config.path)}, must_stay_up=True)
         self._aggregate = SupervisedToolset()
         self.tools = _GatewayTools(self._aggregate, self._on_start)
-        self._entries: dict[Source, ServerEntry] = {}
-        self._lock: Servers | None = None
-        self._current: Sequence[ScopedMiddleware] = ()
+        self._built = Built()
         self._port: int | None = None
-        self._apply(config, self._import_local(config), Config())
-        self.middlewares: Sequence[Middleware] = [self._through_current] if watch else self._current
+        self._apply(build(config, self._options))
+        self.middlewares: Sequence[Middleware] = [self._current_middleware] if watch else self._built.middlewares
+
+    @property
+    def config(self) -> Config:
+        return self._built.config
 
     @property
     def auth(self) -> "list[Auth] | None":
@@ -76,78 +82,50 @@ class Gateway:
 
     async def reload(self) -> bool:
         """Apply the file as it is now. If it is broken, say why and change nothing."""
-        before = self.config
+        before = self._built
         try:
-            config = await in_thread(lambda: read_config(before.path))
-            self._apply(config, await in_thread(lambda: self._import_local(config)), before)
-        except ConfigError as error:
-            logger.error("The edit is not applied, and the last good config keeps running. %s", error)
+            self._apply(await in_thread(lambda: build(read_config(before.config.path), self._options, before)))
+        except (Exception, SystemExit) as error:  # users' code has run, and may raise anything
+            logger.error("The edit is not applied, and the last good config keeps running. %s", describe(error))
             return False
-        if config.auth != before.auth:
-            logger.warning("%s: the change to auth takes effect only after a restart.", config.path.name)
+        if self.config.auth != before.config.auth:
+            logger.warning("%s: the change to auth takes effect only after a restart.", self.config.path.name)
         return True
 
-    def _import_local(self, config: Config) -> list[Source]:
-        kept = {each.name: each for each in self._aggregate.sources if each.server is None and not each.broken}
-        sources = []
-        for written in dict.fromkeys(config.local):
-            try:
-                sources.append(kept.get(written) or Source(written, build_local(written, config.base)))
-            except ConfigError as error:
-                sources.append(Source(written, Toolset(), starting=False, error=describe(error), broken=True))
-        return sources
-
-    def _apply(self, config: Config, local: list[Source], before: Config) -> None:
+    def _apply(self, built: Built) -> None:
         """All that can fail comes before the first change."""
-        for warning in config.warnings:
-            if warning not in before.warnings:
-                logger.warning("%s: %s", config.path.name, warning)
-        require_content(config)
-        lock = current_lock(config)
-        if lock is None and self._lock is not None:
-            raise ConfigError(f"The lock file {config.lock_path} is gone. Restore it, or restart to serve without it.")
-        # One that is unchanged keeps its state, such as the calls that a rate limit has counted.
-        middlewares = [next((old for old in self._current if old == new), new) for new in build_middlewares(config)]
-        entries = {
-            self._source_for(name, entry, config, lock): entry
-            for name, entry in config.servers.items()
-            if not entry.disabled
-        }
+        before, config = self._built, built.config
+        chains = None
         try:
-            chains = None if config.pipelines == before.pipelines else build_chains(config.pipelines, self._aggregate)
-            self._aggregate.reserve(list(config.pipelines), local)
+            if config.pipelines != before.config.pipelines:
+                chains = build_chains(config.pipelines, self._aggregate)
+            self._aggregate.reserve(list(config.pipelines), [each for each in built.sources if each.server is None])
         except ConfigError as error:
             raise ConfigError(f"{config.path}: {error}") from None
 
-        for source in entries:
-            if source in self._entries and source.server and lock != self._lock:
-                source.server.relock(config.lock_path, (lock or {}).get(source.name))
-        sources = [*local, *(each for each in entries if not self._is_own_url(each))]
-        is_news = sources != self._aggregate.sources or chains or lock != self._lock or middlewares != self._current
-        self.config, self._entries, self._lock, self._current = config, entries, lock, middlewares
+        if built.lock != before.lock:
+            for source in built.sources:
+                if source.server is not None and source in before.sources:
+                    source.server.relock(config.lock_path, (built.lock or {}).get(source.name))
+        sources = [each for each in built.sources if not self._is_own_url(each)]
+        is_unchanged = (
+            sources == self._aggregate.sources
+            and chains is None
+            and built.lock == before.lock
+            and built.middlewares == before.middlewares
+        )
+        self._built = built
         self._aggregate.set_sources(sources)
         if chains is not None:
             self.tools.set_chains(chains)
-        if self._aggregate.running and is_news:
+        if self._aggregate.running and not is_unchanged:
             logger.info("Applied the changes to %s.", config.path.name)
             self._aggregate.spawn(self._review())
 
-    def _source_for(self, name: str, entry: ServerEntry, config: Config, lock: Servers | None) -> Source:
-        """The running one if nothing about it has changed."""
-        same_lock = (lock is None, (lock or {}).get(name)) == (self._lock is None, (self._lock or {}).get(name))
-        for source, known in self._entries.items():
-            is_same = source.name == name and known.model_dump() == entry.model_dump()
-            if is_same and source.server and (same_lock or source.server.connection.live):
-                return source
-        marked = entry.model_copy(update={"env": {**entry.env, SERVING_VARIABLE: serving_mark(config.path)}})
-        server = build_server(name, marked, config.base, None if lock is None else config.lock_path, **self._defaults)
-        for old in self._entries:
-            if old.name == name and old.server:
-                server.take_over(old.server)
-        return Source(name, server)
-
     def _is_own_url(self, source: Source) -> bool:
-        written = getattr(source.server and source.server.server_info, "url", None)
+        if source.server is None:
+            return False
+        written = getattr(source.server.server_info, "url", None)
         try:
             url = urlsplit(filled(written or ""))
             is_own = self._port is not None and url.port == self._port and is_loopback(url.hostname or "")
@@ -157,10 +135,11 @@ class Gateway:
             logger.warning("%s: %s is not served: %s", self.config.path.name, source.name, ITSELF)
         return is_own
 
-    async def _through_current(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+    async def _current_middleware(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+        """Stands for the middleware of the config as it was last applied."""
         server = getattr(call.tool, "toolset", None)
         with server.held() if isinstance(server, Upstream) else nullcontext():
-            return await through(self._current, call_next, call)
+            return await compose(self._built.middlewares, call_next)(call)
 
     def _on_start(self) -> None:
         self._aggregate.spawn(self._review())
@@ -173,7 +152,7 @@ class Gateway:
         await self.tools.chains.ensure_listed("tools")
         await self._aggregate.first_starts()
         if config is self.config:
-            self._aggregate.warn_of_unmatched(self._current, config.pipelines)
+            warn_of_unmatched(self._built.middlewares, self._aggregate, config.pipelines)
 
     async def _follow_edits(self) -> None:
         async for self._seen in edits(self.config.path, self._seen):  # noqa: B020

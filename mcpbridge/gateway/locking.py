@@ -11,7 +11,7 @@ from mcpbridge.config.targets import parse_target
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, MCPConnectionError
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
-from mcpbridge.gateway.config_toolset import read_for_use
+from mcpbridge.gateway.building import read_for_use
 from mcpbridge.gateway.entries import build_servers
 
 
@@ -76,7 +76,7 @@ async def _list_all(config: Config, consequence: str) -> lock.Servers:
         finally:
             await toolset.close_async()
 
-    servers = build_servers(config, locked=False)
+    servers = build_servers(config)
     await gather([list_one(name, toolset) for name, toolset in servers.items()])
     if failures:
         reasons = "".join(f"\n{failures[name]}" for name in servers if name in failures)

@@ -9,6 +9,7 @@ from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.names import matches
 from mcpbridge.core.secrets.credentials import expand
 from mcpbridge.core.text import suggest
+from mcpbridge.invoker.messages import Middleware
 from mcpbridge.invoker.middleware import Approval, Audit, RateLimit, Retry, SizeCap, Timeout
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
 
@@ -36,10 +37,10 @@ def build_middlewares(config: Config) -> list[ScopedMiddleware]:
     return built
 
 
-def unmatched_globs(middlewares: Sequence[ScopedMiddleware], names: Collection[str]) -> Iterator[str]:
+def unmatched_globs(middlewares: Sequence[Middleware], names: Collection[str]) -> Iterator[str]:
     """A warning for each glob that fits none of the served names: misspelled, it leaves a tool unguarded."""
     for index, middleware in enumerate(middlewares):
         timed = middleware.per_tool if isinstance(middleware, Timeout) else None
-        for glob in (*(middleware.tools or ()), *(timed or ())):
+        for glob in (*(getattr(middleware, "tools", None) or ()), *(timed or ())):
             if not any(matches(name, [glob]) for name in names):
                 yield f"middleware[{index}] has {glob!r}, which matches no tool.{suggest(glob, names)}"

@@ -16,13 +16,34 @@ from mcpbridge.tools.toolset import Item, Toolset, adopt
 _OURS = Path(__file__).parents[1]
 
 
+def import_source(source: Path | str) -> ModuleType:
+    """Import a file, or a module by its name. Raises ConfigError."""
+    return _run_import(source, lambda: _import_file(source) if isinstance(source, Path) else _import_module(source))
+
+
 def load_python(source: Path | str, name: str | None = None) -> Toolset:
-    """The public tools, toolsets, resources and prompts of a file or module, or just the one called `name`."""
-    module = _run_import(source, lambda: _import_file(source) if isinstance(source, Path) else _import_module(source))
+    """The public tools, toolsets, resources and prompts of a file or module, or just the one called `name`.
+
+    Raises:
+        ConfigError: It cannot be imported, or holds nothing to serve.
+    """
+    imported = set(sys.modules)
+    module = import_source(source)
+    try:
+        return _tools_of(module, source, name)
+    except Exception as error:
+        if module.__name__ not in imported:
+            sys.modules.pop(module.__name__, None)  # so that it is read again once it is mended
+        if isinstance(error, ConfigError):
+            raise
+        raise ConfigError(f"Cannot read the tools of {source}: {describe(error)}{_users_line(error)}") from error
+
+
+def _tools_of(module: ModuleType, source: Path | str, name: str | None) -> Toolset:
     public = getattr(module, "__all__", None) or [each for each in vars(module) if not each.startswith("_")]
     if name is not None:
         if not hasattr(module, name):
-            offered = ", ".join(each for each in public if _adopted(getattr(module, each)) is not None)
+            offered = ", ".join(each for each in public if _adopted(getattr(module, each, None)) is not None)
             hint = suggest(name, public) or f" It has: {shorten(offered, 500) or 'no tools'}."
             raise ConfigError(f"{source} has nothing named {name!r}.{hint}")
         value = getattr(module, name)
@@ -30,6 +51,11 @@ def load_python(source: Path | str, name: str | None = None) -> Toolset:
             return Toolset(value if isinstance(value, list | tuple) else [value])
         except (TypeError, ValueError) as error:
             raise ConfigError(f"{source}:{name} cannot be served. {error}") from error
+    for each in public:
+        if not hasattr(module, each):
+            raise ConfigError(
+                f"{source}: __all__ names {each!r}, which it does not define.{suggest(each, vars(module))}"
+            )
     # By id: one object may have several names, or be in a toolset of the same file too.
     values = {id(value): value for value in (getattr(module, each) for each in public)}
     found = {key: adopted for key, value in values.items() if (adopted := _adopted(value)) is not None}
@@ -53,7 +79,7 @@ def _adopted(value: Any) -> Item | Toolset | None:
 
 
 def _held(toolset: Any) -> list[Any]:
-    """All that a toolset, ours or Haystack's, has been given, at any depth."""
+    """All that a toolset, ours or a framework's, has been given, at any depth."""
     direct = list(toolset.members) if isinstance(toolset, Toolset) else list(vars(toolset).get("tools", ()))
     return [*direct, *(deeper for each in direct if isinstance(each, Toolset) for deeper in _held(each))]
 

@@ -2,18 +2,21 @@
 
 import os
 import re
-from typing import Any
+from typing import Unpack
 
+from mcpbridge.client.options import ToolsetOptions
 from mcpbridge.config.targets import TARGET_KINDS, Target, command_words, parse_target, starts_with_program
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.gateway.python_files import load_python
 from mcpbridge.tools.toolset import Toolset
 
 
-def load_toolset(target: str | os.PathLike[str] | Target, **options: Any) -> Toolset:
+def load_toolset(target: str | os.PathLike[str] | Target, **options: Unpack[ToolsetOptions]) -> Toolset:
     """The tools of a Python file or module, a config file or a URL. Nothing connects until they are used.
 
-    `options` are `MCPToolset`'s, for a URL or for each server of a config that does not set them itself.
+    Args:
+        target: `tools.py`, `tools.py:name`, `package.module:name`, a config file's path or a URL.
+        options: `MCPToolset`'s, for a URL or for each server of a config that does not set them itself.
 
     Raises:
         ConfigError: The target is missing, fails to import or parse, or holds no tools.

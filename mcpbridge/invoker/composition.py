@@ -1,79 +1,42 @@
-"""Putting middleware around a call."""
+"""The one place where middleware is put around a call."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-from mcpbridge.core.callers import Caller
-from mcpbridge.core.content import Json
-from mcpbridge.core.context import Context
-from mcpbridge.core.errors import SerializationError, ToolInvocationError
-from mcpbridge.core.result import ToolResult
-from mcpbridge.core.runtime.concurrency import run_blocking
+from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
-from mcpbridge.tools.tool import Tool
-from mcpbridge.tools.toolset import Item, Toolset
+from mcpbridge.tools.running import as_failure
 
 
-async def through(middlewares: Sequence[Middleware], last: CallNext, call: ToolCall) -> ToolMessage:
-    """As in an invoker, each one sees a failure further in as an error result."""
+async def run_tool(call: ToolCall) -> ToolMessage:
+    """The innermost step of every call."""
     try:
-        if not middlewares:
-            return await last(call)
-        return await middlewares[0](call, partial(through, middlewares[1:], last))
-    except ToolInvocationError as error:
-        return ToolMessage.failure(call, error)
+        return ToolMessage.of(call, await call.tool.call_async(call.arguments, call.context))
+    except BaseException as error:
+        return error_result(call, error)
 
 
-class Guarded(Toolset):
-    def __init__(self, tools: Toolset, middlewares: Sequence[Middleware]) -> None:
-        self._middlewares = middlewares
-        self._guarded: dict[int, GuardedTool] = {}  # each holds its tool, so an id is never another's
-        super().__init__([tools])
-
-    def loaded(self) -> Iterator[Item]:
-        items = list(super().loaded())
-        tools = [item for item in (*items, *super().unlisted()) if isinstance(item, Tool)]
-        self._guarded = guarded = {id(tool): self._guard(tool) for tool in tools}
-        return (guarded.get(id(item), item) for item in items)
-
-    def unlisted(self) -> Iterator[Tool]:
-        return map(self._guard, super().unlisted())
-
-    def _guard(self, tool: Tool) -> "GuardedTool":
-        return self._guarded.get(id(tool)) or GuardedTool(tool, self._middlewares)
+def compose(middlewares: Sequence[Middleware], innermost: CallNext = run_tool) -> CallNext:
+    """The first is outermost. Each sees a failure further in as an error result."""
+    call_next = innermost
+    for middleware in reversed(middlewares):
+        call_next = partial(_enter, middleware, call_next)
+    return call_next
 
 
-class GuardedTool(Tool):
-    """A tool whose every call passes the middleware, whoever makes it."""
+def error_result(call: ToolCall, error: BaseException) -> ToolMessage:
+    """Raises `error` itself if it is no failure, as cancellation and `InputRequired` are not."""
+    failure = as_failure(f"Tool {call.name!r}", error)
+    if not isinstance(failure, ToolInvocationError):
+        raise failure
+    return ToolMessage.failure(call, failure)
 
-    def __init__(self, tool: Tool, middlewares: Sequence[Middleware]) -> None:
-        vars(self).update(vars(tool), function=None, async_function=None)
-        self._tool, self._middlewares = tool, middlewares
 
-    def usable_by(self, caller: Caller) -> bool:
-        return self._tool.usable_by(caller)
-
-    def invoke(self, /, **arguments: Any) -> Any:
-        return run_blocking(self.invoke_async(**arguments))
-
-    async def _run(self, arguments: Mapping[str, Any], context: Context) -> Any:
-        return await self.call_async(arguments, context)
-
-    async def call_async(self, arguments: Mapping[str, Any], context: Context | None = None) -> ToolResult:
-        async def run(call: ToolCall) -> ToolMessage:
-            return ToolMessage.of(call, await call.tool.call_async(call.arguments, call.context))
-
-        context = context or Context()
-        decoded = self._tool.decoded(dict(arguments))
-        call = ToolCall(context.call_id, self.name, decoded, tool=self._tool, context=context)
-        message = await through(self._middlewares, run, call)
-        if message.error is not None:
-            raise message.error
-        return ToolResult(message.content, message.structured, message.is_error, message.meta, value=message.value)
-
-    def _identity(self) -> tuple[Any, ...]:
-        return (self._tool, self._middlewares)
-
-    def to_dict(self) -> Json:
-        raise SerializationError(f"Alone, {self.name!r} would lose its config's middleware. Save the whole toolset.")
+async def _enter(middleware: Middleware, call_next: CallNext, call: ToolCall) -> ToolMessage:
+    try:
+        message = await middleware(call, call_next)
+        if not isinstance(message, ToolMessage):
+            raise TypeError(f"a middleware returned {type(message).__name__} instead of a ToolMessage")
+    except BaseException as error:
+        return error_result(call, error)
+    return message

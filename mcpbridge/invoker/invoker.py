@@ -24,15 +24,14 @@ from mcpbridge.core.serialization import (
 )
 from mcpbridge.core.state import State
 from mcpbridge.core.text import shorten, suggest
-from mcpbridge.invoker.messages import CallNext, Event, Message, Middleware, ToolCall, ToolMessage
+from mcpbridge.invoker.composition import compose, error_result
+from mcpbridge.invoker.messages import Event, Message, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.streaming import Emit, StreamChannel, blocking, events_of
-from mcpbridge.tools import changes, lifecycle
 from mcpbridge.tools.lifecycle import Lifecycle
-from mcpbridge.tools.mappings import with_state
 from mcpbridge.tools.outputs import json_text, to_result
 from mcpbridge.tools.running import as_failure
 from mcpbridge.tools.tool import Tool
-from mcpbridge.tools.toolset import as_toolset
+from mcpbridge.tools.toolset import Toolset, as_toolset
 
 Calls = Message | Iterable[ToolCall]
 Handler = Callable[[str, str], Any]
@@ -51,6 +50,10 @@ class ToolInvoker(Lifecycle, Serializable):
         max_concurrency: How many calls run at once. Nested calls do not count.
         raise_on_failure: Raise the first failure once the batch has ended, instead of returning error results.
         aliases: Other names that a model may use, as `{alias: name}`.
+
+    Raises:
+        TypeError: A middleware or a handler is not callable, or `tools` holds something that is no tool.
+        ValueError: Two tools have the same name, or an option is out of range.
     """
 
     def __init__(
@@ -81,10 +84,18 @@ class ToolInvoker(Lifecycle, Serializable):
         if not all(isinstance(name, str) for pair in self.aliases.items() for name in pair):
             raise ValueError('aliases must map each alias to one name, as in {"plus": "add"}.')
         self.middlewares = middlewares
-        self._index: dict[str, Tool] = {}
-        self._indexed_at = -1
-        self._warmed_at: tuple[int, int] | None = None
         self._slots: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
+
+    @property
+    def tools(self) -> Toolset:
+        return self._tools
+
+    @tools.setter
+    def tools(self, tools: Toolset) -> None:
+        self._tools, self._changes = tools, tools.change_feed
+        self._index: dict[str, Tool] = {}
+        self._indexed_at: int | None = None
+        self._warmed_at: int | None = None
 
     @property
     def middlewares(self) -> Sequence[Middleware]:
@@ -93,10 +104,7 @@ class ToolInvoker(Lifecycle, Serializable):
     @middlewares.setter
     def middlewares(self, middlewares: Sequence[Middleware]) -> None:
         self._middlewares = tuple(middlewares)
-        chain: CallNext = _run_tool
-        for middleware in reversed(self._middlewares):
-            chain = partial(_enter, middleware, chain)
-        self._chain = chain
+        self._chain = compose(self._middlewares)
 
     def invoke(self, calls: Calls, state: State | None = None) -> list[ToolMessage]:
         return run_blocking(self.invoke_async(calls, state))
@@ -129,7 +137,7 @@ class ToolInvoker(Lifecycle, Serializable):
     ) -> list[ToolMessage]:
         if not calls:
             return []
-        if self._warmed_at != (changes.revision, lifecycle.closings):
+        if self._warmed_at != self._changes.revision:
             await self._open()
         if state is not None and not isinstance(state, State):
             raise TypeError("state must be a State: write State({...}).")
@@ -139,7 +147,10 @@ class ToolInvoker(Lifecycle, Serializable):
             channel = StreamChannel(call.id, emit) if emit else None
             context = self.context_for(call.id, outer.channel if outer else channel or Channel(), state)
             async with slots:
-                message = await (self._call_within(outer, call, context) if outer else self.call(call, context))
+                if outer is None:
+                    message = await self.call(call, context)
+                else:
+                    message = await self._call_within(outer, call, context)
             if self.execute_sequentially:
                 message = _merge_state(call, message, context)
                 context.writes = []
@@ -157,19 +168,25 @@ class ToolInvoker(Lifecycle, Serializable):
                 messages.append(_merge_state(call, *outcome))
                 if emit and _awaits_merge(*outcome):
                     emit(messages[-1])
-        if self.raise_on_failure and (failed := next((each for each in messages if each.is_error), None)):
-            raise failed.error or ToolInvocationError(f"Tool {failed.name!r} failed: {failed.text}")
+        for message in messages:
+            if self.raise_on_failure and message.is_error:
+                raise message.error or ToolInvocationError(f"Tool {message.name!r} failed: {message.text}")
         return messages
 
     def context_for(self, call_id: str, channel: Channel, state: State | None) -> Context:
-        return Context(call_id, channel, state, self._call_nested)
+        return Context(call_id, channel, state, self)
 
     def find(self, name: str, caller: Caller) -> Tool | None:
         """The tool of that name or alias, if it is loaded and the caller may use it."""
-        if self._indexed_at != changes.revision:
+        if self._indexed_at != self._changes.revision:
             self._reindex()
         tool = self._index.get(name) or self._index.get(self.aliases.get(name, ""))
-        return tool if tool is not None and (caller.allowed is None or tool.usable_by(caller)) else None
+        if tool is None or caller.allowed is None:
+            return tool
+        return tool if tool.usable_by(caller) else None
+
+    def holds(self, tool: Tool) -> bool:
+        return self.find(tool.name, Caller()) == tool
 
     async def resolve(self, name: str, caller: Caller) -> Tool:
         """Like `find`, but waits for a source that is still loading."""
@@ -183,7 +200,7 @@ class ToolInvoker(Lifecycle, Serializable):
         return tool
 
     def _reindex(self) -> None:
-        revision = changes.revision
+        revision = self._changes.revision
         items = [*self.tools.loaded(), *self.tools.unlisted()]
         self._index = {item.name: item for item in reversed(items) if isinstance(item, Tool)}
         self._indexed_at = revision
@@ -207,15 +224,15 @@ class ToolInvoker(Lifecycle, Serializable):
             if type(arguments) is not dict:
                 arguments = _decoded(tool.name, arguments)
             if tool.hidden:
-                arguments = with_state(tool, arguments, context.state)
+                arguments = tool.with_state(arguments, context.state)
             if self._middlewares:
                 arguments = tool.decoded(arguments)
             return await self._chain(ToolCall(call.id, tool.name, arguments, tool=tool, context=context))
         except BaseException as error:
-            return _failed(call, error)
+            return error_result(call, error)
 
     async def _call_within(self, outer: Context, call: ToolCall, context: Context) -> ToolMessage:
-        """Run a call as a step of another, so that it is not repeated when that one has a question."""
+        """Run a call as a step of another, so that it is not repeated when that one asks for input."""
 
         async def step(child: Context) -> ToolMessage:
             context.path = child.path
@@ -224,12 +241,12 @@ class ToolInvoker(Lifecycle, Serializable):
         result = await outer.run_step(call.name, {"arguments": call.arguments}, step)
         return result if isinstance(result, ToolMessage) else ToolMessage.of(call, result)
 
-    async def _call_nested(self, name: str, arguments: Mapping[str, Any], context: Context) -> ToolMessage:
+    async def call_nested(self, name: str, arguments: Mapping[str, Any], context: Context) -> ToolMessage:
         return await self.call(ToolCall(context.call_id, name, arguments), context)
 
     async def _open(self) -> None:
         await self.tools.warm_up_async()
-        self._warmed_at = (changes.revision, lifecycle.closings)
+        self._warmed_at = self._changes.revision
 
     async def _shut(self) -> None:
         self._warmed_at = None
@@ -241,43 +258,22 @@ class ToolInvoker(Lifecycle, Serializable):
             **{key: dump_optional(getattr(self, key)) for key in _HANDLERS},
             **{key: getattr(self, key) for key in ("execute_sequentially", "max_concurrency", "raise_on_failure")},
             "aliases": dict(self.aliases),
-            "middlewares": [
-                each.to_dict() if hasattr(each, "to_dict") else serialize_callable(each) for each in self.middlewares
-            ],
+            "middlewares": [dump_middleware(each) for each in self.middlewares],
         }
 
     @classmethod
     def _from_data(cls, data: Json) -> Self:
         data["tools"] = [from_dict(each) for each in data["tools"]]
-        data["middlewares"] = [
-            deserialize_callable(each) if isinstance(each, str) else from_dict(each)
-            for each in data.get("middlewares", ())
-        ]
+        data["middlewares"] = [load_middleware(each) for each in data.get("middlewares", ())]
         return cls(**{**data, **{key: load_optional(data.get(key)) for key in _HANDLERS}})
 
 
-async def _run_tool(call: ToolCall) -> ToolMessage:
-    try:
-        return ToolMessage.of(call, await call.tool.call_async(call.arguments, call.context))
-    except BaseException as error:
-        return _failed(call, error)
+def dump_middleware(middleware: Middleware) -> Json | str:
+    return middleware.to_dict() if hasattr(middleware, "to_dict") else serialize_callable(middleware)
 
 
-async def _enter(middleware: Middleware, call_next: CallNext, call: ToolCall) -> ToolMessage:
-    try:
-        message = await middleware(call, call_next)
-        if not isinstance(message, ToolMessage):
-            raise TypeError(f"a middleware returned {type(message).__name__} instead of a ToolMessage")
-    except BaseException as error:
-        return _failed(call, error)
-    return message
-
-
-def _failed(call: ToolCall, error: BaseException) -> ToolMessage:
-    failure = as_failure(f"Tool {call.name!r}", error)
-    if not isinstance(failure, ToolInvocationError):
-        raise failure
-    return ToolMessage.failure(call, failure)
+def load_middleware(saved: Json | str) -> Middleware:
+    return deserialize_callable(saved) if isinstance(saved, str) else from_dict(saved)
 
 
 def _calls_of(calls: Calls) -> list[ToolCall]:
@@ -319,11 +315,8 @@ def _merge_state(call: ToolCall, message: ToolMessage, context: Context) -> Tool
     state = context.state
     if state is None or not _awaits_merge(message, context):
         return message
-    before = dict(state.data)
     try:
-        for write in context.writes:
-            state.set(*write)
+        state.set_all(context.writes)
     except Exception as error:
-        state.data = before
         return ToolMessage.failure(call, as_failure(f"Tool {call.name!r} ran, but writing its result to State", error))
     return message

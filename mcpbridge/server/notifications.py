@@ -1,4 +1,4 @@
-"""Telling callers of both eras that a list or a resource has changed."""
+"""Telling callers of every protocol version that a list or a resource has changed."""
 
 import asyncio
 from collections.abc import Iterator
@@ -9,7 +9,6 @@ from mcp.server import subscriptions as events
 from mcp.shared.subscriptions import event_to_notification
 
 from mcpbridge.server.channel import Peer
-from mcpbridge.tools import changes
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
@@ -44,7 +43,7 @@ class Notifier:
                     loop.call_soon_threadsafe(loop.call_later, _GATHER_SECONDS, self._announce, uri)
 
         self._listed = self._snapshot()
-        stop = changes.listen(on_change)
+        stop = self._tools.change_feed.listen(on_change)
         try:
             yield
         finally:
@@ -60,13 +59,15 @@ class Notifier:
         self._pending.discard(uri)
         if uri is None:
             before, self._listed = self._listed, self._snapshot()
-            news = [_EVENTS[cls] for cls in _EVENTS if list(map(id, before[cls])) != list(map(id, self._listed[cls]))]
+            unsent_events = [
+                _EVENTS[cls] for cls in _EVENTS if list(map(id, before[cls])) != list(map(id, self._listed[cls]))
+            ]
         else:
-            news = [events.ResourceUpdated(uri)]
+            unsent_events = [events.ResourceUpdated(uri)]
         for listener in (None, *(peer for peer in self.sessions if uri is None or uri in peer.subscriptions)):
-            if news and listener not in self._sending:
+            if unsent_events and listener not in self._sending:
                 self._sending[listener] = (asyncio.create_task(self._send(listener)), {})
-            for event in news:
+            for event in unsent_events:
                 self._sending[listener][1][event] = None
 
     async def _send(self, peer: Peer | None) -> None:

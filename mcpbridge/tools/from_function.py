@@ -1,29 +1,18 @@
 """Tools from typed functions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from mcpbridge.core.content import Json
 from mcpbridge.tools.mappings import check_inputs_from_state
 from mcpbridge.tools.outputs import output_schema_of
 from mcpbridge.tools.running import is_async
 from mcpbridge.tools.signatures.docstrings import description_of
 from mcpbridge.tools.signatures.signature import Signature
-from mcpbridge.tools.tool import Tool
+from mcpbridge.tools.tool import Tool, ToolOptions
 
-
-class ToolOptions(TypedDict, total=False):
-    """The optional arguments that every kind of tool takes."""
-
-    outputs_to_string: Mapping[str, Any] | None
-    inputs_from_state: Mapping[str, str] | None
-    outputs_to_state: Mapping[str, Mapping[str, Any]] | None
-    output_schema: Json | None
-    title: str | None
-    annotations: Json | None
-    icons: list[Json] | None
-    meta: Json | None
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
 
 
 def create_tool_from_function(
@@ -33,6 +22,12 @@ def create_tool_from_function(
     **options: Unpack[ToolOptions],
 ) -> Tool:
     """A Tool whose name, description and schemas come from a function's own.
+
+    Args:
+        function: A sync or async function, a generator, a method or a callable object.
+        name: By default, the function's.
+        description: By default, its docstring.
+        options: `Tool`'s optional arguments. `output_schema` defaults to that of the return type.
 
     Raises:
         ValueError: A parameter has no type, or there is only `*args`.
@@ -63,14 +58,42 @@ def create_tool_from_function(
     )
 
 
+class DecoratedTool(Tool, Generic[P, R]):
+    """How a type checker sees what `@tool` returns: a Tool that is called like its function."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *arguments: P.args, **named: P.kwargs) -> R: ...
+
+
+class ToolDecorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> DecoratedTool[P, R]: ...
+
+
 @overload
-def tool(function: Callable[..., Any], /) -> Tool: ...
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> DecoratedTool[P, R]: ...
 @overload
 def tool(
     *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
-) -> Callable[[Callable[..., Any]], Tool]: ...
+) -> ToolDecorator: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """`create_tool_from_function` as a decorator: `@tool` or `@tool(name=...)`."""
+    """`create_tool_from_function` as a decorator: `@tool` or `@tool(name=...)`. The tool can still be called.
+
+    Args:
+        function: The function.
+        options: `name`, `description`, and `Tool`'s optional arguments.
+
+    Raises:
+        ValueError: A parameter has no type, or there is only `*args`.
+        SchemaGenerationError: A parameter's type has no JSON Schema.
+    """
     if function is None:
         return partial(create_tool_from_function, **options)
     return create_tool_from_function(function, **options)

@@ -25,12 +25,10 @@ _warming: dict[int, _Attempt] = {}  # by id: a user's object may be unhashable o
 _inside: ContextVar[tuple[_Attempt, ...]] = ContextVar("inside_warm_ups", default=())
 _closed: ContextVar[set[int] | None] = ContextVar("closed_so_far", default=None)
 _tasks: set[asyncio.Task[None]] = set()
-closings = 0
-"""Grows whenever something is closed, so that whoever holds it warms it up again."""
 
 
 class Lifecycle:
-    """`warm_up` and `close` with their async twins. A subclass overrides either twin, and the other follows."""
+    """`warm_up` and `close` with their async variants. A subclass overrides either, and the other follows."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Watch overriding methods, so that a call by hand counts like one of ours."""
@@ -46,6 +44,7 @@ class Lifecycle:
         run_blocking(self._open() if self._overrides("warm_up") else self.warm_up_async())
 
     async def warm_up_async(self) -> None:
+        """The async variant of `warm_up`."""
         if self._overrides("warm_up") and not self._overrides("warm_up_async"):
             await call_either(self.warm_up)
         await self._open()
@@ -55,6 +54,7 @@ class Lifecycle:
         run_blocking(self._shut() if self._overrides("close") else self.close_async())
 
     async def close_async(self) -> None:
+        """The async variant of `close`."""
         with _watching_close(self):
             try:
                 if self._overrides("close") and not self._overrides("close_async"):
@@ -68,10 +68,13 @@ class Lifecycle:
     async def _shut(self) -> None:
         """Our own classes close here. It must be idempotent."""
 
+    def note_closed(self) -> None:
+        """Runs after each close, whichever method did it."""
+
     def _overrides(self, method: str) -> bool:
         return method in vars(self) or getattr(type(self), method) is not getattr(Lifecycle, method)
 
-    def _has_own_warm_up(self) -> bool:
+    def has_own_warm_up(self) -> bool:
         return self._overrides("warm_up") or self._overrides("warm_up_async")
 
     def __enter__(self) -> Self:
@@ -95,7 +98,7 @@ class Lifecycle:
 
 async def warm_up_once(target: Any) -> None:
     """Warm `target` up unless that has been done since it was closed. Racing callers share one attempt."""
-    if isinstance(target, Lifecycle) and not target._has_own_warm_up():
+    if isinstance(target, Lifecycle) and not target.has_own_warm_up():
         if type(target)._open is not Lifecycle._open:
             await target._open()
         return
@@ -195,7 +198,6 @@ def _settling(target: Any, attempt: _Attempt) -> Iterator[None]:
 @contextmanager
 def _watching_close(target: Any) -> Iterator[None]:
     """Within one outermost `close`, each object closes once, however many ways lead to it."""
-    global closings
     closed = _closed.get() or set()
     closed.add(id(target))
     token = _closed.set(closed)
@@ -205,7 +207,8 @@ def _watching_close(target: Any) -> Iterator[None]:
         _closed.reset(token)
         if not inside_warm_up(target):  # a warm-up may start by closing what it held before
             _warming.pop(id(target), None)
-        closings += 1
+        if isinstance(target, Lifecycle):
+            target.note_closed()
 
 
 def _watched(method: Callable[..., Any], watch: Callable[[Any], AbstractContextManager[None]]) -> Callable[..., Any]:
@@ -227,7 +230,7 @@ def _has(target: Any, method: str) -> bool:
 
 
 async def _call(target: Any, method: str) -> None:
-    # Another framework's twins prepare different things, such as a sync and an async client, so both run.
+    # Another framework's two variants prepare different things, such as a sync and an async client, so both run.
     if hasattr(target, method) and not isinstance(target, Lifecycle):
         await call_either(getattr(target, method))
     if hasattr(target, f"{method}_async"):

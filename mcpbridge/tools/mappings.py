@@ -3,17 +3,14 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mcpbridge.core.content import Json, TextContent
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.result import ToolResult
-from mcpbridge.core.state import State, StateWrite
+from mcpbridge.core.state import StateWrite
 from mcpbridge.core.text import suggest
 from mcpbridge.tools.outputs import as_blocks, json_text, text_of, to_result
-
-if TYPE_CHECKING:
-    from mcpbridge.tools.tool import Tool
 
 _ENTRY_TYPES: dict[str, Any] = {"source": str, "handler": Callable, "raw_result": bool}
 
@@ -78,15 +75,6 @@ def shaped(mapping: Mapping[str, Any], value: Any) -> ToolResult:
         return ToolResult(as_blocks(part) or to_result(part).content, value=value)
     blocks = as_blocks(part)
     return ToolResult([TextContent(ToolResult(blocks).text if blocks else text_of(part))], value=value)
-
-
-def with_state(tool: "Tool", arguments: Json, state: State | None) -> Json:
-    """The arguments with the hidden ones taken from State, whatever the caller gave for them."""
-    values: Mapping[str, Any] = state or {}
-    filled = {name: values[key] for key, name in (tool.inputs_from_state or {}).items() if key in values}
-    if missing := [key for key, name in tool.required_state().items() if name not in filled]:
-        raise ToolInvocationError(f"Tool {tool.name!r} cannot run: the State has no {missing[0]!r}.")
-    return {**{name: value for name, value in arguments.items() if name not in tool.hidden}, **filled}
 
 
 def state_writes(mapping: Mapping[str, Any], value: Any) -> list[StateWrite]:

@@ -9,10 +9,10 @@ from typing import Any, get_args, get_origin
 
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
+from mcpbridge.core.adapters import adapter_for, adapters_in_use
 from mcpbridge.core.content import Content, Json, TextContent
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.state import State
-from mcpbridge.integrations.haystack import adapter as haystack_shapes
 from mcpbridge.tools.signatures.annotations import Names
 from mcpbridge.tools.signatures.signature import EMPTY
 from mcpbridge.tools.signatures.type_schemas import NO_SCHEMA, schema_of
@@ -20,7 +20,8 @@ from mcpbridge.tools.signatures.type_schemas import NO_SCHEMA, schema_of
 
 def json_text(value: Any) -> str:
     """Any value as JSON. `NaN` becomes null, bytes become base64, and an object of unknown shape becomes its text."""
-    value = haystack_shapes.without_embeddings(value)
+    for adapter in adapters_in_use():
+        value = adapter.simplified(value)
     try:
         return to_json(value, inf_nan_mode="null", bytes_mode="base64", fallback=_reduced).decode()
     except PydanticSerializationError as error:
@@ -47,7 +48,7 @@ def _reduced(value: Any) -> Any:
 def as_blocks(value: Any) -> list[Content] | None:
     """`value` as content blocks, if it is a block or a list that holds any."""
     items = value if isinstance(value, list | tuple) else [value]
-    known = {cls for cls in set(map(type, items)) if issubclass(cls, Content) or haystack_shapes.is_block(cls)}
+    known = {cls for cls in set(map(type, items)) if issubclass(cls, Content) or adapter_for(cls).is_block(cls)}
     if not known:
         return None
     return [_block(item) if type(item) in known else TextContent(text_of(item)) for item in items]
@@ -56,7 +57,7 @@ def as_blocks(value: Any) -> list[Content] | None:
 def _block(item: Any) -> Content:
     if isinstance(item, TextContent) and not isinstance(item.text, str):
         return replace(item, text=json_text(item.text))
-    return item if isinstance(item, Content) else haystack_shapes.as_block(item)
+    return item if isinstance(item, Content) else adapter_for(type(item)).as_block(item)
 
 
 def text_of(value: Any) -> str:
@@ -110,8 +111,8 @@ def output_schema_of(annotation: Any, names: Names | None = None) -> Json | None
 
 def _is_unstructured(annotation: Any) -> bool:
     cls = get_origin(annotation) or annotation
-    if isinstance(cls, type) and (
-        issubclass(cls, Content | ToolResult | Iterator | AsyncIterator) or haystack_shapes.is_from_haystack(cls)
-    ):
+    if isinstance(cls, type) and issubclass(cls, Content | ToolResult | Iterator | AsyncIterator):
+        return True
+    if adapter_for(cls).is_unstructured(cls):
         return True
     return any(_is_unstructured(inner) for inner in get_args(annotation))

@@ -3,18 +3,26 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Unpack, overload
 
 from mcpbridge.core.content import Content, Json, TextContent
 from mcpbridge.core.context import Context
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.schema.validation import Validator
+from mcpbridge.tools.from_function import P, R
 from mcpbridge.tools.outputs import as_blocks, text_of
-from mcpbridge.tools.templated import Templated
+from mcpbridge.tools.templated import Templated, TemplatedOptions
 
 
 @dataclass(init=False)
 class PromptMessage:
+    """One message of a prompt.
+
+    Args:
+        content: Text, or one content block.
+        role: Who says it.
+    """
+
     content: Content
     role: Literal["user", "assistant"]
 
@@ -25,25 +33,52 @@ class PromptMessage:
 
 @dataclass
 class PromptResult:
+    """All that a prompt answered.
+
+    Args:
+        messages: The messages, in order.
+        description: What they are for.
+        meta: MCP's `_meta`.
+    """
+
     messages: list[PromptMessage]
     description: str | None = None
     meta: Json | None = None
 
 
 class Prompt(Templated):
-    """A function that returns text, a content block, a `PromptMessage`, a list of those, or a `PromptResult`."""
+    """Messages that a user picks by name and fills in.
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+    Args:
+        function: Takes the prompt's arguments. It returns text, a content block, a `PromptMessage`, a list of those,
+            or a `PromptResult`.
+        options: `name` and `description`, by default the function's; `title`, `icons` and `meta`, which are MCP's;
+            and `completions`, by argument a list of choices or a function that gives them.
+
+    Raises:
+        ValueError: A parameter has no type, or `completions` names one that does not exist.
+    """
+
+    def __init__(self, function: Callable[..., Any], **options: Unpack[TemplatedOptions]) -> None:
         super().__init__(function, **options)
+
+    def _read_function(self) -> None:
+        super()._read_function()
         schema = self._signature.schema(self.name)
         self._validator = Validator(schema)
-        self.arguments: list[Json] = [
-            {"name": name, "required": name in schema.get("required", ())}
-            | ({"description": each["description"]} if "description" in each else {})
-            for name, each in schema["properties"].items()
-        ]
+        self.arguments: list[Json] = []
+        for name, property_schema in schema["properties"].items():
+            argument = {"name": name, "required": name in schema.get("required", ())}
+            if "description" in property_schema:
+                argument["description"] = property_schema["description"]
+            self.arguments.append(argument)
 
     def get(self, arguments: Mapping[str, str] | None = None) -> PromptResult:
+        """The messages for these arguments.
+
+        Raises:
+            ToolInvocationError: The arguments do not fit, or the function failed.
+        """
         return run_blocking(self.get_async(arguments))
 
     async def get_async(
@@ -58,15 +93,36 @@ class Prompt(Templated):
 
 
 def _message(item: Any) -> PromptMessage:
-    return (
-        item if isinstance(item, PromptMessage) else PromptMessage((as_blocks(item) or [TextContent(text_of(item))])[0])
-    )
+    if isinstance(item, PromptMessage):
+        return item
+    blocks = as_blocks(item)
+    return PromptMessage(blocks[0] if blocks else text_of(item))
+
+
+class DecoratedPrompt(Prompt, Generic[P, R]):
+    """How a type checker sees what `@prompt` returns: a Prompt that is called like its function."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *arguments: P.args, **named: P.kwargs) -> R: ...
+
+
+class PromptDecorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> DecoratedPrompt[P, R]: ...
 
 
 @overload
-def prompt(function: Callable[..., Any], /) -> Prompt: ...
+def prompt(function: Callable[P, R], /, **options: Unpack[TemplatedOptions]) -> DecoratedPrompt[P, R]: ...
 @overload
-def prompt(**options: Any) -> Callable[[Callable[..., Any]], Prompt]: ...
+def prompt(**options: Unpack[TemplatedOptions]) -> PromptDecorator: ...
 def prompt(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """`Prompt` as a decorator: `@prompt` or `@prompt(name=...)`."""
+    """`Prompt` as a decorator: `@prompt` or `@prompt(name=...)`. The prompt can still be called.
+
+    Args:
+        function: The function.
+        options: `Prompt`'s.
+
+    Raises:
+        ValueError: A parameter has no type, or `completions` names one that does not exist.
+    """
     return partial(Prompt, **options) if function is None else Prompt(function, **options)

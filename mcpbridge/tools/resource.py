@@ -3,21 +3,40 @@
 import re
 from base64 import b64encode
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Unpack, cast
 
 from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.context import Context
 from mcpbridge.core.runtime.concurrency import run_blocking
-from mcpbridge.tools import changes
+from mcpbridge.tools.changes import ChangeFeed, Changing
+from mcpbridge.tools.from_function import P, R
 from mcpbridge.tools.outputs import json_text
-from mcpbridge.tools.templated import Templated
+from mcpbridge.tools.templated import Templated, TemplatedOptions
 
 
-class Resource(Templated):
+class ResourceOptions(TemplatedOptions, total=False):
+    mime_type: str | None
+    size: int | None
+    annotations: Json | None
+
+
+class Resource(Templated, Changing):
     """A URI, or a URI template such as `notes://{name}` whose variables are the function's parameters.
 
     The function returns text, bytes, `ResourceContents` (or a list of them), or anything else as JSON.
     It raises `ResourceNotFoundError` for a URI that fits the template and names nothing.
+
+    Args:
+        uri: The URI or template.
+        function: Gives the contents.
+        mime_type: By default, what suits the function's value.
+        size: Its size in bytes, if that is known.
+        annotations: MCP's hints, such as `audience`.
+        options: As for `Prompt`.
+
+    Raises:
+        ValueError: The template's variables and the function's parameters differ.
     """
 
     def __init__(
@@ -28,20 +47,34 @@ class Resource(Templated):
         mime_type: str | None = None,
         size: int | None = None,
         annotations: Json | None = None,
-        **options: Any,
+        **options: Unpack[TemplatedOptions],
     ) -> None:
-        super().__init__(function, **options)
         self.uri, self.mime_type, self.size, self.annotations = uri, mime_type, size, annotations
+        self._change_feed = ChangeFeed()  # now, so that a copy under another URI shares it
+        super().__init__(function, **options)
+
+    def _read_function(self) -> None:
+        super()._read_function()
+        uri = self.uri
         variables = {name for group in re.findall(r"\{(.*?)\}", uri) for name in re.findall(r"(?<![:\w])\w+", group)}
         self.is_template = bool(variables)
         signature = self._signature
         filled = {*signature.context_names, *signature.state_names}
         taken = {name: each for name, each in signature.parameters.items() if name not in filled}
         required = {name for name, parameter in taken.items() if parameter.required}
-        if mismatched := (required - variables) | (set() if signature.takes_any else variables - taken.keys()):
+        mismatched = required - variables
+        if not signature.takes_any:
+            mismatched |= variables - taken.keys()
+        if mismatched:
             raise ValueError(f"Resource {uri!r}: {min(mismatched)!r} must be both in the URI and a parameter.")
 
     def read(self, uri: str | None = None, variables: Mapping[str, Any] | None = None) -> list[ResourceContents]:
+        """The sync variant of `read_async`.
+
+        Raises:
+            ResourceNotFoundError: The URI names nothing.
+            ToolInvocationError: The variables do not fit, or the function failed.
+        """
         return run_blocking(self.read_async(uri, variables))
 
     async def read_async(
@@ -62,10 +95,10 @@ class Resource(Templated):
 
     def notify_updated(self, uri: str | None = None) -> None:
         """Tell subscribers that the contents have changed. A template names the URI. Safe from any thread."""
-        changes.resource_updated(uri or self.uri)
+        self.change_feed.resource_updated(uri or self.uri)
 
     async def follow(self, uri: str) -> Callable[[], None]:
-        """Make updates to `uri` reach `changes` until the returned function is called. Local ones always do."""
+        """Make updates to `uri` reach its toolset until the returned function is called. Local ones always do."""
         return lambda: None
 
     def _to_data(self) -> Json:
@@ -75,8 +108,28 @@ class Resource(Templated):
         }
 
 
-def resource(uri: str, **options: Any) -> Callable[[Callable[..., Any]], Resource]:
-    """`Resource` as a decorator: `@resource("notes://{name}")`."""
+class DecoratedResource(Resource, Generic[P, R]):
+    """How a type checker sees what `@resource` returns: a Resource that is called like its function."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *arguments: P.args, **named: P.kwargs) -> R: ...
+
+
+class ResourceDecorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> DecoratedResource[P, R]: ...
+
+
+def resource(uri: str, **options: Unpack[ResourceOptions]) -> ResourceDecorator:
+    """`Resource` as a decorator: `@resource("notes://{name}")`. The resource can still be called.
+
+    Args:
+        uri: The URI or template.
+        options: `Resource`'s.
+
+    Raises:
+        ValueError: The template's variables and the function's parameters differ.
+    """
     if not isinstance(uri, str):
         raise TypeError('A resource needs a URI: write @resource("scheme://path").')
-    return lambda function: Resource(uri, function, **options)
+    return cast(ResourceDecorator, partial(Resource, uri, **options))

@@ -1,8 +1,11 @@
-"""Running a user's function: on the loop if it is async, on a thread if not, and chunk by chunk if it yields."""
+"""How a tool's calls are carried out.
+
+A user's function runs on the loop if it is async, on a thread if not, and chunk by chunk if it yields.
+"""
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import aclosing, closing
 from functools import partial
 from typing import Any
@@ -11,8 +14,78 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MCPBridgeError, ToolInvocationError, describe, root_cause
 from mcpbridge.core.input_requests import InputRequired
+from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.runtime.threads import in_thread
+from mcpbridge.tools.signatures.annotations import streams
 from mcpbridge.tools.signatures.signature import Signature
+
+
+class Runner:
+    """Carries out a tool's calls, once their arguments have been checked."""
+
+    signature = Signature([], takes_any=True)
+    function: Callable[..., Any] | None = None
+    async_function: Callable[..., Any] | None = None
+
+    @property
+    def uses_context(self) -> bool:
+        """Whether a call can send its caller anything besides the result."""
+        return True
+
+    async def run(self, arguments: Json, context: Context) -> Any:
+        raise NotImplementedError
+
+    def run_sync(self, arguments: Json) -> Any:
+        return run_blocking(self.run(arguments, Context()))
+
+
+class FunctionRunner(Runner):
+    """A sync function, an async one, or both. `signature` stands in for theirs.
+
+    Raises:
+        ValueError: There is no function, or one is of the wrong kind.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any] | None,
+        async_function: Callable[..., Any] | None,
+        signature: Signature | None = None,
+    ) -> None:
+        self.function, self.async_function = function, async_function
+        self.signature = self._read_signature() if signature is None else signature
+
+    def _read_signature(self) -> Signature:
+        function = self.function or self.async_function
+        if not callable(function):
+            raise ValueError("give it a function or an async_function.")
+        if self.function is not None and is_async(self.function):
+            raise ValueError("function is async; pass it as async_function.")
+        if self.async_function is not None and not is_async(self.async_function):
+            raise ValueError("async_function is not async; pass it as function.")
+        return Signature.of(function)
+
+    @property
+    def uses_context(self) -> bool:
+        return streams(self.function) or streams(self.async_function) or bool(self.signature.context_names)
+
+    def run(self, arguments: Json, context: Context) -> Coroutine[Any, Any, Any]:
+        function = self.async_function or self.function
+        assert function is not None
+        return run_function(function, function is self.async_function, self.signature, arguments, context)
+
+    def run_sync(self, arguments: Json) -> Any:
+        """On this thread."""
+        assert self.function is not None
+        context = Context()
+        value = self.signature.bind(self.function, arguments, context)()
+        if inspect.iscoroutine(value):  # an async function behind a sync decorator
+            return run_blocking(value)
+        if inspect.isgenerator(value):
+            return drain(value, context)
+        if inspect.isasyncgen(value):
+            return run_blocking(drain_async(value, context))
+        return value
 
 
 def is_async(function: Any) -> bool:
@@ -82,8 +155,7 @@ def as_failure(what: str, error: BaseException) -> BaseException:
     cause = root_cause(error)
     if isinstance(cause, ToolInvocationError | InputRequired | GeneratorExit):
         return cause
-    failure = ToolInvocationError(
-        str(cause) if isinstance(cause, MCPBridgeError) else f"{what} failed: {describe(cause)}"
-    )
+    reason = str(cause) if isinstance(cause, MCPBridgeError) else f"{what} failed: {describe(cause)}"
+    failure = ToolInvocationError(reason)
     failure.__cause__ = error
     return failure

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from mcpbridge.core.adapters import adapter_for
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import SerializationError, ToolArgumentError
 from mcpbridge.core.secrets.credentials import names_a_credential
@@ -18,7 +19,6 @@ from mcpbridge.core.serialization import (
     import_allowed,
     serialize_callable,
 )
-from mcpbridge.integrations.haystack import adapter as haystack_shapes
 from mcpbridge.tools.signatures.signature import Signature
 
 
@@ -27,8 +27,8 @@ def dump_component(component: Any) -> Json:
     cls = type(component)
     if isinstance(component, Serializable):
         return component.to_dict()
-    if haystack_shapes.is_saved_by_haystack(cls):
-        return haystack_shapes.dump(component)
+    if adapter_for(cls).saves(cls):
+        return adapter_for(cls).dump(component)
     if "<locals>" in cls.__qualname__:
         raise SerializationError(f"{cls.__name__} cannot be saved: define it at the top level of a module.")
     data = component.to_dict() if hasattr(component, "to_dict") else dump_arguments(component)
@@ -43,8 +43,8 @@ def load_component(saved: Any) -> Any:
         raise SerializationError(f"{saved['type']} is not a class.")
     if issubclass(cls, Serializable):
         return from_dict(saved)
-    if haystack_shapes.is_saved_by_haystack(cls):
-        return haystack_shapes.load(cls, dict(saved))
+    if adapter_for(cls).saves(cls):
+        return adapter_for(cls).load(cls, dict(saved))
     data = saved["data"]
     if hasattr(cls, "to_dict"):
         if hasattr(cls, "from_dict"):
@@ -54,11 +54,6 @@ def load_component(saved: Any) -> Any:
     if not hasattr(cls, "run"):
         raise SerializationError(f"{saved['type']} is not a component: it has no run method.")
     return cls(**load_arguments(cls, data))
-
-
-def saves_itself(instance: Serializable, base: type[Serializable]) -> bool:
-    """Whether a subclass of `base` has its own idea of its saved form."""
-    return type(instance).to_dict is not base.to_dict or type(instance)._to_data is not base._to_data
 
 
 def load_arguments(cls: type, data: Mapping[str, Any]) -> Json:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
@@ -17,6 +17,17 @@ from mcpbridge.tools.signatures.signature import Signature
 
 Completer = Iterable[str] | Callable[[str, dict[str, str]], Any]
 """The choices for an argument, or a function of what has been typed and the other arguments that gives them."""
+
+
+class TemplatedOptions(TypedDict, total=False):
+    """The optional arguments that resources and prompts share."""
+
+    name: str | None
+    description: str | None
+    title: str | None
+    completions: Mapping[str, Completer] | None
+    icons: list[Json] | None
+    meta: Json | None
 
 
 class Templated(Serializable):
@@ -36,11 +47,16 @@ class Templated(Serializable):
         self.description = description_of(function) if description is None else description
         self.title, self.icons, self.meta = title, icons, meta
         self.completions = {key: each if callable(each) else list(each) for key, each in (completions or {}).items()}
-        self._signature = Signature.of(function)
+        self._read_function()
+
+    def _read_function(self) -> None:
+        """Learn the parameters, and check the options against them. A server's own resource or prompt does neither."""
+        self._signature = Signature.of(self.function)
         if unknown := self.completions.keys() - self._signature.parameters.keys():
             raise ValueError(f"{self.name!r} has completions for {min(unknown)!r}, which is not one of its parameters.")
 
     def complete(self, argument: str, typed: str, others: Mapping[str, str] | None = None) -> Json:
+        """The sync variant of `complete_async`."""
         return run_blocking(self.complete_async(argument, typed, others))
 
     async def complete_async(self, argument: str, typed: str, others: Mapping[str, str] | None = None) -> Json:
@@ -54,9 +70,9 @@ class Templated(Serializable):
 
     def replaced(self, **attributes: Any) -> Self:
         """A copy with other attributes, such as the name or URI that a gateway shows it under."""
-        twin = copy(self)
-        vars(twin).update(attributes)
-        return twin
+        copied = copy(self)
+        vars(copied).update(attributes)
+        return copied
 
     async def _run(self, arguments: Mapping[str, Any], context: Context | None) -> Any:
         signature = self._signature
@@ -75,6 +91,10 @@ class Templated(Serializable):
             raise
         except BaseException as error:
             raise as_failure(repr(self.name), error)  # noqa: B904 - as_failure sets the cause
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        """Call the function itself, unchecked, as if it had not been decorated."""
+        return self.function(*arguments, **named)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"

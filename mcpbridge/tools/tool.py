@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from copy import copy, deepcopy
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Content, Json
@@ -20,20 +20,49 @@ from mcpbridge.core.serialization import (
     load_optional,
     serialize_callable,
 )
+from mcpbridge.core.state import State
 from mcpbridge.core.text import shorten
 from mcpbridge.tools import mappings
+from mcpbridge.tools.changes import Changing
 from mcpbridge.tools.lifecycle import Lifecycle, warm_up_once
 from mcpbridge.tools.outputs import json_value, to_result
-from mcpbridge.tools.running import as_failure, drain, drain_async, is_async, run_function
-from mcpbridge.tools.saving import dump_arguments, load_arguments, saves_itself
-from mcpbridge.tools.signatures.annotations import streams
+from mcpbridge.tools.running import FunctionRunner, Runner, as_failure
+from mcpbridge.tools.saving import dump_arguments, load_arguments
 from mcpbridge.tools.signatures.signature import Signature
 
 
-class Tool(Lifecycle, Serializable):
-    """A name, a description and a JSON Schema of `parameters`, over a sync function, an async one or both.
+class ToolOptions(TypedDict, total=False):
+    """The optional arguments that every kind of tool takes."""
 
-    `annotations`, `icons` and `meta` are MCP's, as in `annotations={"readOnlyHint": True}`.
+    outputs_to_string: Mapping[str, Any] | None
+    inputs_from_state: Mapping[str, str] | None
+    outputs_to_state: Mapping[str, Mapping[str, Any]] | None
+    output_schema: Json | None
+    title: str | None
+    annotations: Json | None
+    icons: list[Json] | None
+    meta: Json | None
+
+
+class Tool(Lifecycle, Serializable, Changing):
+    """Something that a model can call: a name, a description and a JSON Schema of its arguments.
+
+    This class describes a tool and checks its calls. A `Runner` carries them out: by default, your function.
+
+    Args:
+        name: What a model calls it.
+        description: What a model is told of it.
+        parameters: The JSON Schema of its arguments, an object.
+        function: The sync function to run.
+        async_function: The async function to run. Give either, or both.
+        outputs_to_string: Which part of the result a model reads, and through what handler.
+        inputs_from_state: `{State key: parameter}`, for parameters that a model neither sees nor sets.
+        outputs_to_state: By State key, which part of the result is stored there.
+        output_schema: The JSON Schema that a result must fit.
+        title: A name for people.
+        annotations: MCP's hints, as in `{"readOnlyHint": True}`.
+        icons: MCP's icons.
+        meta: MCP's `_meta`.
 
     Raises:
         ValueError: A function is missing or of the wrong kind, a schema is invalid, or a mapping is malformed or
@@ -42,6 +71,9 @@ class Tool(Lifecycle, Serializable):
 
     forwards = False
     """True for a tool that only hands its call on to another, as search's `call_tool` does."""
+
+    is_described_lazily = False
+    """True where reading the description or a schema may connect to a server."""
 
     def __init__(
         self,
@@ -62,19 +94,62 @@ class Tool(Lifecycle, Serializable):
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError("A tool needs a name.")
-        self.name, self.description, self.title = name, description, title
-        self.function, self.async_function = function, async_function
-        self.annotations, self.icons, self.meta = annotations, icons, meta
-        self.outputs_to_string, self.outputs_to_state = outputs_to_string, outputs_to_state
-        self.inputs_from_state = inputs_from_state
-        self._declared = {"parameters": parameters, "output_schema": output_schema}
+        self.name = name
+        options: ToolOptions = {
+            "outputs_to_string": outputs_to_string,
+            "inputs_from_state": inputs_from_state,
+            "outputs_to_state": outputs_to_state,
+            "output_schema": output_schema,
+            "title": title,
+            "annotations": annotations,
+            "icons": icons,
+            "meta": meta,
+        }
         try:
-            self._check_descriptions()
-            self._signature = self._read_signature()
-            self._set_parameters(parameters)
-            self._set_output(output_schema)
+            self._runner = self._make_runner(function, async_function)
+            self._describe(description, parameters, options)
         except ValueError as error:
             raise ValueError(f"Tool {name!r}: {error}") from error
+
+    def _make_runner(self, function: Callable[..., Any] | None, async_function: Callable[..., Any] | None) -> Runner:
+        """A kind of tool that is no plain function gives its own."""
+        return FunctionRunner(function, async_function)
+
+    def _describe(self, description: str, parameters: Json, options: ToolOptions) -> None:
+        self.description, self.title = description, options["title"]
+        self.annotations, self.icons, self.meta = options["annotations"], options["icons"], options["meta"]
+        self.outputs_to_string, self.outputs_to_state = options["outputs_to_string"], options["outputs_to_state"]
+        self.inputs_from_state = options["inputs_from_state"]
+        self._declared: Json = {"parameters": parameters, "output_schema": options["output_schema"]}
+        self._check_descriptions()
+        self._set_parameters(parameters)
+        self._set_output(options["output_schema"])
+
+    @property
+    def function(self) -> Callable[..., Any] | None:
+        return self._runner.function
+
+    @function.setter
+    def function(self, function: Callable[..., Any] | None) -> None:
+        self._own_runner().function = function
+
+    @property
+    def async_function(self) -> Callable[..., Any] | None:
+        return self._runner.async_function
+
+    @async_function.setter
+    def async_function(self, function: Callable[..., Any] | None) -> None:
+        self._own_runner().async_function = function
+
+    def _own_runner(self) -> Runner:
+        """A copy of a tool shares its runner until one of them changes it."""
+        self._runner = copy(vars(self).get("_runner") or Runner())
+        return self._runner
+
+    @property
+    def call_signature(self) -> Signature:
+        """The Python parameters that the arguments are converted for."""
+        return self._runner.signature
 
     def _check_descriptions(self) -> None:
         kinds = {"description": str, "title": str, "annotations": dict, "icons": list, "meta": dict}
@@ -87,24 +162,13 @@ class Tool(Lifecycle, Serializable):
                 except ValueError as error:
                     raise ValueError(f"{option} must be plain JSON: {error}.") from None
 
-    def _read_signature(self) -> Signature:
-        function = self.function or self.async_function
-        if not callable(function):
-            raise ValueError("give it a function or an async_function.")
-        if self.function is not None and is_async(self.function):
-            raise ValueError("function is async; pass it as async_function.")
-        if self.async_function is not None and not is_async(self.async_function):
-            raise ValueError("async_function is not async; pass it as function.")
-        return Signature.of(function)
-
     def _set_parameters(self, parameters: Json) -> None:
         self._validator = _compiled("parameters", parameters)
         if parameters.get("type", "object") != "object":
             raise ValueError("parameters must be the schema of an object.")
-        known = {*self._signature.parameters, *parameters.get("properties", ())}
-        mappings.check_inputs_from_state(
-            self.inputs_from_state, known if known or not self._signature.takes_any else None
-        )
+        known = {*self.call_signature.parameters, *parameters.get("properties", ())}
+        takes_any_name = not known and self.call_signature.takes_any
+        mappings.check_inputs_from_state(self.inputs_from_state, None if takes_any_name else known)
         self.hidden = frozenset((self.inputs_from_state or {}).values())
         """The parameters that a model neither sees nor sets."""
         self.parameters = parameters
@@ -131,13 +195,13 @@ class Tool(Lifecycle, Serializable):
 
     @property
     def tool_spec(self) -> Json:
+        """The name, description and parameters, as a model API wants them."""
         return {"name": self.name, "description": self.description, "parameters": self.parameters}
 
     @property
     def uses_context(self) -> bool:
         """Whether a call can send its caller anything besides the result."""
-        yields = streams(self.function) or streams(self.async_function)
-        return yields or bool(self._signature.context_names) or type(self).call_async is not Tool.call_async
+        return self._runner.uses_context or type(self).call_async is not Tool.call_async
 
     def usable_by(self, caller: Caller) -> bool:
         """Whether that caller may see and call this tool."""
@@ -145,15 +209,29 @@ class Tool(Lifecycle, Serializable):
 
     def required_state(self) -> dict[str, str]:
         """The part of `inputs_from_state` that the tool cannot run without."""
-        required = {name for name, parameter in self._signature.parameters.items() if parameter.required}
+        required = {name for name, parameter in self.call_signature.parameters.items() if parameter.required}
         required.update((self._declared["parameters"] or {}).get("required", ()))
         return {key: name for key, name in (self.inputs_from_state or {}).items() if name in required}
 
+    def with_state(self, arguments: Json, state: State | None) -> Json:
+        """The arguments with the hidden ones taken from State, whatever the caller gave for them."""
+        values: Mapping[str, Any] = state or {}
+        filled = {name: values[key] for key, name in (self.inputs_from_state or {}).items() if key in values}
+        for key, name in self.required_state().items():
+            if name not in filled:
+                raise ToolInvocationError(f"Tool {self.name!r} cannot run: the State has no {key!r}.")
+        given = {name: value for name, value in arguments.items() if name not in self.hidden}
+        return {**given, **filled}
+
+    @property
+    def needs_state(self) -> bool:
+        return bool(self.inputs_from_state or self.outputs_to_state or self.call_signature.state_names)
+
     def renamed(self, name: str) -> Self:
         """The same tool under another name."""
-        twin = copy(self)
-        twin.name = name
-        return twin
+        copied = copy(self)
+        copied.name = name
+        return copied
 
     def invoke(self, /, **arguments: Any) -> Any:
         """Call the tool on this thread and return its plain value.
@@ -161,19 +239,12 @@ class Tool(Lifecycle, Serializable):
         Raises:
             ToolInvocationError: The arguments do not fit, the tool failed, or it is async only.
         """
-        if self.function is None:
+        if self.function is None and self.async_function is not None:
             raise ToolInvocationError(f"Tool {self.name!r} is async. Use `await tool.invoke_async(...)`.")
-        context = Context()
         try:
             if self._needs_warm_up():
                 run_blocking(warm_up_once(self))
-            value = self._signature.bind(self.function, self._converted(arguments), context)()
-            if inspect.iscoroutine(value):  # an async function behind a sync decorator
-                value = run_blocking(value)
-            elif inspect.isgenerator(value):
-                value = drain(value, context)
-            elif inspect.isasyncgen(value):
-                value = run_blocking(drain_async(value, context))
+            value = self._runner.run_sync(self._converted(arguments))
         except (Exception, SystemExit) as error:
             raise as_failure(f"Tool {self.name!r}", error)  # noqa: B904 - as_failure sets the cause
         return self._plain(value)
@@ -202,10 +273,7 @@ class Tool(Lifecycle, Serializable):
         try:
             if self._needs_warm_up():
                 await warm_up_once(self)
-            function = self.async_function or self.function
-            assert function is not None
-            on_loop = function is self.async_function
-            return await run_function(function, on_loop, self._signature, self._converted(arguments), context)
+            return await self._runner.run(self._converted(arguments), context)
         except BaseException as error:
             raise as_failure(f"Tool {self.name!r}", error)  # noqa: B904 - as_failure sets the cause
 
@@ -214,15 +282,15 @@ class Tool(Lifecycle, Serializable):
 
     def _converted(self, arguments: Mapping[str, Any]) -> Json:
         try:
-            return self._signature.convert(self._checked(arguments), self.hidden)
+            return self.call_signature.convert(self._checked(arguments), self.hidden)
         except ToolArgumentError as error:
             raise ToolArgumentError(f"Invalid arguments for {self.name!r}: {error}") from None
 
     def _checked(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         """The arguments, with JSON text decoded where the schema wants something else."""
-        shown = (
-            {name: value for name, value in arguments.items() if name not in self.hidden} if self.hidden else arguments
-        )
+        shown = arguments
+        if self.hidden:
+            shown = {name: value for name, value in arguments.items() if name not in self.hidden}
         if self._validator.accepts(shown):
             return arguments
         # A program may pass the dataclasses and models themselves; their JSON form is what gets checked.
@@ -247,15 +315,20 @@ class Tool(Lifecycle, Serializable):
             return arguments
 
     def _result(self, value: Any, context: Context) -> ToolResult:
-        if self.outputs_to_string or self.outputs_to_state:
-            if isinstance(value, ToolResult) and value.is_error:
-                return to_result(value)
-            plain = self._plain(value)
-            writes = mappings.state_writes(self.outputs_to_state or {}, plain)
-            result = mappings.shaped(self.outputs_to_string, plain) if self.outputs_to_string else self._whole(value)
-            context.writes.extend(writes)
-            return result
-        return self._whole(value)
+        return self._mapped_result(value, context, self.outputs_to_string, self.outputs_to_state)
+
+    def _mapped_result(
+        self, value: Any, context: Context, to_string: Mapping[str, Any] | None, to_state: Mapping[str, Any] | None
+    ) -> ToolResult:
+        if not to_string and not to_state:
+            return self._whole(value)
+        if isinstance(value, ToolResult) and value.is_error:
+            return to_result(value)
+        plain = self._plain(value)
+        writes = mappings.state_writes(to_state or {}, plain)
+        result = mappings.shaped(to_string, plain) if to_string else self._whole(value)
+        context.writes.extend(writes)
+        return result
 
     def _whole(self, value: Any) -> ToolResult:
         result = to_result(value, wrap=self._wraps)
@@ -319,7 +392,7 @@ class Tool(Lifecycle, Serializable):
         return not any(each.name == "function" or each.kind is each.VAR_KEYWORD for each in parameters)
 
     def _to_data(self) -> Json:
-        if self._builds_itself() and not saves_itself(self, Tool):
+        if self._builds_itself() and not self.saves_itself(Tool):
             return dump_arguments(self)
         return {
             "name": self.name,

@@ -2,17 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from importlib import import_module
 from typing import Any, Self, TypeVar, overload
 
+from mcpbridge.core.adapters import adapter_for, adapter_named
 from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPToolNotFoundError
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
 from mcpbridge.core.serialization import Serializable, from_dict
 from mcpbridge.core.text import suggest
-from mcpbridge.integrations.haystack import adapter as haystack_shapes
-from mcpbridge.tools import changes
+from mcpbridge.tools.changes import Changing
 from mcpbridge.tools.lifecycle import (
     Lifecycle,
     close_once,
@@ -21,9 +20,10 @@ from mcpbridge.tools.lifecycle import (
     warm_up_once,
     warming_elsewhere,
 )
+from mcpbridge.tools.members import Members, ToolList
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
-from mcpbridge.tools.saving import constructor_of, dump_arguments, load_arguments, saves_itself
+from mcpbridge.tools.saving import constructor_of, dump_arguments, load_arguments
 from mcpbridge.tools.tool import Tool
 
 Item = Tool | Resource | Prompt
@@ -34,10 +34,18 @@ class UnknownToolKey(MCPToolNotFoundError, KeyError):
     __str__ = Exception.__str__
 
 
-class Toolset(Lifecycle, Serializable):
+class Toolset(Lifecycle, Serializable, Changing):
     """A collection of tools, which may also hold resources, prompts and other toolsets.
 
-    A subclass either passes its tools to `__init__`, or assigns `self.tools` in `warm_up`.
+    A subclass that finds its own tools assigns `self.tools` in `warm_up` or `warm_up_async`. When they change, it
+    assigns `self.tools` again, from any thread; the invokers and servers that hold it follow.
+
+    Args:
+        tools: Tools, resources, prompts and toolsets, ours or those of a library that we have an adapter for.
+
+    Raises:
+        TypeError: One of them is none of those.
+        ValueError: Two have the same name.
     """
 
     _given: Sequence["Item | Toolset"] = ()
@@ -46,22 +54,23 @@ class Toolset(Lifecycle, Serializable):
     def __init__(self, tools: Iterable[Any] = ()) -> None:
         if isinstance(tools, Tool):
             raise TypeError("Toolset takes a list: write Toolset([tool]).")
-        self._members = changes.AnnouncingList([tools] if isinstance(tools, Toolset) else map(adopt, tools))
+        self._members = Members(self.change_feed, [tools] if isinstance(tools, Toolset) else map(adopt, tools))
         self._given = list(self._members)
         _check_names(self._member_items())
 
     @property
-    def members(self) -> list["Item | Toolset"]:
+    def members(self) -> Members:
         """What was put in, with nested toolsets whole."""
         if "_members" not in vars(self):  # a subclass need not call __init__
-            self._members = changes.AnnouncingList()
+            self._members = Members(self.change_feed)
         return self._members
 
     @property
     def tools(self) -> list[Tool]:
+        """The tools, those of nested toolsets included. Adding to this list adds to the toolset."""
         if type(self).loaded is Toolset.loaded and all(isinstance(member, Tool) for member in self.members):
-            return self.members  # type: ignore[return-value]  # the list itself, so that appending to it works
-        return list(self)
+            return self.members
+        return ToolList(self, self.members)
 
     @tools.setter
     def tools(self, tools: Iterable[Any]) -> None:
@@ -102,7 +111,11 @@ class Toolset(Lifecycle, Serializable):
             self._given = [*self._given, member]
 
     def remove(self, member: "str | Item | Toolset") -> None:
-        """Remove what `add` added, by name or by instance."""
+        """Remove what `add` added, by name or by instance.
+
+        Raises:
+            MCPToolNotFoundError: It is not a member.
+        """
         kept = [each for each in self.members if each is not member and getattr(each, "name", None) != member]
         if len(kept) == len(self.members):
             raise UnknownToolKey(f"{member!r} is not a member of this toolset.")
@@ -117,13 +130,7 @@ class Toolset(Lifecycle, Serializable):
         Raises:
             ImportError: Haystack is not installed.
         """
-        try:
-            integration = import_module("mcpbridge.integrations.haystack.agent_tools")  # a layer above this one
-        except ModuleNotFoundError as error:
-            if (error.name or "").partition(".")[0] != "haystack":
-                raise
-            raise ImportError("to_haystack() needs the haystack extra: pip install 'mcpbridge[haystack]'") from error
-        return integration.to_haystack(self, images=images)
+        return adapter_named("haystack").export(self, images=images)
 
     def __add__(self, other: Any) -> "Toolset":
         return Toolset([self, *(other if isinstance(other, list | tuple) else [other])])
@@ -132,14 +139,14 @@ class Toolset(Lifecycle, Serializable):
         return Toolset([*(other if isinstance(other, list | tuple) else [other]), self])
 
     def __iter__(self) -> Iterator[Tool]:
-        self._load()
+        self.load_if_cold()
         return iter([item for item in self.loaded() if isinstance(item, Tool)])
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def __bool__(self) -> bool:
-        return self._is_cold() or any(self.loaded())
+        return self.is_cold() or any(self.loaded())
 
     def __contains__(self, item: object) -> bool:
         return any(tool.name == item if isinstance(item, str) else tool == item for tool in self)
@@ -176,11 +183,17 @@ class Toolset(Lifecycle, Serializable):
 
     def claim_resource(self, uri: str) -> Resource | None:
         """What can read a URI that no listing covers, such as a link in a server's result."""
-        return next(filter(None, (part.claim_resource(uri) for part in self._parts())), None)
+        for part in self._parts():
+            if resource := part.claim_resource(uri):
+                return resource
+        return None
 
     def why_missing(self, name: str) -> str | None:
         """A sentence on why a tool that might be expected is not offered, such as that its server is down."""
-        return next(filter(None, (part.why_missing(name) for part in self._parts())), None)
+        for part in self._parts():
+            if reason := part.why_missing(name):
+                return reason
+        return None
 
     def serve_to(self, audience: Audience) -> None:
         """Prepare to pass servers' input requests on to callers. A server calls this before warming up."""
@@ -202,49 +215,56 @@ class Toolset(Lifecycle, Serializable):
         for member in list(self.members):
             if not isinstance(member, Toolset):
                 yield member
-            elif type(member).__iter__ is Toolset.__iter__ or member._is_cold():
+            elif type(member).__iter__ is Toolset.__iter__ or member.is_cold():
                 yield from member.loaded()
             else:
                 yield from member
                 yield from (item for item in member.loaded() if not isinstance(item, Tool))
 
-    def _is_cold(self) -> bool:
+    def is_cold(self) -> bool:
         """Whether reading has to warm up first, so as not to be silently empty."""
         if warming_elsewhere(self):
             return True
         if self.members:
-            return any(part._is_cold() for part in self._parts())
-        return self._has_own_warm_up() and not warm_up_began(self)
+            return any(part.is_cold() for part in self._parts())
+        return self.has_own_warm_up() and not warm_up_began(self)
 
-    def _load(self) -> None:
-        if self._is_cold():
+    def load_if_cold(self) -> None:
+        if self.is_cold():
             run_blocking(self._open() if inside_warm_up(self) else warm_up_once(self))
 
     def _read(self, kind: Kind, cls: type[ItemT]) -> list[ItemT]:
-        self._load()
+        self.load_if_cold()
         run_blocking(self.ensure_listed(kind))
         return [item for item in self.loaded() if isinstance(item, cls)]
 
     async def _open(self) -> None:
+        if type(self).__iter__ is not Toolset.__iter__:  # it may give the tools of a toolset that is no member
+            for attribute in list(vars(self).values()):
+                if isinstance(attribute, Toolset):
+                    attribute.change_feed.link(self.change_feed)
         await gather([warm_up_once(member) for member in self._living()])
         _check_names([*self.loaded(), *self.unlisted()])
 
     async def _shut(self) -> None:
         await gather([close_once(member) for member in self._living()])
 
+    def note_closed(self) -> None:
+        self.change_feed.lists_changed()  # so that an invoker which holds it warms it up again
+
     def _living(self) -> list[Lifecycle]:
         """The members that have anything to warm up or close."""
         return [
             member
             for member in self.members
-            if isinstance(member, Lifecycle) and (type(member) is not Tool or member._has_own_warm_up())
+            if isinstance(member, Lifecycle) and (type(member) is not Tool or member.has_own_warm_up())
         ]
 
     def _to_data(self) -> Json:
-        if not self._has_own_warm_up():
+        if not self.has_own_warm_up():
             return {"tools": [member.to_dict() for member in self.members]}
         # It will load again at warm-up, so what it was built from is saved, and not what it loaded.
-        data = {} if saves_itself(self, Toolset) else dump_arguments(self, skip=["tools"])
+        data = {} if self.saves_itself(Toolset) else dump_arguments(self, skip=["tools"])
         if "tools" in constructor_of(type(self)).parameters:
             data["tools"] = [member.to_dict() for member in self._given]
         return data
@@ -265,17 +285,18 @@ def adopt(candidate: Any) -> Item | Toolset:
     """`candidate` as something that a Toolset holds."""
     if isinstance(candidate, Item | Toolset):
         return candidate
-    if haystack_shapes.is_haystack(type(candidate), "Tool") or haystack_shapes.is_haystack(type(candidate), "Toolset"):
-        from mcpbridge.integrations.haystack.from_haystack import adapt  # it subclasses Toolset
-
-        return adapt(candidate)
+    adapted: Tool | Toolset | None = adapter_for(type(candidate)).as_tool_or_toolset(candidate)
+    if adapted is not None:
+        return adapted
     hint = " Decorate a function with @tool." if callable(candidate) else ""
     raise TypeError(f"Expected a Tool, Toolset, Resource or Prompt, not {type(candidate).__name__}.{hint}")
 
 
 def as_toolset(tools: Any) -> Toolset:
     """Whatever was passed as `tools=`: a Toolset, a Tool, a mixed list or None."""
-    return Toolset(tools if isinstance(tools, list | tuple) else [] if tools is None else [tools])
+    if tools is None:
+        return Toolset()
+    return Toolset(tools if isinstance(tools, list | tuple) else [tools])
 
 
 def _key(member: Item | Toolset) -> tuple[str, object]:

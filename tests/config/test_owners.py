@@ -4,8 +4,8 @@ from hypothesis import given, settings, strategies as st
 
 from mcpbridge import StdioServerInfo
 from mcpbridge.core.names import is_safe_name
-from mcpbridge.gateway.entries import default_prefix
 from mcpbridge.gateway.routing.aggregate import AggregateToolset
+from mcpbridge.gateway.routing.names import default_prefix
 from mcpbridge.gateway.routing.sources import Source
 from mcpbridge.gateway.routing.upstream import Upstream
 from tests.support.locking import definition

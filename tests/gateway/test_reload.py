@@ -135,3 +135,17 @@ def test_a_listing_that_waits_through_a_reload_holds_the_new_servers_tools(serve
         time.sleep(0.5)
         (tmp_path / "gate").touch()
         assert "a__add" in listing.result(20)
+
+
+@pytest.mark.parametrize(
+    "fault", ["__all__ = ['gone']", "__all__ = [3]", "def __getattr__(name): raise OSError(name)\n__all__ = ['x']"]
+)
+def test_a_local_file_that_cannot_be_read_does_not_end_the_watch(served, tmp_path, fault, caplog):
+    source = "from mcpbridge import tool\n@tool\ndef late() -> str: return 'here'\n"
+    (local := tmp_path / "late_tools.py").write_text(source + fault)
+    served.start({}, watch=True)
+    served.write({}, local=[local.name])
+    assert eventually(lambda: "late_tools.py" in caplog.text)
+    local.write_text(source)
+    served.write({}, local=[local.name], middleware=["timeout"])
+    assert eventually(lambda: "late" in served.tools())

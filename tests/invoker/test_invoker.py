@@ -241,3 +241,17 @@ def test_anything_but_calls_is_refused_with_the_fix(calls):
 def test_options_of_the_wrong_shape_are_refused(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         ToolInvoker([add], **options)
+
+
+def test_a_handler_that_changes_its_value_in_place_is_rolled_back_too():
+    def extend(current, new):
+        current.append(new)
+        return current
+
+    def refuse(current, new):
+        raise ValueError("full")
+
+    writer = tool(name="w", outputs_to_state={"seen": {"handler": extend}, "last": {"handler": refuse}})(lambda: 2)
+    state = State({"seen": [1]})
+    (message,) = ToolInvoker([writer]).invoke([ToolCall("1", "w")], state)
+    assert message.is_error and dict(state) == {"seen": [1]}

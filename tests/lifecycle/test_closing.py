@@ -129,7 +129,7 @@ def test_a_blocking_close_in_a_callback_is_refused_instead_of_hanging(upstream, 
 
     with MCPToolset(upstream.endpoint, progress_callback=on_progress) as tools:
         assert tools["work"].invoke(token="a", seconds=0.05) == "a"
-        assert eventually(lambda: refusals) and "_async twin" in refusals[0]
+        assert eventually(lambda: refusals) and "_async variant" in refusals[0]
 
 
 @over("stdio modern")

@@ -1,7 +1,6 @@
 """What a program may rely on, as lines of text. `python -m tests.promises.surface` rewrites public_api.txt."""
 
 import asyncio
-import dataclasses
 import inspect
 import re
 import typing
@@ -12,8 +11,6 @@ import typer
 
 import mcpbridge
 from mcpbridge.cli.main import app
-from mcpbridge.client.callbacks import Callbacks
-from mcpbridge.client.selection import Selection
 
 PINNED = Path(__file__).with_name("public_api.txt")
 INTEGRATIONS = {
@@ -33,15 +30,14 @@ INTERNAL = {"ToolInvoker.call", "Context", "HaystackTool", "HaystackToolset", "C
 """A class here is public, but only we construct it."""
 PARENTS = set(dir(mcpbridge)) - {"ScopedMiddleware"}
 """The classes whose members are not listed again for their subclasses."""
-TAKES_FIELDS_OF = {"MCPToolset": (Selection, Callbacks)}
 
 
-def signature(function, more=()):
+def signature(function, unpack=True):
     parameters = []
     for each in inspect.signature(function).parameters.values():
         if each.name == "self" or each.name.startswith("_"):
             continue
-        if each.kind is each.VAR_KEYWORD and (keywords := more or _unpacked(each.annotation)):
+        if each.kind is each.VAR_KEYWORD and unpack and (keywords := _unpacked(each.annotation)):
             known = {parameter.name for parameter in parameters}
             parameters += [
                 each.replace(name=name, kind=each.KEYWORD_ONLY, default=...) for name in keywords if name not in known
@@ -51,6 +47,11 @@ def signature(function, more=()):
             parameters.append(each if is_plain else each.replace(default=...))
     bare = [each.replace(annotation=each.empty) for each in parameters]
     return str(inspect.Signature(bare)).replace("Ellipsis", "...")
+
+
+def calls(name, function):
+    """Its signature as written, and again with `**options` spelled out where a TypedDict names them."""
+    return dict.fromkeys(f"{name}{signature(function, unpack)}" for unpack in (False, True))
 
 
 def _unpacked(annotation):
@@ -64,16 +65,18 @@ def describe(name, value):
         yield f"type {name}"
         return
     if not isinstance(value, type):
-        yield f"{name}{signature(value)}"
+        yield from calls(name, value)
         yield from (f"{name}.{each}{signature(inner)}" for each, inner in inspect.getmembers(value) if each[0] != "_")
         return
-    bases = [base.__name__ for base in value.__bases__ if issubclass(base, BaseException) or base.__name__ in PARENTS]
+    parent = next((base for base in value.__mro__[1:] if base.__name__ in PARENTS), object)
+    if issubclass(value, BaseException):
+        bases = [base.__name__ for base in value.__bases__]
+    else:
+        bases = [] if parent is object else [parent.__name__]
     yield f"class {name}" + (f"({', '.join(bases)})" if bases else "")
     if name not in INTERNAL and not issubclass(value, BaseException):
-        more = [field.name for each in TAKES_FIELDS_OF.get(name, ()) for field in dataclasses.fields(each)]
-        yield f"{name}{signature(value, more)}"
+        yield from calls(name, value)
     fields = getattr(value, "__dataclass_fields__", ())  # the constructor shows these
-    parent = next((base for base in value.__mro__[1:] if base.__name__ in PARENTS), object)
     for member in dir(value):
         if (
             member.removesuffix("_async") in PUBLIC_MEMBERS

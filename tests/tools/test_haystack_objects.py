@@ -25,7 +25,6 @@ from mcpbridge import (
     Toolset,
     from_dict,
 )
-from mcpbridge.tools import changes
 from mcpbridge.tools.outputs import json_value
 from tests.support.haystack_objects import TEXT, Finder, Lazy, plain_tool, rag, upper
 from tests.support.processes import ROOT, run
@@ -210,9 +209,9 @@ def test_a_dynamic_toolset_is_followed_and_announced():
     catalog = [plain_tool(name) for name in ("weather", "stocks", "news")]
     invoker = ToolInvoker(theirs.SearchableToolset(catalog, search_threshold=2, top_k=1))
     assert [each.name for each in invoker.tools] == ["search_tools"]
-    revision = changes.revision
+    revision = invoker.tools.change_feed.revision
     call(invoker, "search_tools", tool_keywords="weather")
-    assert changes.revision > revision
+    assert invoker.tools.change_feed.revision > revision
     assert call(invoker, "weather", text="a").text == "A"
 
 

@@ -64,7 +64,7 @@ def _submit(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> "c
         if loop in waiting:
             work.close()
             raise RuntimeError(
-                "This call would block the event loop that has to run it. Await its _async twin instead."
+                "This call would block the event loop that has to run it. Await its _async variant instead."
             )
     return asyncio.run_coroutine_threadsafe(work, loop)
 

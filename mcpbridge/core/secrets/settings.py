@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any, Self
 
+from mcpbridge.core.adapters import adapter_for
 from mcpbridge.core.errors import ConfigError, SerializationError
 from mcpbridge.core.redaction import MASK
 from mcpbridge.core.secrets.credentials import expand, literal_credentials, names_in, remember_credentials
 from mcpbridge.core.secrets.values import NotSecret, Secret
-from mcpbridge.integrations.haystack.adapter import is_haystack
 
 Setting = str | Secret | NotSecret
 _SAVED_TYPES: dict[str, type[Secret | NotSecret]] = {"mcpbridge.Secret": Secret, "mcpbridge.NotSecret": NotSecret}
@@ -91,14 +91,11 @@ def _mapped(key: str, value: Any, change: Callable[[str, Any], Any]) -> Any:
 
 
 def adopted(key: str, value: Any) -> Any:
-    """A copy in which Haystack's Secrets are ours and paths are text. Literal credentials are masked from now on."""
+    """A copy with others' secrets as ours, and paths as text. Literal credentials are masked from now on."""
 
     def adopt(key: str, leaf: Any) -> Any:
-        if is_haystack(type(leaf), "Secret"):
-            if leaf.type.value == "token":
-                return Secret.from_token(leaf.resolve_value())
-            saved = leaf.to_dict()
-            return Secret.from_env_var(saved["env_vars"], strict=saved["strict"])
+        if (secret := adapter_for(type(leaf)).as_secret(leaf)) is not None:
+            return secret
         if isinstance(leaf, str):
             remember_credentials(key, leaf, _ordinary(leaf))
         return os.fspath(leaf) if isinstance(leaf, os.PathLike) else leaf

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -10,13 +10,9 @@ from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPConnectionError
 from mcpbridge.core.runtime.concurrency import gather
-from mcpbridge.core.text import printable
-from mcpbridge.gateway.middleware import unmatched_globs
 from mcpbridge.gateway.routing.names import NameRegistry, prefixed_by, uri_prefix
-from mcpbridge.gateway.routing.sources import Source, logger
-from mcpbridge.invoker.middleware.base import ScopedMiddleware
+from mcpbridge.gateway.routing.sources import Source
 from mcpbridge.protocol.uris import match_resource
-from mcpbridge.tools import changes
 from mcpbridge.tools.lifecycle import close_once
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
@@ -32,18 +28,35 @@ class AggregateToolset(Toolset):
 
     def __init__(self, sources: Sequence[Source] = ()) -> None:
         super().__init__()
-        self.names = NameRegistry()
+        self.names = NameRegistry(self.change_feed)
         self.wanted: set[Kind] = set()
         """The kinds that are listed only on request, and have been asked for."""
         self.sources: list[Source] = []
+        self._stop_listening: list[Callable[[], object]] = []
         self.set_sources(sources)
 
     def set_sources(self, sources: Sequence[Source]) -> None:
+        for stop in self._stop_listening:
+            stop()
+        self._stop_listening = [each.toolset.change_feed.listen(partial(self._on_change, each)) for each in sources]
         for source in sources:
             if source.server is not None:
                 source.server.relink = partial(self._relink, source)
         self.sources = list(sources)
-        changes.lists_changed()
+        self.change_feed.lists_changed()
+
+    def _on_change(self, source: Source, uri: str | None) -> None:
+        if uri is None:
+            self.change_feed.lists_changed()
+            return
+        # Only under the URIs that lead to this source: another may have the same one.
+        self.change_feed.resource_updated(uri_prefix(source.name) + uri)
+        if self.names.reader_of(uri, self.sources) in (None, source.name):
+            self.change_feed.resource_updated(uri)
+
+    @property
+    def all_are_up(self) -> bool:
+        return not any(source.starting or source.error for source in self.sources)
 
     def reserve(self, chains: Sequence[str], sources: Sequence[Source]) -> None:
         """Raises ConfigError if a chain's name is, or has been, a tool's."""
@@ -51,13 +64,6 @@ class AggregateToolset(Toolset):
         for name in chains:
             if owner := known.get(name) or self.names.reserve(name):
                 raise ConfigError(f"pipelines.{name}: a tool of {owner} has that name. Rename one of them.")
-
-    def warn_of_unmatched(self, middlewares: Sequence[ScopedMiddleware], chains: Iterable[str]) -> None:
-        """Only with every source up, since one that is not may have what a glob names."""
-        if not any(source.starting or source.error for source in self.sources):
-            names = [*chains, *(item.name for item in self.loaded() if isinstance(item, Tool))]
-            for warning in unmatched_globs(middlewares, names):
-                logger.warning("%s", printable(warning))
 
     def loaded(self) -> Iterator[Item]:
         return iter(self.names.served(self.sources))
@@ -107,7 +113,7 @@ class AggregateToolset(Toolset):
             unfinished.remove(source)
             source.listings -= counted
             if counted and self.names.holds_back:
-                changes.lists_changed()
+                self.change_feed.lists_changed()
 
         async def list_one(source: Source) -> None:
             if source.starting and not source.overdue:
@@ -177,7 +183,7 @@ class AggregateToolset(Toolset):
     def _parts(self) -> list[Toolset]:
         return [source.toolset for source in self.sources]
 
-    def _is_cold(self) -> bool:
+    def is_cold(self) -> bool:
         return any(source.starting for source in self.sources)
 
     async def _open(self) -> None:

@@ -9,10 +9,9 @@ from urllib.parse import quote, unquote
 from mcpbridge.core.callers import Kind
 from mcpbridge.core.names import safe_name
 from mcpbridge.core.text import printable
-from mcpbridge.gateway.entries import default_prefix
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.protocol.uris import match_resource
-from mcpbridge.tools import changes
+from mcpbridge.tools.changes import ChangeFeed
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
@@ -24,6 +23,11 @@ _LONGEST_LINK = 2048
 _MOST_UNLISTED_OWNERS = 100_000
 _CHAINS = ""  # no source has this name
 _Key = tuple[Kind, str]
+
+
+def default_prefix(name: str) -> str:
+    """`My Server` gives `My_Server__`: mended here, or each of its tools would get a digest."""
+    return re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name) + "__"
 
 
 def uri_prefix(source: str) -> str:
@@ -38,13 +42,14 @@ def prefixed_by(uri: str) -> str | None:
 class NameRegistry:
     """Safe from any thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, changes: ChangeFeed) -> None:
+        self._changes = changes
         self._owners: dict[_Key, str] = {}
         self._links: dict[str, str] = {}
         """Who gave each URI that went out unchanged in a result."""
         self._served: list[Item] = []
         self._source_of: dict[int, str] = {}
-        self._twins: dict[tuple[int, str], tuple[Item, Item]] = {}
+        self._aliases: dict[tuple[int, str], tuple[Item, Item]] = {}
         self._revision = -1
         self._lock = threading.RLock()
         self.holds_back = False
@@ -55,16 +60,16 @@ class NameRegistry:
 
     def served(self, sources: Sequence[Source]) -> list[Item]:
         """All that `sources` offer, each under a name of its own. An unchanged item stays the same object."""
-        if self._revision != changes.revision:
+        if self._revision != self._changes.revision:
             with self._lock:
-                revision = changes.revision
+                revision = self._changes.revision
                 self._rebuild(sources)
                 self._revision = revision
         return self._served
 
     def _rebuild(self, sources: Sequence[Source]) -> None:
         served: dict[_Key, Item] = {}
-        source_of, twins, self.holds_back = {}, {}, False
+        source_of, aliases, self.holds_back = {}, {}, False
         for position, source in enumerate(sources):
             awaited = [each for each in sources[:position] if each.starting or each.listings]
             for item in source.toolset.loaded():
@@ -74,9 +79,11 @@ class NameRegistry:
                     continue
                 shown = item
                 if name != own:
-                    _, shown = twins[id(item), name] = self._twins.get((id(item), name)) or (item, _twin(item, name))
+                    key = (id(item), name)
+                    aliases[key] = self._aliases.get(key) or (item, _under_name(item, name))
+                    shown = aliases[key][1]
                 served[kind, name], source_of[id(shown)] = shown, source.name
-        self._served, self._source_of, self._twins = list(served.values()), source_of, twins
+        self._served, self._source_of, self._aliases = list(served.values()), source_of, aliases
         if len(self._owners) > len(served) + _MOST_UNLISTED_OWNERS:  # a server whose resources come and go
             self._owners = {key: who for key, who in self._owners.items() if key[0] != "resources" or key in served}
 
@@ -121,13 +128,18 @@ class NameRegistry:
                 self._remember(uri, source)
             return uri  # a caller may fetch it from the web, which it could not do behind a prefix
         with self._lock:
-            listed = match_resource(self.served(sources), uri)
-            owner = self._source_of[id(listed[0])] if listed else self.owner_of_uri(uri)
+            owner = self.reader_of(uri, sources)
             is_free = owner in (None, source.name) and not uri.startswith(_SCHEME)
             is_alone = [each for each in sources if each.has_resources] == [source]
             if is_free and (self._remember(uri, source) or owner or is_alone):
                 return uri
         return uri_prefix(source.name) + uri
+
+    def reader_of(self, uri: str, sources: Sequence[Source]) -> str | None:
+        """The source that a caller reaches under `uri`, if that is settled."""
+        with self._lock:
+            listed = match_resource(self.served(sources), uri)
+            return self._source_of[id(listed[0])] if listed else self.owner_of_uri(uri)
 
     def _remember(self, uri: str, source: Source) -> bool:
         if has_room := len(self._links) < _MOST_LINKS and len(uri) <= _LONGEST_LINK:
@@ -142,7 +154,7 @@ def _may_want(earlier: Source, kind: Kind, name: str, later: Source) -> bool:
     if not (earlier.starting or (kind == "prompts" and earlier.listings)) or not earlier.could_offer(name):
         return False
     if earlier.server is None:  # a local file's names are known at once, unless it loads them when it warms up
-        return not earlier.overdue and earlier.toolset._is_cold()
+        return not earlier.overdue and earlier.toolset.is_cold()
     if kind == "tools" and (locked := earlier.server.catalog.locked) is not None:
         return name in map(earlier.server.selection.tool_name, locked["tools"])
     # A server without a prefix could have any name, but one that hangs must not cost every other its tools.
@@ -164,7 +176,7 @@ def _key(item: Item) -> _Key:
     return "prompts" if isinstance(item, Prompt) else "tools", item.name
 
 
-def _twin(item: Any, name: str) -> Any:
+def _under_name(item: Any, name: str) -> Any:
     if isinstance(item, Resource):
         return item.replaced(uri=name, uri_prefix=name.removesuffix(item.uri))
     return item.renamed(name) if isinstance(item, Tool) else item.replaced(name=name)

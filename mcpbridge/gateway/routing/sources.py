@@ -8,7 +8,6 @@ from mcpbridge.core.errors import describe
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.text import printable
 from mcpbridge.gateway.routing.upstream import Upstream
-from mcpbridge.tools import changes
 from mcpbridge.tools.lifecycle import warm_up_once
 from mcpbridge.tools.toolset import Toolset
 
@@ -30,6 +29,8 @@ class Source:
     """How many listings of resources or prompts wait for it."""
     broken: bool = False
     """Whether trying again is of no use, as for a file that does not import."""
+    settings: object = None
+    """What it was built from. A reload keeps the source if these are the same."""
     _reported: str | None = None
 
     @property
@@ -69,10 +70,10 @@ class Source:
         if error is not None:
             self.failed_at = time.monotonic()
         if was_starting:
-            changes.lists_changed()
+            self.toolset.change_feed.lists_changed()
 
     def report(self) -> None:
-        """Log how it stands, if that is news. The lines of its stderr do not count, since they may hold the time."""
+        """Log how it stands, if that has changed. Its stderr does not count, since that may hold the time."""
         state = self.error and self.error.partition("\n")[0]
         if state != self._reported:
             self._reported = state

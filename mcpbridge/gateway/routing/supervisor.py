@@ -15,7 +15,6 @@ from mcpbridge.core.runtime.concurrency import gather
 from mcpbridge.gateway.routing.aggregate import AggregateToolset
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.routing.upstream import Upstream
-from mcpbridge.tools import changes
 from mcpbridge.tools.lifecycle import close_once
 
 PATIENCE_SECONDS = 5.0
@@ -109,7 +108,7 @@ class SupervisedToolset(AggregateToolset):
         def give_up_waiting() -> None:
             source.overdue = True
             self._waited_for[source].set()
-            changes.lists_changed()
+            self.change_feed.lists_changed()
             logger.info("[%s] It is still starting. Its tools will be announced.", source.name)
 
         timer = asyncio.get_running_loop().call_later(self.patience or 0, give_up_waiting)
@@ -130,7 +129,7 @@ class SupervisedToolset(AggregateToolset):
         await _close(source)
         del self._retiring[source]
 
-    def _is_cold(self) -> bool:
+    def is_cold(self) -> bool:
         return not self.running
 
     async def _open(self) -> None:
@@ -157,7 +156,7 @@ async def _until_down(source: Source, server: Upstream) -> None:
 
 
 async def _restart(source: Source) -> None:
-    if source.server is None or source.server._is_cold():
+    if source.server is None or source.server.is_cold():
         await source.start()
         return
     try:
@@ -186,7 +185,7 @@ def _stderr_without_repeats(source: Source) -> Iterator[None]:
     """A server that fails at each start says the same each time."""
     seen: set[str] = set()
 
-    def is_news(record: logging.LogRecord) -> bool:
+    def is_new(record: logging.LogRecord) -> bool:
         if source.error is None:
             seen.clear()
         elif (line := record.getMessage()).startswith(f"[{source.name}] "):
@@ -196,8 +195,8 @@ def _stderr_without_repeats(source: Source) -> Iterator[None]:
                 seen.add(line)
         return True
 
-    stderr_logger.addFilter(is_news)
+    stderr_logger.addFilter(is_new)
     try:
         yield
     finally:
-        stderr_logger.removeFilter(is_news)
+        stderr_logger.removeFilter(is_new)

@@ -42,10 +42,6 @@ class Upstream(MCPToolset):
         if session := self.connection.live:
             self.catalog.list_changed(session, "tools")
 
-    def take_over(self, old: MCPToolset) -> None:
-        """Keep up the subscriptions of the toolset that this one replaces. Only before it connects."""
-        self.catalog._followers, self.catalog._unfollow = old.catalog._followers, old.catalog._unfollow
-
     @contextmanager
     def held(self) -> Iterator[None]:
         """Count a call as in flight while it has yet to be sent, as when it waits for approval."""

@@ -2,7 +2,7 @@
 
 import math
 import os
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 from uuid import uuid4
 
 from haystack import dataclasses as parts
@@ -13,14 +13,13 @@ from haystack.tools.errors import ToolInvocationError
 from haystack.tools.tool import Tool as AgentTool
 from haystack.tools.toolset import Toolset as AgentToolset
 
-from mcpbridge.components.steps import is_described_remotely, needs_state
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import SerializationError
 from mcpbridge.core.names import safe_name
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.serialization import generate_qualified_class_name
-from mcpbridge.core.state import Merge, State
+from mcpbridge.core.state import Merge, State, copied
 from mcpbridge.core.text import shorten
 from mcpbridge.integrations.results import NO_IMAGES, parts_of
 from mcpbridge.integrations.schemas import portable_schema
@@ -35,7 +34,9 @@ _STATE = "_agent_state"
 def to_haystack(tools: Any, *, images: bool = True) -> "BridgedToolset":
     """A Haystack Toolset over a Toolset or a list, or over a ToolInvoker with its middleware. Nothing connects.
 
-    Without `images`, each becomes a short note: Haystack's `OpenAIChatGenerator` fails on an image in a result.
+    Args:
+        tools: A Toolset, a list, or a ToolInvoker.
+        images: Without it, each becomes a short note: Haystack's `OpenAIChatGenerator` fails on an image in a result.
     """
     return BridgedToolset(tools if isinstance(tools, ToolInvoker) else ToolInvoker(tools), images=images)
 
@@ -52,21 +53,23 @@ class BridgedToolset(AgentToolset):
 
     @property
     def tools(self) -> list[AgentTool]:  # type: ignore[override]
-        known = [
-            item
-            for item in self.invoker.tools.loaded()
-            if isinstance(item, Tool) and (self._is_warm or not is_described_remotely(item))
-        ]
-        reachable = [*known, *self.invoker.tools.unlisted()]
-        any_state = any(needs_state(tool) for tool in reachable if not is_described_remotely(tool) or self._is_warm)
-        keyed = {
-            (id(tool), needs_state(tool) or (any_state and bool(tool._signature.context_names))): tool for tool in known
-        }
-        kept = {key: old for key, old in self._bridged.items() if key in keyed and old.is_current()}
-        self._bridged = bridged = {
-            key: kept.get(key) or _BridgedTool(self, tool, key[1]) for key, tool in keyed.items()
-        }
+        toolset = self.invoker.tools
+        listed = [item for item in toolset.loaded() if self._is_readable(item)]
+        unlisted = [tool for tool in toolset.unlisted() if self._is_readable(tool)]
+        any_needs_state = any(tool.needs_state for tool in (*listed, *unlisted))
+        bridged = {}
+        for tool in listed:
+            # One that has a Context may call another, which then needs the State.
+            with_state = tool.needs_state or (any_needs_state and bool(tool.call_signature.context_names))
+            key = (id(tool), with_state)
+            old = self._bridged.get(key)
+            bridged[key] = old if old is not None and old.is_current() else _BridgedTool(self, tool, with_state)
+        self._bridged = bridged
         return list(bridged.values())
+
+    def _is_readable(self, item: object) -> TypeGuard[Tool]:
+        """Whether it is a tool that can be described without connecting."""
+        return isinstance(item, Tool) and (self._is_warm or not item.is_described_lazily)
 
     def add(self, tool: Any) -> None:
         self.invoker.tools.add(tool)
@@ -170,6 +173,8 @@ class _SharedState(State):
     def set(self, key: str, value: Any, handler: Merge | None = None) -> None:
         if key not in self._agents.schema:
             raise ValueError(f"The Agent's state_schema has no {key!r}. Add it there.")
+        if key in self.data and key not in self._written:
+            self.data[key] = copied(self.data[key])  # a handler may change the Agent's own value in place
         super().set(key, value, handler or self._agents.schema[key]["handler"])
         self._written.add(key)
 

@@ -1,7 +1,6 @@
 """Haystack's tools and toolsets as ours."""
 
 from collections.abc import Callable, Collection, Mapping
-from copy import copy
 from typing import Any, Self
 
 from mcpbridge.components.ports import OPTIONAL, Input, Ports, ports_of
@@ -12,18 +11,15 @@ from mcpbridge.core.context import Context
 from mcpbridge.core.errors import SerializationError
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.serialization import from_dict
-from mcpbridge.integrations.haystack import adapter as haystack_shapes
-from mcpbridge.tools import changes
+from mcpbridge.integrations.haystack import internals
+from mcpbridge.tools.changes import ChangeFeed
 from mcpbridge.tools.lifecycle import close_once, warm_up_once
+from mcpbridge.tools.members import Members
+from mcpbridge.tools.running import FunctionRunner
 from mcpbridge.tools.saving import dump_component, load_component
 from mcpbridge.tools.signatures.signature import EMPTY, Signature
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Item, Toolset
-
-
-def adapt(candidate: Any) -> Tool | Toolset:
-    is_tool = haystack_shapes.is_haystack(type(candidate), "Tool")
-    return HaystackTool(candidate) if is_tool else HaystackToolset(candidate)
 
 
 class HaystackTool(Tool):
@@ -32,6 +28,7 @@ class HaystackTool(Tool):
     def __init__(self, original: Any, *, after_call: Callable[[], object] | None = None) -> None:
         self.original = original
         self._after_call = after_call
+        self._change_feed = ChangeFeed()  # now, so that a renamed copy shares it
         self._parts = Parts(lambda: [original])
         function, async_function = _functions(original)
         super().__init__(
@@ -45,16 +42,21 @@ class HaystackTool(Tool):
             outputs_to_state=original.outputs_to_state,
         )
 
-    def _read_signature(self) -> Ports:
+    def _make_runner(
+        self, function: Callable[..., Any] | None, async_function: Callable[..., Any] | None
+    ) -> FunctionRunner:
+        return FunctionRunner(function, async_function, self._read_ports())
+
+    def _read_ports(self) -> Ports:
         """Without types but for State: the function was written to take arguments as the model gave them."""
-        if (component := haystack_shapes.wrapped_component(self.original)) is not None:
+        if (component := internals.wrapped_component(self.original)) is not None:
             ports = ports_of(component)
             typed, outputs, takes_any, returns = list(ports.all.values()), ports.outputs, False, EMPTY
         else:
             written = Signature.of(self.original.function or self.original.async_function)
             typed = [Input.typed(each.name, each.annotation, each.default) for each in written.parameters.values()]
             outputs, takes_any, returns = None, written.takes_any, written.returns
-        offered = {*self.original.parameters.get("properties", ()), *(self.inputs_from_state or {}).values()}
+        offered = {*self.original.parameters.get("properties", ()), *(self.original.inputs_from_state or {}).values()}
         inputs = {name: Input(name, default=OPTIONAL) for name in offered}
         for each in typed:
             if each.is_injected:
@@ -76,26 +78,22 @@ class HaystackTool(Tool):
 
     def _result(self, value: Any, context: Context) -> ToolResult:
         """As in Haystack, an output that was not returned is not written, and a `source` needs a dict to apply."""
-        keyed = isinstance(value, dict)
-        lenient = copy(self)
-        lenient.outputs_to_state = {
-            key: entry
-            for key, entry in (self.outputs_to_state or {}).items()
-            if keyed and ("source" not in entry or entry["source"] in value)
-        }
-        if not keyed and isinstance((self.outputs_to_string or {}).get("source"), str):
-            lenient.outputs_to_string = {
-                key: it for key, it in self.original.outputs_to_string.items() if key != "source"
-            }
-        return Tool._result(lenient, value, context)
+        to_string, to_state = self.outputs_to_string, {}
+        if isinstance(value, dict):
+            for key, entry in (self.outputs_to_state or {}).items():
+                if "source" not in entry or entry["source"] in value:
+                    to_state[key] = entry
+        elif to_string and isinstance(to_string.get("source"), str):
+            to_string = {key: option for key, option in to_string.items() if key != "source"}
+        return self._mapped_result(value, context, to_string, to_state)
 
     async def _open(self) -> None:
         await self._parts.open()
         if self.original.parameters is not self._declared["parameters"]:  # a lazy one learns them at warm-up
             self.description, self._declared["parameters"] = self.original.description, self.original.parameters
-            self._signature = self._read_signature()
+            self._runner = self._make_runner(self.function, self.async_function)
             self._set_parameters(self.original.parameters)
-            changes.lists_changed()
+            self.change_feed.lists_changed()
 
     async def _shut(self) -> None:
         await self._parts.shut()
@@ -123,7 +121,7 @@ class HaystackToolset(Toolset):
         super().__init__()
 
     @property
-    def members(self) -> list[Item | Toolset]:
+    def members(self) -> Members:
         self._follow()
         return self._members
 
@@ -135,10 +133,10 @@ class HaystackToolset(Toolset):
             return
         added = self._added()
         self._adapted = [before.get(id(each)) or HaystackTool(each, after_call=self._follow) for each in current]
-        list.__setitem__(self._members, slice(None), [*self._adapted, *added])
-        # Some make new objects at each reading, which is no news.
+        self._members.replace_quietly([*self._adapted, *added])
+        # Some make new objects at each reading, which is no change.
         if [each.tool_spec for each in self._adapted] != [each.tool_spec for each in before.values()]:
-            changes.lists_changed()
+            self.change_feed.lists_changed()
 
     def _added(self) -> list[Item | Toolset]:
         adapted = set(map(id, self._adapted))
@@ -148,8 +146,8 @@ class HaystackToolset(Toolset):
         self._follow()
         await super().ensure_listed(kind, name)
 
-    def _is_cold(self) -> bool:
-        return (self._is_lazy and not self._is_open) or super()._is_cold()
+    def is_cold(self) -> bool:
+        return (self._is_lazy and not self._is_open) or super().is_cold()
 
     async def _open(self) -> None:
         await warm_up_once(self.original)
@@ -185,7 +183,7 @@ class HaystackToolset(Toolset):
 
 def _load(saved: Any, kind: str) -> Any:
     loaded = load_component(saved)
-    if not haystack_shapes.is_haystack(type(loaded), kind):
+    if not internals.is_haystack(type(loaded), kind):
         raise SerializationError(f"The saved data holds a {type(loaded).__name__}, not a Haystack {kind}.")
     return loaded
 
@@ -193,7 +191,7 @@ def _load(saved: Any, kind: str) -> Any:
 def _functions(original: Any) -> tuple[Any, Any]:
     """Haystack's `invoke` echoes the arguments in its errors, so it is used only where a subclass replaced it."""
     own, own_async = (
-        not haystack_shapes.is_from_haystack(getattr(type(original), method)) for method in ("invoke", "invoke_async")
+        not internals.is_from_haystack(getattr(type(original), method)) for method in ("invoke", "invoke_async")
     )
     if not own and not own_async:
         return original.function, original.async_function

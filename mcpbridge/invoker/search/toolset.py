@@ -14,7 +14,6 @@ from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.core.serialization import from_dict
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.search.index import SearchIndex
-from mcpbridge.tools import changes
 from mcpbridge.tools.outputs import json_text
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Item, Toolset, as_toolset
@@ -54,6 +53,13 @@ class SearchableToolset(Toolset):
     """Lists `search_tools`, `call_tool` and the tools that `pinned` names or matches. The rest are found by search.
 
     Resources and prompts are listed as they are.
+
+    Args:
+        tools: A Toolset, or a list of tools and toolsets.
+        pinned: Names or globs of the tools that stay listed.
+
+    Raises:
+        ValueError: Two tools have the same name, or one is called `search_tools` or `call_tool`.
     """
 
     def __init__(self, tools: Any, pinned: Sequence[str] = ()) -> None:
@@ -87,13 +93,13 @@ class SearchableToolset(Toolset):
 
     async def search_async(self, query: str, limit: int = 5, caller: Caller | None = None) -> list[Tool]:
         """The best matches among the tools that `caller` may use."""
-        if self._is_cold():
+        if self.is_cold():
             await self._open()
         await self.ensure_listed("tools")
-        revision = changes.revision
+        revision = self.change_feed.revision
         if self._index is None or self._index[0] != revision:
             tools = [item for item in (*super().loaded(), *super().unlisted()) if isinstance(item, Tool)]
-            # The revision counts changes anywhere in the process; most leave these tools as they were.
+            # A change of resources or prompts leaves the tools as they were.
             if self._index is not None and list(map(id, tools)) == list(map(id, self._index[1].tools)):
                 self._index = (revision, self._index[1])
             else:
@@ -110,7 +116,7 @@ class SearchableToolset(Toolset):
     async def _call(self, context: Context, name: str, arguments: Json | None = None) -> ToolResult:
         if name == "call_tool":
             raise ToolArgumentError("call_tool cannot call itself. Give the name of a tool that search_tools found.")
-        if context.nested is None:  # called directly, with no invoker around it
+        if context.invoker is None:  # called directly, with no invoker around it
             invoker = ToolInvoker(self)
             await invoker.warm_up_async()
             context = invoker.context_for(context.call_id, context.channel, context.state)

@@ -1,5 +1,7 @@
 """Ending requests in good order when the server stops, or their session ends under them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 import asyncio
 import logging
 import time
@@ -20,13 +22,20 @@ _LAST_ANSWERS_SECONDS = 1.0
 _SESSION_ENDED = (anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+@contextmanager
+def quiet_session_ends() -> Iterator[None]:
     """A caller may end a session while a message is on its way in. The SDK logs that as a fault."""
-    error = record.exc_info[1] if record.exc_info else None
-    return error is None or not isinstance(root_cause(error), _SESSION_ENDED)
 
+    def is_a_fault(record: logging.LogRecord) -> bool:
+        error = record.exc_info[1] if record.exc_info else None
+        return error is None or not isinstance(root_cause(error), _SESSION_ENDED)
 
-logging.getLogger("mcp.server.streamable_http").addFilter(_is_news)
+    logger = logging.getLogger("mcp.server.streamable_http")
+    logger.addFilter(is_a_fault)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_a_fault)
 
 
 class OpenRequests:

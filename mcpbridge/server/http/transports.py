@@ -1,5 +1,6 @@
 """Streamable HTTP and SSE on the SDK's transports, behind our limits."""
 
+from mcpbridge.server.http.shutdown import quiet_session_ends
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -37,7 +38,9 @@ class HttpTransports:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Leaving it in good order lets the calls in flight finish, within the deadline."""
-        async with self._manager.run():
+        async with AsyncExitStack() as stack:
+            stack.enter_context(quiet_session_ends())
+            await stack.enter_async_context(self._manager.run())
             try:
                 yield
                 await self.shut_down()

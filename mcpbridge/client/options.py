@@ -1,0 +1,64 @@
+"""`MCPToolset`'s keyword arguments, spelled out for type checkers. Its docstring explains them."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from mcpbridge.core.input_requests import Question
+
+
+class CallbackOptions(TypedDict, total=False):
+    elicitation_callback: Callable[[Question], Any] | None
+    sampling_callback: Callable[[Question], Any] | None
+    roots_callback: Callable[[], Any] | None
+    progress_callback: Callable[[float, float | None, str | None], Any] | None
+    log_callback: Callable[[str, Any], Any] | None
+
+
+class FilterOptions(TypedDict, total=False):
+    include: Sequence[str] | None
+    exclude: Sequence[str] | None
+    read_only: bool
+    prefix: str | None
+    safe_names: bool
+
+
+class ByToolOptions(TypedDict, total=False):
+    rename: Mapping[str, str] | None
+    descriptions: Mapping[str, str] | None
+    fixed_arguments: Mapping[str, Mapping[str, Any]] | None
+    retry: Sequence[str] | None
+    inputs_from_state: Mapping[str, Mapping[str, str]] | None
+    outputs_to_state: Mapping[str, Mapping[str, Any]] | None
+    outputs_to_string: Mapping[str, Mapping[str, Any]] | None
+
+
+class ConnectionOptions(TypedDict, total=False):
+    connection_timeout: float
+    invocation_timeout: float | None
+    eager_connect: bool
+    protocol: Literal["auto", "legacy"]
+    max_message_bytes: int
+    lock: str | os.PathLike[str] | None
+    on_demand: bool
+    idle_timeout: float | None
+
+
+class SelectionAndCallbacks(FilterOptions, ByToolOptions, CallbackOptions, total=False):
+    """What `MCPToolset` takes besides its named parameters."""
+
+
+class ToolsetOptions(ConnectionOptions, SelectionAndCallbacks, total=False):
+    """All of them, for a function that passes them on."""
+
+    tool_names: Sequence[str] | None
+    name: str | None
+
+
+class SingleToolOptions(ConnectionOptions, FilterOptions, CallbackOptions, total=False):
+    """`MCPTool`'s, where those that go by tool are given directly."""
+
+    fixed_arguments: Mapping[str, Any] | None
+    inputs_from_state: Mapping[str, str] | None
+    outputs_to_state: Mapping[str, Any] | None
+    outputs_to_string: Mapping[str, Any] | None

@@ -1,0 +1,54 @@
+"""A tool that stands for another."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.context import Context
+from mcpbridge.core.result import ToolResult
+from mcpbridge.core.runtime.concurrency import run_blocking
+from mcpbridge.tools.running import Runner
+from mcpbridge.tools.signatures.signature import Signature
+from mcpbridge.tools.tool import Tool, ToolOptions
+
+_FROM_TARGET = {"description", "parameters", "hidden", *ToolOptions.__annotations__}
+
+
+class ProxyTool(Tool):
+    """It has a name of its own, and is otherwise described by `target`. A subclass says how a call gets there."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, "", {})
+
+    def target(self) -> Tool:
+        raise NotImplementedError
+
+    async def call_async(self, arguments: Mapping[str, Any], context: Context | None = None) -> ToolResult:
+        raise NotImplementedError
+
+    def invoke(self, /, **arguments: Any) -> Any:
+        return run_blocking(self.invoke_async(**arguments))
+
+    async def _run(self, arguments: Mapping[str, Any], context: Context) -> Any:
+        return await self.call_async(arguments, context)
+
+    def _make_runner(self, function: Callable[..., Any] | None, async_function: Callable[..., Any] | None) -> Runner:
+        return Runner()
+
+    def _describe(self, description: str, parameters: Json, options: ToolOptions) -> None:
+        """The target does."""
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute not in _FROM_TARGET:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {attribute!r}")
+        return getattr(self.target(), attribute)
+
+    @property
+    def call_signature(self) -> Signature:
+        return self.target().call_signature
+
+    def required_state(self) -> dict[str, str]:
+        return self.target().required_state() if self.inputs_from_state else {}
+
+    def decoded(self, arguments: Json) -> Json:
+        return self.target().decoded(arguments)
