@@ -41,7 +41,7 @@ def server_recipes(config: Config, lock: Servers | None, options: BuildOptions) 
         if not entry.disabled:
             started = entry.model_copy(update={"env": {**entry.env, **options.env}})
             build = partial(build_server, name, started, config.base, lock_path, **options.defaults)
-            recipes.append(Recipe(name, entry.model_dump(exclude_unset=True), build))
+            recipes.append(Recipe(name, entry.model_dump(exclude_unset=True), build, may_fail=config.is_clients_file))
     return recipes
 
 

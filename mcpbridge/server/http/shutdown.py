@@ -1,10 +1,10 @@
 """Ending requests in good order when the server stops, or their session ends under them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 import asyncio
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import anyio
 import mcp_types as types

@@ -1,6 +1,5 @@
 """Streamable HTTP and SSE on the SDK's transports, behind our limits."""
 
-from mcpbridge.server.http.shutdown import quiet_session_ends
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -15,7 +14,7 @@ from mcpbridge.server.handlers import ON_SESSION, Handlers
 from mcpbridge.server.http.body import Unreadable, read_message
 from mcpbridge.server.http.fast_path import HttpFastPath
 from mcpbridge.server.http.host_check import refusal
-from mcpbridge.server.http.shutdown import STOPPING, OpenRequests
+from mcpbridge.server.http.shutdown import STOPPING, OpenRequests, quiet_session_ends
 from mcpbridge.server.http.sse import SseSessions
 
 
