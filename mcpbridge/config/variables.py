@@ -96,6 +96,8 @@ class Variables:
         return written if known is None else literal(known)
 
     def _predefined(self, name: str) -> str | None:
+        if name == "cwd":
+            return str(Path.cwd())
         if name == "userHome":
             return str(Path.home())
         if name in ("workspaceFolder", "workspaceRoot"):

@@ -3,9 +3,15 @@
 import os
 import shutil
 import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from mcpbridge.core.runtime.system import move_over
+from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.runtime.system import move_over, try_lock
+
+_LOCK_SECONDS = 20
 
 
 def replace_file(path: Path, content: bytes, *, private: bool = False) -> None:
@@ -28,3 +34,34 @@ def replace_file(path: Path, content: bytes, *, private: bool = False) -> None:
         elif private:
             draft.chmod(0o600)
         move_over(draft, target)
+
+
+@contextmanager
+def editing(*paths: Path) -> Iterator[None]:
+    """Keep every other edit by mcpbridge, in any process, away from these files. Read them inside the block.
+
+    Their folders are made if they are missing.
+
+    Raises:
+        ConfigError: A folder cannot be written, or another edit does not end.
+    """
+    with ExitStack() as held:
+        # Always in one order, so that two edits never wait for each other.
+        for path in sorted({Path(os.path.realpath(each)) for each in paths}):
+            marker = path.with_name(f".{path.name}.editing")
+            deadline = time.monotonic() + _LOCK_SECONDS
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                release = try_lock(marker)
+                while release is None and time.monotonic() < deadline:
+                    time.sleep(0.02)
+                    release = try_lock(marker)
+            except OSError as error:
+                raise ConfigError(f"Cannot write {path}: {error.strerror}. It was left as it is.") from None
+            if release is None:
+                raise ConfigError(
+                    f"Waited {_LOCK_SECONDS} s for another mcpbridge to finish editing {path}. If none is running, "
+                    f"check that its folder can be written, and delete {marker.name} there."
+                )
+            held.callback(release)
+        yield

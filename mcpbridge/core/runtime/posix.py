@@ -1,5 +1,6 @@
 """Linux and macOS. Import these names from system.py."""
 
+import fcntl
 import os
 import select
 import shlex
@@ -9,7 +10,7 @@ import stat
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -146,3 +147,24 @@ def redirect(source: int, standard: int) -> None:
 def move_over(source: Path, target: Path) -> None:
     """Replace `target` with `source` in one step."""
     source.replace(target)
+
+
+def try_lock(path: Path) -> Callable[[], None] | None:
+    """Take the lock that the file `path` stands for. The system frees it if this process dies.
+
+    Returns a function that frees it and deletes the file, or None if someone else holds it.
+    """
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+
+    def release() -> None:
+        path.unlink(missing_ok=True)
+        os.close(descriptor)
+
+    with ExitStack() as unless_taken:
+        unless_taken.callback(os.close, descriptor)
+        with suppress(BlockingIOError, FileNotFoundError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.path.samestat(os.fstat(descriptor), path.stat()):  # its last holder may have deleted it meanwhile
+                unless_taken.pop_all()
+                return release
+    return None

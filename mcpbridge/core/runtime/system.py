@@ -22,3 +22,4 @@ new_event_loop = _system.new_event_loop
 redirect = _system.redirect
 search_path = _system.search_path
 split_command = _system.split_command
+try_lock = _system.try_lock

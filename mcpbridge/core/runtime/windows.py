@@ -158,3 +158,12 @@ def move_over(source: Path, target: Path) -> None:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.02)
+
+
+def try_lock(path: Path) -> Callable[[], None] | None:
+    try:
+        # The file exists for just as long as it is open: Windows deletes it, even if this process dies.
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+    except (FileExistsError, PermissionError):  # the latter while it is being deleted
+        return None
+    return lambda: os.close(descriptor)

@@ -54,10 +54,15 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
+def looks_generated(value: str) -> bool:
+    """Whether `value` holds a long run of letters and digits, as keys and tokens do."""
+    return any(not run.isalpha() and not run.isdigit() for run in _LONG_RUN.findall(value))
+
+
 def _is_known_secret(name: str, value: str) -> bool:
     """Whether the name and the value together leave no doubt."""
-    if any(not run.isalpha() and not run.isdigit() for run in _LONG_RUN.findall(value)):
-        return True  # generated, whatever it is called
+    if looks_generated(value):
+        return True  # whatever it is called
     if not names_a_credential(name):
         return False
     if names_a_credential(name, surely=True) or _words(name)[-1] in ("pwd", "pass"):

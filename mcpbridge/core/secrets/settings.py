@@ -56,7 +56,7 @@ def declared_ordinary(value: Any, names: Collection[str]) -> Any:
         unused.difference_update(ordinary)
         return ConfigText.of(leaf, ordinary, _is_optional(leaf))
 
-    declared = _mapped("", value, declare)
+    declared = map_leaves("", value, declare)
     if unused:
         raise ConfigError(
             f"not_secret has {min(unused)!r}, but no variable, header, flag or fixed argument in this entry has that "
@@ -77,16 +77,16 @@ def _is_flag(item: Any) -> bool:
     return isinstance(item, str) and item.startswith("-")
 
 
-def _mapped(key: str, value: Any, change: Callable[[str, Any], Any]) -> Any:
+def map_leaves(key: str, value: Any, change: Callable[[str, Any], Any]) -> Any:
     """`value` with `change` applied to each leaf. A leaf's key is its own, or in a list the flag before it."""
     if isinstance(value, Mapping):
-        return {name: _mapped(str(name), item, change) for name, item in value.items()}
+        return {name: map_leaves(str(name), item, change) for name, item in value.items()}
     if not isinstance(value, list | tuple):
         return change(key, value)
     items = []
     for before, item in pairwise(["", *value]):
         is_flags_value = _is_flag(before) and "=" not in before and not _is_flag(item)
-        items.append(_mapped(before if is_flags_value else key, item, change))
+        items.append(map_leaves(before if is_flags_value else key, item, change))
     return items
 
 
@@ -100,7 +100,7 @@ def adopted(key: str, value: Any) -> Any:
             remember_credentials(key, leaf, _ordinary(leaf))
         return os.fspath(leaf) if isinstance(leaf, os.PathLike) else leaf
 
-    return _mapped(key, value, adopt)
+    return map_leaves(key, value, adopt)
 
 
 def resolved(key: str, value: Any, environment: Mapping[str, str]) -> Any:
@@ -124,7 +124,7 @@ def resolved(key: str, value: Any, environment: Mapping[str, str]) -> Any:
                 return None
             raise
 
-    return _mapped(key, value, resolve)
+    return map_leaves(key, value, resolve)
 
 
 def shown(key: str, value: Any) -> Any:
@@ -137,13 +137,13 @@ def shown(key: str, value: Any) -> Any:
             leaf = str(leaf).replace(credential, MASK) if credential in str(leaf) else MASK
         return leaf
 
-    return _mapped(key, value, show)
+    return map_leaves(key, value, show)
 
 
 def literal_names(key: str, value: Any) -> list[str]:
     """What the literal credentials in `value` are called."""
     names: list[str] = []
-    _mapped(key, value, lambda key, leaf: names.extend(name for name, _ in _literals(key, leaf)))
+    map_leaves(key, value, lambda key, leaf: names.extend(name for name, _ in _literals(key, leaf)))
     return names
 
 
@@ -167,7 +167,7 @@ def saved(key: str, value: Any) -> Any:
             "Secret.from_env_var('NAME') or '${NAME}' in its place. If it is no secret, wrap it in NotSecret(...), "
             "or in a config name it under not_secret."
         )
-    return _mapped(key, value, _saved_leaf)
+    return map_leaves(key, value, _saved_leaf)
 
 
 def _saved_leaf(key: str, leaf: Any) -> Any:
