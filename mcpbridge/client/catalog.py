@@ -18,6 +18,7 @@ from mcpbridge.core.text import printable, shorten, suggest
 
 logger = get_logger("mcpbridge.client")
 Updated = Callable[[str], Any]
+_NAMED_FIELDS = {"title", "description", "inputSchema", "outputSchema", "annotations", "icons", "execution"}
 
 
 class Catalog:
@@ -39,7 +40,7 @@ class Catalog:
         self._unfollow: dict[str, Callable[[], object]] = {}
 
     async def session_opened(self, session: Session) -> None:
-        definitions = await session.list_all("tools/list")
+        definitions = await self._listed(session, "tools/list")
         try:
             self.set_tools(definitions, session.instructions, first="tools" not in self.items)
         except (ValueError, MCPToolNotFoundError) as error:
@@ -83,12 +84,19 @@ class Catalog:
 
     async def _load(self, session: Session, kind: Kind) -> None:
         if kind == "tools":
-            self.set_tools(await session.list_all("tools/list"), session.instructions)
+            self.set_tools(await self._listed(session, "tools/list"), session.instructions)
         elif kind == "prompts":
-            self._set(kind, {each["name"]: each for each in await session.list_all("prompts/list")}, RemotePrompt)
+            self._set(kind, {each["name"]: each for each in await self._listed(session, "prompts/list")}, RemotePrompt)
         else:
-            listed = [*await session.list_all("resources/list"), *await session.list_all("resources/templates/list")]
+            listed = await self._listed(session, "resources/list")
+            listed += await self._listed(session, "resources/templates/list")
             self._set(kind, {each.get("uriTemplate") or each["uri"]: each for each in listed}, RemoteResource)
+
+    async def _listed(self, session: Session, method: str) -> list[Json]:
+        listing = await session.list_all(method)
+        for warning in listing.warnings:
+            self._warn(warning)
+        return listing
 
     def set_tools(
         self, definitions: list[Json], instructions: str | None, *, first: bool = False, filtered: bool = False
@@ -144,6 +152,8 @@ class Catalog:
         # Only where it changed: the new text is what a model must not read.
         changed = lock.differences(self.locked["tools"][definition["name"]], lock.locked_form(definition))
         places = {change.partition(":")[0].partition(".")[0].partition("[")[0] for change in changed}
+        if not places <= _NAMED_FIELDS:  # the name of a field that we do not know is the server's text too
+            places = places & _NAMED_FIELDS or {"definition"}
         return f"its {' and '.join(sorted(places))} changed since the lock file was written. {fix}" if places else None
 
     def _set(self, kind: Kind, definitions: dict[str, Json], make: Callable[..., Any], strict: bool = False) -> None:

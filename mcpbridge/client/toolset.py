@@ -44,6 +44,7 @@ class MCPToolset(Toolset):
         tool_names: Offer only these. It is an error if the server lacks one.
         connection_timeout: Seconds to start, connect and list.
         invocation_timeout: Seconds for a call, not counting waits for a person's answer. None is no limit.
+        progress_extends_timeout: Each progress notification starts `invocation_timeout` again.
         eager_connect: Warm up now.
         name: What errors, logs and a lock file call the server.
         protocol: "legacy" skips the probe for 2026-07-28, for old servers that it upsets.
@@ -68,6 +69,7 @@ class MCPToolset(Toolset):
         *,
         connection_timeout: float = 30,
         invocation_timeout: float | None = 30,
+        progress_extends_timeout: bool = False,
         eager_connect: bool = False,
         name: str | None = None,
         protocol: ProtocolMode = "auto",
@@ -86,6 +88,7 @@ class MCPToolset(Toolset):
             raise ValueError("A timeout must be a positive number of seconds.")
         if protocol not in ("auto", "legacy"):
             raise ValueError('protocol must be "auto" or "legacy".')
+        self.progress_extends_timeout = progress_extends_timeout
         self.server_info, self.name = server_info, name or server_info.label
         self.invocation_timeout, self.idle_timeout, self.on_demand = invocation_timeout, idle_timeout, on_demand
         self.lock = None if lock is None else os.fspath(lock)
@@ -220,7 +223,8 @@ class MCPToolset(Toolset):
         elif session is not None:
             report |= {"transport": session.transport, "protocol": session.version}
             try:
-                await Exchange(self.connection, "server/discover" if session.modern else "ping", {}, Context(), 2).run()
+                method = "server/discover" if session.modern else "ping"
+                await Exchange(self.connection, method, {}, Context(), 2, timeout_setting=None).run()
             except RemoteError:
                 pass  # any answer shows that it is there
             except MCPBridgeError as error:
@@ -245,9 +249,9 @@ class MCPToolset(Toolset):
         try:
             if not self._warm:
                 await self.connection.run(self._read_lock())
-            timeout = self.invocation_timeout
+            timeout, extends = self.invocation_timeout, self.progress_extends_timeout
             return await Exchange(
-                self.connection, method, params, context or Context(), timeout, repeatable, guard
+                self.connection, method, params, context or Context(), timeout, repeatable, guard, extends
             ).run()
         finally:
             self._requests.discard(mine)
@@ -328,7 +332,7 @@ class MCPToolset(Toolset):
         callbacks = {key: getattr(options.callbacks, key) for key in _CALLBACKS}
         optional = {
             **self._as_written,
-            **{key: getattr(self, key) for key in ("lock", "on_demand", "idle_timeout")},
+            **{key: getattr(self, key) for key in ("lock", "on_demand", "idle_timeout", "progress_extends_timeout")},
             **{key: callback and serialize_callable(callback) for key, callback in callbacks.items()},
             "protocol": options.protocol != "auto" and options.protocol,
             "max_message_bytes": options.max_message_bytes != MAX_MESSAGE_BYTES and options.max_message_bytes,

@@ -65,6 +65,13 @@ class Channel:
 
     def chunk(self, value: Any) -> None: ...
 
+    def relay(self, method: str, params: Json) -> None:
+        """Take a server's notification whole. This one keeps only what `progress` and `log` can carry."""
+        if method == "notifications/progress":
+            self.progress(params["progress"], params.get("total"), params.get("message"))
+        elif method == "notifications/message":
+            self.log(params["level"], params["data"], params.get("logger"))
+
     async def ask(self, question: Question) -> Json:
         raise question.refusal()
 

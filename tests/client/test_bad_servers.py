@@ -42,7 +42,7 @@ def test_odd_but_readable_answers_arrive(scripted):
     ("line", "cause"),
     [
         (answer('{"content":"text"}'), "does not follow the protocol: content"),
-        (answer('{"content":[{"type":"hologram"}]}'), "does not follow the protocol"),
+        (answer('{"content":[{"type":"image"}]}'), "does not follow the protocol"),
         (answer("7"), "not a valid JSON-RPC message"),
         (answer('{"content":[{"type":"te'), "not a valid JSON-RPC message"),
         (answer("[" * 5000 + "]" * 5000), "not a valid JSON-RPC message"),

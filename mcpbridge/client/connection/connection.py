@@ -5,16 +5,15 @@ import atexit
 import contextvars
 import time
 from collections.abc import Awaitable, Coroutine
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
 import anyio
 
-from mcpbridge.client.connection.failures import explain
+from mcpbridge.client.connection import failures
 from mcpbridge.client.connection.session import Options, ProtocolMode, Session
 from mcpbridge.client.endpoints import SSEServerInfo
-from mcpbridge.client.transports.http import Attempt, attempt
 from mcpbridge.core.callers import Kind
 from mcpbridge.core.errors import MCPConnectionError, root_cause
 from mcpbridge.core.runtime.concurrency import background_loop, gather, mark_retrieved, run_on
@@ -50,6 +49,8 @@ class Connection:
         self.host_loop: asyncio.AbstractEventLoop | None = None
         """The loop to live on instead of the shared background one. Nothing on it may then make a blocking call."""
         self.last_error: str | None = None
+        self.retry_after: str | None = None
+        """The `Retry-After` header, if the last try to connect was refused with one."""
         self.closings = 0
         """Tells a call that was under way at a close, which must not open the connection again."""
         self._reset()
@@ -63,7 +64,7 @@ class Connection:
         self._owners: dict[asyncio.Task[None], anyio.CancelScope] = {}
         self._failures = 0
         self._failed_at = 0.0
-        self._era: ProtocolMode = self.options.protocol
+        self._mode: ProtocolMode = self.options.protocol
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -87,7 +88,8 @@ class Connection:
         Raises:
             MCPConnectionError: The server cannot be started or reached.
         """
-        if (session := self.live) is not None:
+        session = self.live
+        if session is not None:
             return session
         if _exiting and not _in_exit_handler.get():  # a daemon thread would start a server that nobody ends
             raise MCPConnectionError(f"Cannot connect to {self.options.name}: the program is exiting.")
@@ -102,8 +104,8 @@ class Connection:
         return await asyncio.shield(self._opening)
 
     def parked_on(self, token: str) -> Session | None:
-        """The session whose call waits for the answer to a question."""
-        return next((each for each in self._sessions if each.turns.is_parked(token)), None)
+        """The session whose call waits for the answer to an input request."""
+        return next((each for each in self._sessions if each.router.is_parked(token)), None)
 
     def note_success(self) -> None:
         self._failures, self.last_error = 0, None
@@ -143,31 +145,36 @@ class Connection:
 
     async def _own(self, opening: asyncio.Future[Session], scope: anyio.CancelScope) -> None:
         session = self._new_session()
-        attempt.set(http := Attempt())
         error: BaseException | None = None
         try:
             with scope:
+                audience = self.options.audience
+                caller = None if audience is None else await audience.sole_caller()
                 await asyncio.sleep(self._failed_at + self._backoff() - time.monotonic())
                 scope.deadline = min(scope.deadline, anyio.current_time() + self.options.timeout)
-                endpoint = self.options.endpoint
-                try:
-                    await self._hold(session, opening, scope, sse=isinstance(endpoint, SSEServerInfo))
-                except Exception:
-                    if (
-                        opening.done()
-                        or not getattr(endpoint, "sse_fallback", False)
-                        or http.status not in (400, 404, 405)
-                    ):
-                        raise
+                sse, mode = isinstance(self.options.endpoint, SSEServerInfo), self._mode
+                while True:
+                    try:
+                        await self._hold(session, session.opened(sse=sse, mode=mode, caller=caller), opening, scope)
+                        break
+                    except Exception as raised:
+                        if self._opening is not opening or opening.done():
+                            raise
+                        if session.ended_at_probe:  # some servers exit unless `initialize` comes first
+                            mode = "legacy"
+                        elif not sse and self._suggests_sse(root_cause(raised)):
+                            sse = True
+                        else:
+                            raise
+                    await session.end()
                     session = self._new_session()
-                    await self._hold(session, opening, scope, sse=True)
         except Exception as raised:
             error = root_cause(raised)
         finally:
             failure: BaseException = self._closed_error()
             try:
                 if not opening.done() and self._opening is opening:
-                    failure = await self._failure(session, error, http)
+                    failure = await self._failure(session, error)
             finally:
                 try:
                     await session.end()
@@ -175,16 +182,24 @@ class Connection:
                     if not opening.done():
                         opening.set_exception(failure)
 
+    def _suggests_sse(self, error: BaseException) -> bool:
+        may_fall_back = getattr(self.options.endpoint, "sse_fallback", False)
+        return may_fall_back and failures.http_status(error) in (400, 404, 405)
+
     async def _hold(
-        self, session: Session, opening: asyncio.Future[Session], scope: anyio.CancelScope, sse: bool
+        self,
+        session: Session,
+        opened: AbstractAsyncContextManager[None],
+        opening: asyncio.Future[Session],
+        scope: anyio.CancelScope,
     ) -> None:
-        async with session.opened(sse=sse, era=self._era):
+        async with opened:
             await self._listener.session_opened(session)
             if self._opening is not opening:
                 return  # closed meanwhile
             scope.deadline = float("inf")
             # A server that ignores the probe for 2026-07-28 costs ten seconds, so it is probed only once.
-            self._era = self.options.protocol if session.modern else "legacy"
+            self._mode = self.options.protocol if session.modern else "legacy"
             self.current, self.last_error = session, None
             opening.set_result(session)
             opened_at = time.monotonic()
@@ -201,10 +216,10 @@ class Connection:
     def _closed_error(self) -> MCPConnectionError:
         return MCPConnectionError(f"Cannot connect to {self.options.name}: the toolset was closed.")
 
-    async def _failure(self, session: Session, error: BaseException | None, http: Attempt) -> BaseException:
+    async def _failure(self, session: Session, error: BaseException | None) -> BaseException:
         name = self.options.name
         self._note_failure()
-        self._era = self.options.protocol
+        self._mode = self.options.protocol
         if isinstance(error, Rejected):
             failure = error.__cause__ or error
         elif error is None:
@@ -214,8 +229,8 @@ class Connection:
                 f"to start, raise connection_timeout (--timeout).{stderr_tail}"
             )
         else:
-            failure = MCPConnectionError(f"Cannot connect to {name}: {await explain(error, session, http)}")
-        self.last_error = str(failure)
+            failure = MCPConnectionError(f"Cannot connect to {name}: {await session.explain(error)}")
+        self.last_error, self.retry_after = str(failure), failures.retry_after(error)
         return failure
 
     def _note_failure(self, *, after_stable_run: bool = False) -> None:
@@ -223,7 +238,9 @@ class Connection:
         self._failed_at = time.monotonic()
 
     def _backoff(self) -> float:
-        return 0 if self._failures < 2 else min(0.1 * 2.0 ** min(self._failures - 2, 10), _LONGEST_BACKOFF)
+        if self._failures < 2:
+            return 0
+        return min(0.1 * 2.0 ** min(self._failures - 2, 10), _LONGEST_BACKOFF)
 
 
 @atexit.register

@@ -1,31 +1,38 @@
-"""One request to a server, through any questions that it asks, to its answer."""
+"""One request to a server, through any input requests that it makes, to its answer."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
-from mcp_types import HEADER_MISMATCH, LOG_LEVEL_META_KEY
+from mcp import MCPError
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp_types import HEADER_MISMATCH, LOG_LEVEL_META_KEY, URL_ELICITATION_REQUIRED
 
 from mcpbridge.client.callbacks import tell
 from mcpbridge.client.connection import failures
 from mcpbridge.client.connection.connection import Connection
-from mcpbridge.client.connection.interception import declared_capabilities
-from mcpbridge.client.connection.server_requests import InFlightCall, current_turn
+from mcpbridge.client.connection.deadline import Deadline
+from mcpbridge.client.connection.results import drop_misfits
+from mcpbridge.client.connection.server_requests import InFlightCall, current_call
 from mcpbridge.client.connection.session import Session
-from mcpbridge.client.transports.http import Attempt, attempt
+from mcpbridge.client.transports.errors import HttpRefusal, NeverSent
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MCPConnectionError, ToolConnectionError, ToolInvocationError, ToolTimeoutError
-from mcpbridge.core.input_requests import InputRequired
-from mcpbridge.protocol.wire import decode_input_requests
+from mcpbridge.core.input_requests import InputRequired, Question
+from mcpbridge.protocol.wire import decode_input_requests, encode_input_requests
 
-_MOST_ROUNDS = 32
+_MOST_ROUND_TRIPS = 32
 _MOST_SENDS = 3
+_PING_SECONDS = 2.0
+_MAY_ASK = ("tools/call", "resources/read", "prompts/get")
 
 
 class _SendAgain(Exception):
-    """Raised from the error to report if no send is left."""
+    def __init__(self, failure: Exception) -> None:
+        self.failure = failure
+        """What to report if no send is left."""
 
 
 @dataclass(slots=True)
@@ -39,6 +46,10 @@ class Exchange:
     """Whether it may be sent again after it may have run."""
     guard: Callable[[Session], Awaitable[None]] | None = None
     """Runs before each send, and may refuse it."""
+    progress_extends_timeout: bool = False
+    """Makes `timeout` a limit on silence. Progress is then asked for even if nobody else wants it."""
+    timeout_setting: str | None = "invocation_timeout"
+    """What a user can change to allow more time."""
     _closings: int = 0
 
     async def run(self) -> Json:
@@ -46,22 +57,21 @@ class Exchange:
         connection, replay = self.connection, self.context.channel.replay
         self._closings = connection.closings
         result = replay.suspended.pop(self.context.path, None) if replay else None
-        result = result or await connection.run(self._round(self.params))
-        for _ in range(_MOST_ROUNDS):
+        if result is None:
+            result = await connection.run(self._round_trip(self.params))
+        for _ in range(_MOST_ROUND_TRIPS):
             if result.get("resultType") != "input_required":
                 return result
             answers = await self._answers(result)
-            state = result.get("requestState")
             if result.get("parked"):
                 result = await connection.run(self._resume(result["requestState"], answers))
             elif self._was_closed:
                 raise ToolConnectionError(f"{self._what} may have partly run: the toolset was closed.")
+            elif result.get("unsent"):
+                result = await connection.run(self._round_trip(self.params, answers["roots"]))
             else:
-                more = {"inputResponses": answers or None, "requestState": state}
-                result = await connection.run(
-                    self._round({**self.params, **{k: v for k, v in more.items() if v is not None}})
-                )
-        raise ToolInvocationError(f"{self._what} was still asking for input after {_MOST_ROUNDS} rounds.")
+                result = await connection.run(self._round_trip(self._with_answers(result, answers)))
+        raise ToolInvocationError(f"{self._what} was still asking for input after {_MOST_ROUND_TRIPS} round trips.")
 
     @property
     def _was_closed(self) -> bool:
@@ -71,15 +81,23 @@ class Exchange:
     def _what(self) -> str:
         return f"{self.params.get('name') or self.params.get('uri') or self.method!r} on {self.connection.options.name}"
 
+    def _with_answers(self, result: Json, answers: Json) -> Json:
+        params = dict(self.params)
+        if answers:
+            params["inputResponses"] = answers
+        if result.get("requestState") is not None:
+            params["requestState"] = result["requestState"]
+        return params
+
     async def _answers(self, result: Json) -> Json:
         context = self.context
-        questions = decode_input_requests(result.get("inputRequests") or {})
-        if not questions:
+        requests = decode_input_requests(result["inputRequests"])
+        if not requests:
             await asyncio.sleep(0.2)  # the server only wants to be called again
         try:
-            answers = await context.relay({key: each for key, each in questions.items() if context.can_ask(each)})
-            for key in questions.keys() - answers.keys():
-                answers[key] = await self.connection.options.callbacks.answer(questions[key])
+            answers = await context.relay({key: each for key, each in requests.items() if context.can_ask(each)})
+            for key in requests.keys() - answers.keys():
+                answers[key] = await self.connection.options.callbacks.answer(requests[key])
         except InputRequired:
             assert context.channel.replay is not None
             context.channel.replay.suspended[context.path] = result
@@ -91,117 +109,189 @@ class Exchange:
         return answers
 
     def _abandon(self, token: str) -> None:
-        if session := self.connection.parked_on(token):
-            session.turns.abandon(token)
+        session = self.connection.parked_on(token)
+        if session is not None:
+            session.router.abandon(token)
 
     async def _resume(self, token: str, answers: Json) -> Json:
-        if (session := self.connection.parked_on(token)) is None:
+        session = self.connection.parked_on(token)
+        if session is None:
             raise ToolInvocationError(
                 f"{self._what} is no longer waiting for that answer: the call expired, was answered already, or is "
                 "held by another replica. It may have partly run."
             )
         try:
-            async with asyncio.timeout(self.timeout):
-                return await session.turns.resume(token, answers, self.context.channel)
+            async with Deadline(self.timeout) as deadline:
+                result = await session.router.resume(token, answers, self.context.channel, deadline)
         except TimeoutError:
             raise self._timed_out() from None
         except _SendAgain as again:
-            raise again.__cause__ or again from None
+            raise again.failure from None
+        self._note_elicitations(session, result)
+        return result
 
-    async def _round(self, params: Json) -> Json:
+    async def _round_trip(self, params: Json, roots: Json | None = None) -> Json:
+        """`roots` are for a server that has asked for them outside any call."""
         sends = 0
         while True:
             sends += 1
+            session = self.connection.live or await self._new_session()
+            if roots is not None:
+                await session.roots.hand_over(roots)
+            elif session.roots.are_due and self.method in _MAY_ASK and self.context.can_ask(Question.roots()):
+                requests = encode_input_requests({"roots": Question.roots()})
+                return {"resultType": "input_required", "inputRequests": requests, "unsent": True}
             try:
-                session = self.connection.live or await self.connection.session()
-            except MCPConnectionError as error:
-                raise ToolConnectionError(str(error)) from error
-            try:
-                async with asyncio.timeout(self.timeout):
+                async with Deadline(self.timeout) as deadline:
                     if self.guard is not None:
                         await self.guard(session)
-                    return await self._send(session, params)
+                    return await self._send(session, params, deadline)
             except TimeoutError:
                 raise self._timed_out() from None
             except _SendAgain as again:
                 if sends < _MOST_SENDS:
                     await asyncio.sleep(0.25 * (sends - 1))
                 if sends == _MOST_SENDS or self._was_closed:
-                    raise again.__cause__ or again from None
+                    raise again.failure from None
+
+    async def _new_session(self) -> Session:
+        try:
+            return await self.connection.session()
+        except MCPConnectionError as error:
+            failure = ToolConnectionError(str(error))
+            failure.retry_after = self.connection.retry_after
+            raise failure from error
 
     def _timed_out(self) -> ToolTimeoutError:
-        return ToolTimeoutError(f"{self._what} timed out after {self.timeout:g} s and was cancelled. It may have run.")
+        silence = " without an answer or progress," if self.progress_extends_timeout else ""
+        text = f"{self._what} timed out after {self.timeout:g} s{silence} and was cancelled. It may have run."
+        if self.timeout_setting is not None:
+            text += f" To allow more time, raise {self.timeout_setting}."
+        return ToolTimeoutError(text)
 
-    async def _send(self, session: Session, params: Json) -> Json:
+    async def _send(self, session: Session, params: Json, deadline: Deadline) -> Json:
         channel, callbacks = self.context.channel, session.options.callbacks
         capabilities = {**callbacks.capabilities, **channel.capabilities}
-        turn = InFlightCall(params.get("name") or self.method, channel, capabilities)
-        if session.modern:
-            if level := "debug" if callbacks.log_callback else channel.log_level:
-                params = {**params, "_meta": {LOG_LEVEL_META_KEY: level}}
-        elif capabilities:
-            await session.turns.wait_for_turn(turn)
+        call = InFlightCall(params.get("name") or self.method, channel, capabilities, deadline)
+        meta = {**channel.meta, **params.get("_meta", {})}
+        log_level = "debug" if callbacks.log_callback else channel.log_level
+        if session.modern and log_level:
+            meta[LOG_LEVEL_META_KEY] = log_level
+        if meta:
+            params = {**params, "_meta": meta}
+        may_be_parked = bool(capabilities) and not session.modern and not session.inbound.asks_directly
+        if may_be_parked:
+            await session.router.wait_for_turn(call)
         if session.lost.is_set():
-            raise _SendAgain from ToolConnectionError(f"{self._what} was not sent: {await session.why_lost()}")
+            raise _SendAgain(ToolConnectionError(f"{self._what} was not sent: {await session.why_lost()}"))
         if session.process is not None and session.process.is_backed_up:
             raise ToolConnectionError(f"{self._what} was not sent: the server has stopped reading its input.")
-        session.turns.begin(turn)
-        request = self._request(session, turn, params)
-        return await (session.turns.run(turn, request) if capabilities and not session.modern else request)
+        session.router.begin(call)
+        if not may_be_parked:
+            return await self._request(session, call, params)
+        result = await session.router.run(call, self._request(session, call, params))
+        self._note_elicitations(session, result)
+        return result
 
-    async def _request(self, session: Session, turn: InFlightCall, params: Json) -> Json:
-        callback = session.options.callbacks.progress_callback
+    def _note_elicitations(self, session: Session, result: Json) -> None:
+        if result.get("resultType") == "input_required":
+            for request in result["inputRequests"].values():
+                session.inbound.note_elicitation(request.get("params"), self.context.channel)
 
-        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            turn.channel.progress(progress, total, message)
-            if callback is not None:
-                tell(callback, progress, total, message)
-
-        http = Attempt()
-        settings: list[tuple[Any, Any]] = [(declared_capabilities, turn.capabilities)] if session.modern else []
-        if session.process is None:
-            settings += [(attempt, http), (current_turn, turn)]
-        tokens = [(variable, variable.set(value)) for variable, value in settings]
+    async def _request(self, session: Session, call: InFlightCall, params: Json) -> Json:
+        on_progress = None
+        if self.progress_extends_timeout or call.channel.wants_progress or session.options.callbacks.progress_callback:
+            on_progress = partial(self._on_progress, call)
+        capabilities = {**call.capabilities, **call.channel.extensions} if session.modern else None
+        # Over HTTP, what the server sends on this request's own stream is handled in this context.
+        token = current_call.set(call) if session.transport == "http" else None
         answered = succeeded = False
         session.in_flight += 1
         try:
-            result = await session.request(
-                self.method, params, on_progress if callback or turn.channel.wants_progress else None
-            )
+            result = await session.request(self.method, params, on_progress, capabilities)
             answered, succeeded = True, not result.get("isError")
         except Exception as error:
-            answered = failures.as_server_error(error, http, "") is not None
+            answered = failures.is_server_error(error)
             failure = error
         else:
             self.connection.note_success()
             return result
         finally:
             session.in_flight -= 1
-            session.turns.end(turn, answered=answered, succeeded=succeeded)
-            for variable, token in tokens:
-                variable.reset(token)
-        raise await self._failure(failure, session, http)
+            session.router.end(call, answered=answered, succeeded=succeeded)
+            if token is not None:
+                current_call.reset(token)
+        raise await self._failure(failure, session, call)
 
-    async def _failure(self, error: Exception, session: Session, http: Attempt) -> Exception:
-        unsent = failures.never_arrived(error, session, http)
-        if failures.session_expired(error, http):
+    def _on_progress(self, call: InFlightCall, params: Json) -> None:
+        if self.progress_extends_timeout:
+            call.deadline.restart()
+        if type(params.get("progress")) not in (int, float):
+            return
+        if type(params.get("total")) not in (int, float):
+            params.pop("total", None)
+        drop_misfits(params, {"message": str, "_meta": dict})
+        call.channel.relay("notifications/progress", params)
+        callback = self.connection.options.callbacks.progress_callback
+        if callback is not None:
+            tell(callback, params["progress"], params.get("total"), params.get("message"))
+
+    async def _failure(self, error: Exception, session: Session, call: InFlightCall) -> Exception:
+        """What to raise. A request is sent again only on proof that it did not run, or if it is `repeatable`."""
+        with call.deadline.paused():  # the call is over, and this error says more than a timeout would
+            ping_error = await self._check_session(error, session)
+        # The protocol's 404 for a forgotten session, as opposed to a tool's own.
+        expired = failures.http_status(error) == failures.http_status(ping_error) == 404
+        never_ran = expired or isinstance(error, NeverSent)
+        send_again = never_ran or (self.repeatable and ping_error is not None)
+        if isinstance(error, MCPError) and failures.is_server_error(error) and not never_ran:
+            failure = failures.as_remote_error(error, self._what)
+            if error.code == HEADER_MISMATCH and session.modern:
+                await session.list_all("tools/list")  # its schema has changed, and with it the headers to send
+                send_again = True
+            elif error.code == URL_ELICITATION_REQUIRED and isinstance(error.data, dict):
+                elicitations = error.data.get("elicitations")
+                for each in elicitations if isinstance(elicitations, list) else ():
+                    session.inbound.note_elicitation(each, call.channel)
+        else:
+            reason = await session.explain(error)
+            if never_ran:
+                failure = ToolConnectionError(f"{self._what} did not run: {reason}")
+            elif failures.is_refusal(error):
+                failure = ToolConnectionError(f"{self._what} was refused: {reason}")
+            elif isinstance(error, HttpRefusal):
+                failure = ToolConnectionError(f"{self._what} failed and may have run: {reason}")
+                send_again = send_again or (self.repeatable and error.status.code >= 500)
+            elif isinstance(error, ConnectionClosedError):
+                failure = ToolConnectionError(f"{self._what} lost its connection and may have run: {reason}")
+                send_again = self.repeatable
+            else:
+                failure = ToolInvocationError(f"{self._what} failed: {reason}")
+        failure.retry_after = failures.retry_after(error)
+        if send_again and failure.retry_after is None:
+            return _SendAgain(failure)
+        return failure
+
+    async def _check_session(self, error: Exception, session: Session) -> Exception | None:
+        """Renew the session if `error` may mean that the server has forgotten it, so that the next call works.
+
+        A new session loses the server's state, so a ping asks first. Returns the ping's error if it confirms the loss.
+        """
+        if session.modern or session.process is not None:
+            return None
+        by_status, by_words = failures.is_client_error_in_session(error), failures.speaks_of_session(error)
+        if not by_status and not by_words:
+            return None
+        confirmation = None
+        session.in_flight += 1  # or another call's renewal would close the session under this ping
+        try:
+            async with asyncio.timeout(_PING_SECONDS):
+                await session.request("ping", {})
+        except Exception as ping_error:
+            if failures.is_client_error_in_session(ping_error) or failures.speaks_of_session(ping_error):
+                confirmation = ping_error
+        finally:
+            session.in_flight -= 1
+        if confirmation is not None or (by_status and by_words):
             self.connection.retire(session)
-        if not unsent and (own := failures.as_server_error(error, http, self._what)):
-            if getattr(own, "code", None) != HEADER_MISMATCH:
-                return own
-            await session.list_all("tools/list")  # its schema has changed, and with it the headers to send
-            return _again(own)
-        reason = await failures.explain(error, session, http)
-        if unsent or (http.status or 500) < 500:
-            failure = ToolConnectionError(f"{self._what} did not run: {reason}")
-            return _again(failure) if unsent else failure
-        if not failures.is_lost_connection(error, http):
-            return ToolInvocationError(f"{self._what} failed: {reason}")
-        failure = ToolConnectionError(f"{self._what} lost its connection and may have run: {reason}")
-        return _again(failure) if self.repeatable else failure
-
-
-def _again(failure: Exception) -> _SendAgain:
-    again = _SendAgain()
-    again.__cause__ = failure
-    return again
+        return confirmation

@@ -1,7 +1,7 @@
 """Whose call is a server asking about?
 
-Before 2026-07-28 a server's question names no call, unless it comes on that call's own HTTP stream. So it goes to a
-caller only when every call that could have asked it is that caller's. To make that the usual case, calls that may
+Before 2026-07-28 a server's input request names no call, unless it comes on that call's own HTTP stream. So it goes
+to a caller only when every call that could have asked is that caller's. To make that the usual case, calls that may
 ask take turns; a tool that has finished once without asking no longer waits. A server may ignore a cancellation, so
 a cancelled call stays under suspicion, and only a new connection is rid of it for certain.
 """
@@ -14,6 +14,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
+from mcpbridge.client.connection.deadline import Deadline
 from mcpbridge.core.callers import Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
@@ -28,145 +29,162 @@ _ATTRIBUTION_WAIT = 10.0  # for other callers' calls to end, and so be ruled out
 _ABANDONED_SECONDS = 5.0  # a cancelled call may yet ask, until the server has noticed
 _STRAY_SECONDS = 600.0  # one of a tool that may ask, for much longer, if the server never notices
 _SEVERAL = object()
-_UNCLEAR = "Several callers are using this server, and its question does not say whose it is. Call again."
+_UNCLEAR = "Several callers are using this server, and its input request does not say whose it is. Call again."
 
 
 class InFlightCall:
     """One request in flight."""
 
-    __slots__ = ("abandoned", "capabilities", "channel", "expiry", "name", "questions", "task", "woken")
+    __slots__ = (
+        "abandoned",
+        "capabilities",
+        "channel",
+        "deadline",
+        "expiry",
+        "input_requests",
+        "name",
+        "task",
+        "woken",
+    )
 
-    def __init__(self, name: str, channel: Channel, capabilities: Json) -> None:
-        self.name, self.channel, self.capabilities = name, channel, capabilities
+    def __init__(self, name: str, channel: Channel, capabilities: Json, deadline: Deadline) -> None:
+        self.name, self.channel, self.capabilities, self.deadline = name, channel, capabilities, deadline
         self.abandoned = False
-        self.questions: list[tuple[Question, asyncio.Future[Json]]] = []
+        self.input_requests: list[tuple[Question, asyncio.Future[Json]]] = []
         self.woken: asyncio.Event
         self.task: asyncio.Task[Json]
         self.expiry: asyncio.TimerHandle
 
 
-current_turn: ContextVar[InFlightCall | None] = ContextVar("current_turn", default=None)
+current_call: ContextVar[InFlightCall | None] = ContextVar("current_call", default=None)
 
 
 class ServerRequestRouter:
     def __init__(self, *, labelled: bool, reconnect: Callable[[], object]) -> None:
         self._reconnect = reconnect
         self._labelled = labelled
-        """Whether every question so far has come on its own call's stream."""
+        """Whether every input request so far has come on its own call's stream."""
         self._open: dict[InFlightCall, None] = {}
         self._asks: dict[str, bool] = {}
         self._parked: dict[str, InFlightCall] = {}
         self._changed: asyncio.Event | None = None
         self._stray_caller: object = None
-        """Whose cancelled calls may still be on their way to a question, until `_stray_until`."""
+        """Whose cancelled calls may still be on their way to an input request, until `_stray_until`."""
         self._stray_until = 0.0
 
-    def begin(self, turn: InFlightCall) -> None:
-        self._open[turn] = None
+    def begin(self, call: InFlightCall) -> None:
+        self._open[call] = None
 
-    def end(self, turn: InFlightCall, *, answered: bool, succeeded: bool) -> None:
+    def end(self, call: InFlightCall, *, answered: bool, succeeded: bool) -> None:
         if answered:
             if succeeded:
-                self._asks.setdefault(turn.name, False)
-            self._forget(turn)
+                self._asks.setdefault(call.name, False)
+            self._forget(call)
         else:
-            turn.abandoned = True
-            if self._asks.get(turn.name, True) and not turn.questions:  # one that is asking hears that it is over
-                self._stray_caller = _SEVERAL if self._has_strays_besides(turn) else turn.channel.session
+            call.abandoned = True
+            if self._asks.get(call.name, True) and not call.input_requests:  # one that is asking hears that it is over
+                self._stray_caller = _SEVERAL if self._has_strays_besides(call) else call.channel.session
                 self._stray_until = time.monotonic() + _STRAY_SECONDS
             self._signal()
-            asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, self._forget, turn)
+            asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, self._forget, call)
 
-    def _has_strays_besides(self, turn: InFlightCall) -> bool:
-        return time.monotonic() < self._stray_until and self._stray_caller is not turn.channel.session
+    def _has_strays_besides(self, call: InFlightCall) -> bool:
+        return time.monotonic() < self._stray_until and self._stray_caller is not call.channel.session
 
     def listener(self) -> Channel | None:
         """Where a log message belongs, if that is certain."""
-        if turn := current_turn.get():
-            return turn.channel
+        own = current_call.get()
+        if own is not None:
+            return own.channel
         if not _one_caller(list(self._open)):
             return None
-        return next((turn.channel for turn in self._open if not turn.abandoned), None)
+        return next((call.channel for call in self._open if not call.abandoned), None)
 
-    async def wait_for_turn(self, turn: InFlightCall) -> None:
+    def possible_askers(self) -> list[InFlightCall]:
+        own = current_call.get()
+        return list(self._open) if own is None else [own]
+
+    async def wait_for_turn(self, call: InFlightCall) -> None:
         deadline = time.monotonic() + _FIRST_CALL_WAIT
-        while not self._labelled and self._asks.get(turn.name, True):
-            rivals = [each for each in self._open if self._is_rival(each, turn)]
-            certain = turn.name in self._asks and any(self._asks.get(each.name) for each in rivals)
+        while not self._labelled and self._asks.get(call.name, True):
+            rivals = [each for each in self._open if self._is_rival(each, call)]
+            certain = call.name in self._asks and any(self._asks.get(each.name) for each in rivals)
             if not rivals or (not certain and time.monotonic() >= deadline):
                 return
             await self._change(None if certain else deadline)
 
-    def _is_rival(self, other: InFlightCall, turn: InFlightCall) -> bool:
+    def _is_rival(self, other: InFlightCall, call: InFlightCall) -> bool:
         # A 2026-07-28 caller sees each question as one call's, so even its own calls must not mix.
-        shared = other.channel.session is turn.channel.session and turn.channel.replay is None
+        shared = other.channel.session is call.channel.session and call.channel.replay is None
         return not shared and bool(other.capabilities) and self._asks.get(other.name, True)
 
-    async def run(self, turn: InFlightCall, request: Coroutine[Any, Any, Json]) -> Json:
-        """Run an old server's request so that it looks like a new one's: a question ends the round."""
-        turn.woken = asyncio.Event()
-        turn.task = asyncio.create_task(request)
-        turn.task.add_done_callback(mark_retrieved)
-        turn.task.add_done_callback(lambda _: turn.woken.set())
-        return await self._next_round(turn)
+    async def run(self, call: InFlightCall, request: Coroutine[Any, Any, Json]) -> Json:
+        """Run an old server's request so that it looks like a new one's: an input request ends the round trip."""
+        call.woken = asyncio.Event()
+        call.task = asyncio.create_task(request)
+        call.task.add_done_callback(mark_retrieved)
+        call.task.add_done_callback(lambda _: call.woken.set())
+        return await self._next_round_trip(call)
 
     def is_parked(self, token: str | None) -> bool:
         return token in self._parked
 
-    async def resume(self, token: str, answers: Json, channel: Channel) -> Json:
-        turn = self._parked.pop(token)
-        turn.expiry.cancel()
-        turn.channel = channel
-        _, reply = turn.questions.pop(0)
+    async def resume(self, token: str, answers: Json, channel: Channel, deadline: Deadline) -> Json:
+        call = self._parked.pop(token)
+        call.expiry.cancel()
+        call.channel, call.deadline = channel, deadline
+        _, reply = call.input_requests.pop(0)
         if not reply.done():
             reply.set_result(answers["question"])
-        return await self._next_round(turn)
+        return await self._next_round_trip(call)
 
     def abandon(self, token: str) -> None:
-        if turn := self._parked.pop(token, None):
-            turn.expiry.cancel()
-            _give_up(turn)
+        call = self._parked.pop(token, None)
+        if call is not None:
+            call.expiry.cancel()
+            _give_up(call)
 
     def abandon_all(self) -> None:
         for token in list(self._parked):
             self.abandon(token)
 
-    async def _next_round(self, turn: InFlightCall) -> Json:
+    async def _next_round_trip(self, call: InFlightCall) -> Json:
         try:
-            while not turn.task.done() and not turn.questions:
-                turn.woken.clear()
-                await turn.woken.wait()
+            while not call.task.done() and not call.input_requests:
+                call.woken.clear()
+                await call.woken.wait()
         except asyncio.CancelledError:
-            _give_up(turn)
+            _give_up(call)
             raise
-        if turn.task.done():
-            return turn.task.result()
+        if call.task.done():
+            _refuse_input_requests(call, "The call that asked has ended.")
+            return call.task.result()
         if len(self._parked) >= MOST_PARKED:
-            _give_up(turn)
+            _give_up(call)
             raise ToolInvocationError(
                 f"Too many calls to this server are waiting for an answer. The limit is {MOST_PARKED}. "
                 "This one was cancelled, and may have partly run."
             )
         token = secrets.token_urlsafe()
-        self._parked[token] = turn
-        turn.expiry = asyncio.get_running_loop().call_later(PARKED_SECONDS, self.abandon, token)
-        requests = encode_input_requests({"question": turn.questions[0][0]})
+        self._parked[token] = call
+        call.expiry = asyncio.get_running_loop().call_later(PARKED_SECONDS, self.abandon, token)
+        requests = encode_input_requests({"question": call.input_requests[0][0]})
         return {"resultType": "input_required", "inputRequests": requests, "requestState": token, "parked": True}
 
     async def ask(self, question: Question) -> Json | None:
-        """Put a server's question to the caller that it is for. None if no call is in flight."""
-        turn = current_turn.get() or await self._attribute(question)
-        if turn is None:
+        """Put a server's input request to the caller that it is for. None if no call is in flight."""
+        call = current_call.get() or await self._attribute(question)
+        if call is None:
             return None
-        if turn is current_turn.get() or not any(self._asks.get(each.name) for each in self._open):
-            self._asks[turn.name] = True  # unless a known asker, perhaps a cancelled one, explains the question
-        if turn.abandoned:
+        if call is current_call.get() or not any(self._asks.get(each.name) for each in self._open):
+            self._asks[call.name] = True  # unless a known asker, perhaps a cancelled one, explains the request
+        if call.abandoned:
             raise ToolInvocationError("The call that asked has been cancelled.")
-        if not question.fits(turn.capabilities):
+        if not question.fits(call.capabilities):
             raise question.refusal()
         reply: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
-        turn.questions.append((question, reply))
-        turn.woken.set()
+        call.input_requests.append((question, reply))
+        call.woken.set()
         return await reply
 
     async def _attribute(self, question: Question) -> InFlightCall | None:
@@ -176,25 +194,25 @@ class ServerRequestRouter:
         self._labelled = False
         deadline = time.monotonic() + _ATTRIBUTION_WAIT
         while not _one_caller(suspects):
-            if time.monotonic() >= deadline or any(turn.abandoned for turn in suspects):
-                if not any(self._asks.get(turn.name) for turn in suspects):
-                    names = {turn.name for turn in suspects}
+            if time.monotonic() >= deadline or any(call.abandoned for call in suspects):
+                if not any(self._asks.get(call.name) for call in suspects):
+                    names = {call.name for call in suspects}
                     untried = names - self._asks.keys()  # likelier than one that has finished without asking
                     self._asks.update(dict.fromkeys(untried or names, True))
                 raise ToolInvocationError(_UNCLEAR)
             await self._change(deadline)
-            suspects = [turn for turn in suspects if turn in self._open or turn.abandoned]
+            suspects = [call for call in suspects if call in self._open or call.abandoned]
         if not suspects:
             raise ToolInvocationError("The call that asked has ended.")
-        if not all(turn.abandoned for turn in suspects) and self._has_strays_besides(suspects[0]):
+        if not all(call.abandoned for call in suspects) and self._has_strays_besides(suspects[0]):
             self._reconnect()
             raise ToolInvocationError(f"{_UNCLEAR} It may be a cancelled call's, so the connection is being renewed.")
         return min(
-            suspects, key=lambda turn: (turn.abandoned, not self._asks.get(turn.name, True), len(turn.questions))
+            suspects, key=lambda call: (call.abandoned, not self._asks.get(call.name, True), len(call.input_requests))
         )
 
-    def _forget(self, turn: InFlightCall) -> None:
-        del self._open[turn]
+    def _forget(self, call: InFlightCall) -> None:
+        del self._open[call]
         self._signal()
 
     def _signal(self) -> None:
@@ -209,12 +227,16 @@ class ServerRequestRouter:
                 await changed.wait()
 
 
-def _one_caller(turns: list[InFlightCall]) -> bool:
-    return all(turn.channel.session is turns[0].channel.session for turn in turns)
+def _one_caller(calls: list[InFlightCall]) -> bool:
+    return all(call.channel.session is calls[0].channel.session for call in calls)
 
 
-def _give_up(turn: InFlightCall) -> None:
-    turn.task.cancel()
-    for _, reply in turn.questions:
+def _give_up(call: InFlightCall) -> None:
+    call.task.cancel()
+    _refuse_input_requests(call, "The caller did not answer.")
+
+
+def _refuse_input_requests(call: InFlightCall, reason: str) -> None:
+    for _, reply in call.input_requests:
         if not reply.done():
-            reply.set_exception(ToolInvocationError("The caller did not answer."))
+            reply.set_exception(ToolInvocationError(reason))

@@ -1,41 +1,51 @@
 """One connection to a server, from open to lost."""
 
 import asyncio
+import contextvars
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any
 
-import mcp_types as types
-from mcp import Client, MCPError
-from mcp.shared.message import SessionMessage
+from mcp import MCPError
+from mcp.shared import inbound as http_rules
+from mcp_types import (
+    CLIENT_CAPABILITIES_META_KEY,
+    CLIENT_INFO_META_KEY,
+    CONNECTION_CLOSED,
+    METHOD_NOT_FOUND,
+    PROTOCOL_VERSION_META_KEY,
+)
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import TypeAdapter
 
-from mcpbridge.client.callbacks import Callbacks, tell
-from mcpbridge.client.connection.interception import Tap
+from mcpbridge.client.callbacks import Callbacks
+from mcpbridge.client.connection import failures, tracing
+from mcpbridge.client.connection.dispatcher import Dispatcher, Headers, OnProgress
+from mcpbridge.client.connection.handshake import CLIENT_INFO, ProtocolMode, negotiate
+from mcpbridge.client.connection.inbound import Inbound, capabilities_to_declare
+from mcpbridge.client.connection.listings import Listing
+from mcpbridge.client.connection.results import mend_result
+from mcpbridge.client.connection.roots import DeferredRoots
 from mcpbridge.client.connection.server_requests import ServerRequestRouter
+from mcpbridge.client.connection.subscriptions import ACKNOWLEDGED, Subscriptions
 from mcpbridge.client.endpoints import HttpServerInfo, ServerInfo, StdioServerInfo
-from mcpbridge.client.transports.http import http_streams
+from mcpbridge.client.transports.errors import HttpRefusal
+from mcpbridge.client.transports.http import HttpTransport
+from mcpbridge.client.transports.reader import MessageReader
 from mcpbridge.client.transports.stdio import StdioTransport
-from mcpbridge.core.callers import Audience, Kind
+from mcpbridge.core.callers import Audience, Channel, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError, describe
-from mcpbridge.core.input_requests import Question
 from mcpbridge.core.redaction import get_logger
-from mcpbridge.core.text import printable, shorten
-from mcpbridge.core.version import __version__
 from mcpbridge.protocol.framing import MAX_MESSAGE_BYTES
 
+__all__ = ["KINDS", "Listing", "Options", "ProtocolMode", "Session"]
+
 logger = get_logger("mcpbridge.client")
-ProtocolMode = Literal["auto", "legacy"]
-_RawRequest = types.Request[dict[str, Any], str]
-_RAW_RESULT: TypeAdapter[Any] = TypeAdapter(Any)
-_MOST_PAGES = 10_000
-_LISTS = {"tools/list": "tools", "prompts/list": "prompts", "resources/list": "resources"}
-_LISTS["resources/templates/list"] = "resourceTemplates"
 KINDS: tuple[Kind, ...] = ("tools", "resources", "prompts")
+_LIST_CHANGES = {f"notifications/{kind}/list_changed": kind for kind in KINDS}
+_MOST_PAGES = 10_000
 
 
 @dataclass
@@ -68,8 +78,19 @@ class Session:
         self.transport = self.version = ""
         self.modern = False
         self.capabilities: Json = {}
+        """The server's, as it sent them."""
         self.instructions: str | None = None
+        self.declared: Json = {}
+        """Our capabilities, as the server was told them."""
         self.in_flight = 0
+        self.ended_at_probe = False
+        """Whether the server went away in a handshake that began with the probe for 2026-07-28."""
+        self.roots = DeferredRoots(self._announce_roots, lambda: self.request("ping", {}))
+        self._dispatcher = Dispatcher(self._on_request, self._on_notification)
+        self._subscriptions = Subscriptions(self._open_stream)
+        self._mirrored: dict[str, dict[tuple[str, ...], str]] = {}
+        """By tool, the arguments that are repeated in HTTP headers."""
+        self._listings = 0
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def lose(self, reason: str | None = None) -> None:
@@ -82,120 +103,163 @@ class Session:
             await self.process.end()
 
     async def why_lost(self) -> str:
-        return self.reason or (await self.process.report() if self.process else "the connection closed.")
+        if self.reason:
+            return self.reason
+        if self.process is not None:
+            return await self.process.report()
+        return "the connection closed."
+
+    async def explain(self, error: BaseException) -> str:
+        """Why a request failed, as a sentence about "it", the server."""
+        if self.lost.is_set() and failures.is_bare_closing(error):
+            return await self.why_lost()
+        return failures.explain(error)
 
     @asynccontextmanager
-    async def opened(self, *, sse: bool, era: ProtocolMode) -> AsyncIterator[None]:
-        """Connect and negotiate. The caller then calls `end`, which must outlive any cancellation of this."""
-        options, endpoint = self.options, self.options.endpoint
+    async def opened(self, *, sse: bool, mode: ProtocolMode, caller: Channel | None) -> AsyncIterator[None]:
+        """Connect and negotiate. The owner then calls `end`, which must outlive any cancellation of this.
+
+        Args:
+            caller: The audience's one caller, if it has only one.
+        """
+        options = self.options
+        self.transport = "sse" if sse else "http"
+        if isinstance(options.endpoint, StdioServerInfo):
+            self.transport = "stdio"
+        self.declared = capabilities_to_declare(options.callbacks, caller, served=options.audience is not None)
+        self.router = ServerRequestRouter(labelled=self.transport == "http", reconnect=self._retire)
+        self.inbound = Inbound(options.name, options.callbacks, caller, self.router, self.roots, self._is_listing)
         async with AsyncExitStack() as stack:
-            if isinstance(endpoint, StdioServerInfo):
-                self.transport = "stdio"
-                self.process = StdioTransport(endpoint, options.name, options.max_message_bytes, self.lose)
-                streams = (self.process.inbox, self.process.outbox)
-            else:
-                assert isinstance(endpoint, HttpServerInfo)
-                self.transport = "sse" if sse else "http"
-                limit = options.max_message_bytes
-                streams = await stack.enter_async_context(
-                    http_streams(
-                        endpoint,
-                        sse=sse,
-                        limit=limit,
-                        timeout=options.timeout,
-                        served=options.audience is not None,
-                        on_lost=self.lose,
-                    )
-                )
-            self.turns = ServerRequestRouter(labelled=self.transport == "http", reconnect=self._retire)
-            stack.callback(self.turns.abandon_all)
-            send_later = None if self.process else lambda item: self.spawn(self._deliver(streams[1], item))
-            tap = Tap(streams[0], streams[1], options.name, self.lose, send_later)
-            self._client = await stack.enter_async_context(self._make_client(tap, era))
+            await self._connect(stack)
+            stack.callback(self.router.abandon_all)
+            stack.callback(self._dispatcher.close)
             stack.push_async_callback(self._end_tasks)
-            self.version = tap.version = self._client.protocol_version
-            self.modern = self.version in MODERN_PROTOCOL_VERSIONS
-            self.capabilities = self._client.server_capabilities.model_dump(by_alias=True, exclude_none=True)
-            self.instructions = self._client.instructions
+            if caller is not None and options.audience is not None:
+                loop = asyncio.get_running_loop()
+                stack.callback(options.audience.on_roots_changed(partial(self._announce_roots_soon, loop)))
+            await self._negotiate(mode)
             await self._start_listening()
             yield
 
-    async def _deliver(self, stream: Any, item: SessionMessage) -> None:
-        """The SDK's HTTP transports send in turn, so one POST that is never answered would stop all later calls."""
+    async def _connect(self, stack: AsyncExitStack) -> None:
+        options, endpoint, dispatcher = self.options, self.options.endpoint, self._dispatcher
+        name, limit = options.name, options.max_message_bytes
+        if isinstance(endpoint, StdioServerInfo):
+            self.process = StdioTransport(endpoint, name, limit, dispatcher.receive, dispatcher.fail, self._on_lost)
+            dispatcher.transport = self.process
+            return
+        assert isinstance(endpoint, HttpServerInfo)
+        reader = MessageReader(name, limit, dispatcher.receive, dispatcher.fail)
+        http = dispatcher.transport = HttpTransport(reader, options.timeout, self._on_lost, self._retire)
+        served = options.audience is not None
+        await stack.enter_async_context(http.opened(endpoint, sse=self.transport == "sse", served=served))
+
+    async def _negotiate(self, mode: ProtocolMode) -> None:
+        may_sign_in = self.transport == "http" and getattr(self.options.endpoint, "auth", None) is not None
         try:
-            async with asyncio.timeout(self.options.timeout):
-                await stream.send(item)
-        except TimeoutError:
-            self._retire()
+            agreement = await negotiate(self._dispatcher, mode, self.declared, may_sign_in=may_sign_in)
+        except MCPError:
+            self.ended_at_probe = mode == "auto" and self.lost.is_set()
+            raise
+        self.version, self.modern = agreement.version, agreement.version in MODERN_PROTOCOL_VERSIONS
+        self.capabilities, self.instructions = agreement.capabilities, agreement.instructions
 
-    def _make_client(self, tap: Tap, era: ProtocolMode) -> Client:
-        @asynccontextmanager
-        async def transport() -> AsyncIterator[Any]:
-            yield tap, tap
+    def _on_lost(self, error: Exception | None = None) -> None:
+        self.lose(None if error is None else failures.explain(error))
+        self._dispatcher.close()
 
-        def asker(capability: str, method: str) -> Any:
-            async def ask(_: object, params: Any = None) -> Any:
-                asked = (
-                    params.model_dump(by_alias=True, mode="json", exclude_none=True, exclude={"meta"}) if params else {}
-                )
-                return await self._answer(Question(method, asked))
+    async def request(
+        self, method: str, params: Json, on_progress: OnProgress | None = None, capabilities: Json | None = None
+    ) -> Json:
+        """The server's result as it sent it, mended only where it lacks the shape that `method` promises.
 
-            return ask if self.options.audience or capability in self.options.callbacks.capabilities else None
+        Args:
+            capabilities: What a 2026-07-28 request declares, if not the same as the session.
 
-        return Client(
-            transport(),
-            mode=era,
-            client_info=types.Implementation(name="mcpbridge", version=__version__),
-            elicitation_callback=asker("elicitation", "elicitation/create"),
-            sampling_callback=asker("sampling", "sampling/createMessage"),
-            list_roots_callback=asker("roots", "roots/list"),
-            message_handler=self._on_message,
-            validate_tool_results=False,
-            cache=None,
-        )
+        Raises:
+            MCPError: The server answered with an error. A subclass is a transport's failure, or a bad answer.
+            OAuthError: The request could not be authorized.
+        """
+        if self.modern:
+            params = self._stamped(params, capabilities)
+        headers = None if self.process else self._headers(method, params)
+        if tracing.is_traced():
+            send = partial(self._dispatcher.request, method, headers=headers, on_progress=on_progress)
+            result = await tracing.send_traced(method, params, send)
+        else:
+            result = await self._dispatcher.request(method, params, headers, on_progress)
+        return mend_result(method, params, result)
 
-    def request(self, method: str, params: Json, on_progress: Any = None) -> Coroutine[Any, Any, Json]:
-        request = _RawRequest(method=method, params=params)
-        return self._client.session.send_request(request, _RAW_RESULT, progress_callback=on_progress)
+    def _stamped(self, params: Json, capabilities: Json | None = None) -> Json:
+        meta = {
+            **params.get("_meta", {}),
+            PROTOCOL_VERSION_META_KEY: self.version,
+            CLIENT_INFO_META_KEY: CLIENT_INFO,
+            CLIENT_CAPABILITIES_META_KEY: self.declared if capabilities is None else capabilities,
+        }
+        return {**params, "_meta": meta}
 
-    async def list_all(self, method: str) -> list[Json]:
-        """Every page of a listing. A kind that the server does not offer is empty."""
-        if method != "tools/list" and method.partition("/")[0] not in self.capabilities:
-            return []
-        items: list[Json] = []
-        cursors: dict[str | None, None] = {}
-        cursor = None
-        while cursor not in cursors:
-            if len(cursors) == _MOST_PAGES:
-                raise MCPBridgeError(f"its {method} goes on past {_MOST_PAGES} pages.")
-            cursors[cursor] = None
-            try:
-                page = await self._page(method, cursor)
-            except MCPError as error:
-                if error.code == types.METHOD_NOT_FOUND and (
-                    method != "tools/list" or "tools" not in self.capabilities
-                ):
-                    return items
+    def _headers(self, method: str, params: Json) -> Headers:
+        headers = {http_rules.MCP_PROTOCOL_VERSION_HEADER: self.version}
+        if not self.modern:
+            return headers
+        headers[http_rules.MCP_METHOD_HEADER] = method
+        name = params.get(http_rules.NAME_BEARING_METHODS.get(method, ""))
+        if isinstance(name, str):
+            headers[http_rules.MCP_NAME_HEADER] = http_rules.encode_header_value(name)
+            if method == "tools/call" and name in self._mirrored:
+                headers |= http_rules.mcp_param_headers(self._mirrored[name], params.get("arguments") or {})
+        return headers
+
+    async def list_all(self, method: str) -> Listing:
+        """Every page of a listing. A kind that the server does not offer is empty.
+
+        Raises:
+            MCPError: As for `request`.
+            MCPBridgeError: The pages do not end.
+        """
+        listing = Listing(method, modern=self.modern)
+        is_declared = method.partition("/")[0] in self.capabilities
+        if method != "tools/list" and not is_declared:
+            return listing
+        self._listings += 1
+        try:
+            await self._read_pages(method, listing)
+        except MCPError as error:
+            if not _is_unknown_method(error) or (method == "tools/list" and is_declared):
                 raise
-            items += page[_LISTS[method]]
-            cursor = page.get("nextCursor")
-        return items
+        finally:
+            self._listings -= 1
+        if method == "tools/list" and self.modern and self.process is None:
+            self._mirrored = {tool["name"]: http_rules.x_mcp_header_map(tool["inputSchema"]) for tool in listing}
+        return listing
 
-    async def _page(self, method: str, cursor: str | None) -> Json:
-        if method != "tools/list":
-            return await self.request(method, {} if cursor is None else {"cursor": cursor})
-        # Through the Client, which has to learn which arguments become HTTP headers.
-        return (await self._client.list_tools(cursor=cursor)).model_dump(by_alias=True, exclude_none=True)
+    async def _read_pages(self, method: str, listing: Listing) -> None:
+        cursors: set[str] = set()
+        params: Json = {}
+        while len(cursors) < _MOST_PAGES:
+            page = await self.request(method, params)
+            listing.add_page(page)
+            cursor = page.get("nextCursor")
+            if cursor is None or repr(cursor) in cursors:
+                return
+            cursors.add(repr(cursor))
+            params = {"cursor": cursor}
+        raise MCPBridgeError(f"its {method} goes on past {_MOST_PAGES} pages.")
+
+    def _is_listing(self) -> bool:
+        return self._listings > 0 or not self.version
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
-        """Run something in the background for no longer than this session lasts."""
+        """Run something in the background, as part of no call, for no longer than this session lasts."""
 
         def finished(task: asyncio.Task[Any]) -> None:
             self._tasks.discard(task)
-            if not task.cancelled() and (error := task.exception()):
+            error = None if task.cancelled() else task.exception()
+            if error is not None:
                 logger.debug("[%s] %s", self.options.name, describe(error))
 
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(work, context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(finished)
         return task
@@ -208,63 +272,69 @@ class Session:
 
     async def follow(self, uri: str) -> Callable[[], object]:
         """Subscribe to a resource's updates. Returns the way to stop."""
+
+        def unsubscribe() -> None:
+            if not self.lost.is_set():
+                self.spawn(self.request("resources/unsubscribe", {"uri": uri}))
+
         if not self.capabilities.get("resources", {}).get("subscribe"):
             return lambda: None
         if self.modern:
-            return (await self._listen(lambda: self._on_updated(uri), resource_subscriptions=[uri])).cancel
+            listening = await self._listen({"resourceSubscriptions": [uri]}, lambda: self._on_updated(uri))
+            return listening.cancel
         await self.request("resources/subscribe", {"uri": uri})
-        return lambda: self.lost.is_set() or self.spawn(self.request("resources/unsubscribe", {"uri": uri}))
+        return unsubscribe
 
     async def _start_listening(self) -> None:
         changing = [kind for kind in KINDS if self.capabilities.get(kind, {}).get("listChanged")]
+
+        def catch_up() -> None:
+            for kind in changing:
+                self._on_list_changed(kind)
+
         if self.modern and changing:
-            wanted = {f"{kind}_list_changed": True for kind in changing}
-            await self._listen(lambda: [self._on_list_changed(kind) for kind in changing], **wanted)
+            await self._listen({f"{kind}ListChanged": True for kind in changing}, catch_up)
         elif not self.modern and "logging" in self.capabilities and self.options.callbacks.log_callback:
             self.spawn(self.request("logging/setLevel", {"level": "debug"}))
 
-    async def _listen(self, catch_up: Callable[[], object], **wanted: Any) -> "asyncio.Task[None]":
-        """Keep a stream of news open. Nothing is replayed, so `catch_up` runs after each gap."""
-        listening = asyncio.Event()
-
-        async def keep_listening() -> None:
-            delay = 0.1
-            while True:
-                with suppress(Exception):
-                    async with self._client.listen(**wanted) as events:
-                        if listening.is_set():
-                            catch_up()
-                        listening.set()
-                        async for _ in events:  # they reach _on_message too
-                            delay = 0.1
-                listening.set()
-                await asyncio.sleep(delay)
-                delay = min(delay * 2, 10)
-
-        task = self.spawn(keep_listening())
+    async def _listen(self, wanted: Json, catch_up: Callable[[], object]) -> "asyncio.Task[None]":
+        began = asyncio.Event()
+        task = self.spawn(self._subscriptions.keep_open(wanted, began, catch_up))
         with suppress(TimeoutError):
-            await asyncio.wait_for(listening.wait(), 2)
-        listening.set()
+            await asyncio.wait_for(began.wait(), 2)
+        began.set()
         return task
 
-    async def _on_message(self, message: Any) -> None:
-        match getattr(message, "method", "").split("/"):
-            case ["notifications", kind, "list_changed"]:
-                self._on_list_changed(cast(Kind, kind))
-            case ["notifications", "resources", "updated"]:
-                self._on_updated(message.params.uri)
-            case ["notifications", "message"]:
-                log = message.params
-                if callback := self.options.callbacks.log_callback:
-                    tell(callback, log.level, log.data)
-                if (channel := self.turns.listener()) and channel.log_level:
-                    channel.log(log.level, log.data, log.logger)
-                elif not callback:
-                    logger.info("[%s] %s: %s", self.options.name, log.level, printable(shorten(str(log.data), 1000)))
+    async def _open_stream(self, params: Json, request_id: str) -> None:
+        method = "subscriptions/listen"
+        await self._dispatcher.request(method, self._stamped(params), self._headers(method, params), None, request_id)
 
-    async def _answer(self, question: Question) -> Any:
-        try:
-            reply = await self.turns.ask(question)
-            return await self.options.callbacks.answer(question) if reply is None else reply
-        except MCPBridgeError as error:
-            return types.ErrorData(code=types.INVALID_REQUEST, message=str(error))
+    def _announce_roots_soon(self, loop: asyncio.AbstractEventLoop) -> None:
+        loop.call_soon_threadsafe(self._announce_roots, context=contextvars.Context())
+
+    def _announce_roots(self) -> None:
+        if self.version and not self.modern:  # a 2026-07-28 server asks within each call
+            self._dispatcher.notify("notifications/roots/list_changed")
+
+    async def _on_request(self, method: str, params: Json) -> Json:
+        return await self.inbound.answer(method, params)
+
+    def _on_notification(self, method: str, params: Json) -> None:
+        if method in _LIST_CHANGES:
+            self._on_list_changed(_LIST_CHANGES[method])
+        elif method == "notifications/resources/updated":
+            self._on_updated(str(params.get("uri")))
+        elif method == "notifications/message":
+            self.inbound.log(params)
+        elif method == ACKNOWLEDGED:
+            self._subscriptions.acknowledge(params)
+        elif method != "notifications/cancelled":
+            self.inbound.pass_on(method, params)
+        elif self._subscriptions.is_open(params.get("requestId")):  # how a stream ends on stdio
+            self._dispatcher.fail(params["requestId"], MCPError(CONNECTION_CLOSED, "The stream has ended."))
+
+
+def _is_unknown_method(error: MCPError) -> bool:
+    if isinstance(error, HttpRefusal) and not error.is_json_rpc:
+        return error.status.code == 404 and not error.status.had_session
+    return error.code == METHOD_NOT_FOUND

@@ -20,7 +20,7 @@ from mcpbridge.core.serialization import Serializable
 
 if TYPE_CHECKING:
     import httpx2
-    from mcp.client.oauth import UserAuth
+    from mcp.client.oauth import OAuthError, UserAuth
 
 _ASSERTION_SECONDS = 300
 
@@ -75,10 +75,14 @@ class BrowserOAuth(_Descriptor):
     issuer: Setting | None = None
     redirect_uri: str | None = None
     client_metadata_url: str | None = None
+    assume_pkce_support: bool = False
+    """Sign in with PKCE even though the issuer does not advertise it, as Microsoft Entra and Amazon Cognito do not."""
     open_browser: bool = True
     """Without it, and in any toolset that is served, a missing login is an error that names `mcpbridge login`."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.assume_pkce_support, bool):
+            raise ConfigError("assume_pkce_support must be true or false.")
         if self.client_secret and not self.client_id:
             raise ConfigError("client_secret needs its client_id.")
         if self.client_id and not self.issuer:
@@ -102,6 +106,7 @@ class BrowserOAuth(_Descriptor):
                 client=RegisteredClient(**client) if self.client_id else None,
                 # The user has named whom they trust, or has published the one redirect URI that they have.
                 allow_fixed_redirect_uri=bool(self.issuer or self.client_metadata_url),
+                assume_pkce_support=self.assume_pkce_support,
                 **{key: given[key] for key in ("issuer", "scopes", "redirect_uri", "allow_insecure_http")},
             )
             app = OAuthApp(
@@ -174,6 +179,12 @@ def _as_config_error() -> Iterator[None]:
         raise
     except ValueError as error:
         raise ConfigError(f"The OAuth settings cannot be used: {error}") from None
+
+
+def oauth_reason(error: "OAuthError") -> str:
+    """The SDK's text, with our own option in place of the one that it names."""
+    ours = "assume_pkce_support to true under the server's `auth` in a config file, or on BrowserOAuth."
+    return str(error).replace("ServerSettings(assume_pkce_support=True)", ours)
 
 
 def authorization_for(

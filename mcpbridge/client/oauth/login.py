@@ -10,7 +10,7 @@ from mcp.client.oauth import OAuthError, PreRegistrationRequiredError, UserAuth,
 from mcpbridge.client.endpoints import HttpServerInfo, ServerInfo
 from mcpbridge.client.http_address import url_and_headers
 from mcpbridge.client.oauth import tokens
-from mcpbridge.client.oauth.descriptors import BrowserOAuth
+from mcpbridge.client.oauth.descriptors import BrowserOAuth, oauth_reason
 from mcpbridge.core.errors import MCPConnectionError
 
 
@@ -71,7 +71,7 @@ def _reason(error: OAuthError, endpoint: HttpServerInfo) -> str:
             f"{error.issuer} takes only clients that are registered by hand. Register one, and put its client_id, "
             "issuer and redirect_uri under the server's `auth` in a config file."
         )
-    return str(error)
+    return oauth_reason(error)
 
 
 def _descriptor(endpoint: HttpServerInfo) -> BrowserOAuth:

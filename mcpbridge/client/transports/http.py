@@ -1,124 +1,162 @@
-"""The two HTTP transports, with what the SDK drops: how far a request got, and the status of a refusal."""
+"""The two HTTP transports. The SDK keeps the session and sends; our own client and reader take the answers."""
 
-import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cache, partial
-from http.client import responses
-from ssl import SSLContext
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import anyio
 import httpx2
+from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp.shared.message import ClientMessageMetadata, SessionMessage
+from mcp_types import CONNECTION_CLOSED, JSONRPCError
 
 from mcpbridge.client.endpoints import HttpServerInfo
 from mcpbridge.client.http_address import url_and_headers
 from mcpbridge.client.oauth.descriptors import authorization_for, mask_token
-from mcpbridge.client.transports.event_limit import EVENT_OVERHEAD, limit_events
-from mcpbridge.client.transports.http_client import Requests, SseClient, StreamableClient
-from mcpbridge.core.errors import describe, root_cause
-from mcpbridge.core.redaction import get_logger
-
-logger = get_logger("mcpbridge.client")
-_CONNECTION_ENDED = (
-    httpx2.TransportError,
-    httpx2.HTTPStatusError,
-    anyio.BrokenResourceError,
-    anyio.ClosedResourceError,
+from mcpbridge.client.transports.errors import BadAnswer, HttpRefusal, NeverSent
+from mcpbridge.client.transports.http_client import (
+    PostedRequest,
+    SseClient,
+    StreamableClient,
+    posted_request,
+    status_of,
 )
-_ADVICE = {
-    401: "Check its token or headers; if it uses OAuth, run `mcpbridge login` with the same target.",
-    403: "The credentials lack a permission, or the server refuses this client.",
-    404: "Check the URL's path, which often ends in /mcp or /sse.",
-    405: "The URL may be for the other transport (Streamable HTTP or SSE).",
-}
+from mcpbridge.client.transports.library_logs import filtering_library_logs, in_our_connection
+from mcpbridge.client.transports.proxies import ProxyAwareTransport
+from mcpbridge.client.transports.reader import MessageReader, RequestId
+from mcpbridge.core.content import Json
+from mcpbridge.protocol.framing import cleaned, typed_message
 
 
-@dataclass
-class Attempt:
-    """What HTTP said to the request that the current task sent."""
+class HttpTransport:
+    """Streamable HTTP, or SSE.
 
-    status: int | None = None
-    had_session: bool = False
-    accepted: bool = False
-    """Whether the server took the request. A later refusal is then of the try to resume its answer."""
+    Args:
+        timeout: Seconds to connect, and for the server to take a cancellation. Each call has its own deadline.
+        on_lost: Called when the session can go on no longer, with the error if there is one.
+        on_stuck: Called when the server has stopped taking messages.
+    """
 
-    def __str__(self) -> str:
-        return f"it answered HTTP {self.status} {responses.get(self.status or 0, '')}. {self.advice}".strip()
+    def __init__(
+        self,
+        reader: MessageReader,
+        timeout: float,
+        on_lost: Callable[[Exception | None], None],
+        on_stuck: Callable[[], None],
+    ) -> None:
+        self._reader, self._timeout = reader, timeout
+        self._on_lost, self._on_stuck = on_lost, on_stuck
+        self._posted: dict[RequestId, PostedRequest] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._queued: dict[RequestId, asyncio.Task[None]] = {}
+        self._outgoing: Any = None
 
-    @property
-    def advice(self) -> str:
-        return _ADVICE.get(self.status or 0, "")
+    @asynccontextmanager
+    async def opened(self, endpoint: HttpServerInfo, *, sse: bool, served: bool) -> AsyncIterator[None]:
+        url, headers = url_and_headers(endpoint.resolve())
+        auth = authorization_for(endpoint, str(url), headers, served=served)
+        options: dict[str, Any] = {
+            "headers": headers,
+            "auth": auth,
+            "timeout": httpx2.Timeout(None, connect=self._timeout),
+            "transport": ProxyAwareTransport(),
+            "event_hooks": {"request": [mask_token] if auth else []},
+        }
+        async with AsyncExitStack() as stack:
+            stack.enter_context(filtering_library_logs())
+            if sse:
+                factory: Any = lambda **_: SseClient(self._reader, self._on_post_failed, **options)  # noqa: E731
+                try:
+                    streams = await stack.enter_async_context(sse_client(str(url), httpx_client_factory=factory))
+                except httpx2.HTTPStatusError as error:
+                    raise HttpRefusal(status_of(error.response)) from None
+            else:
+                client = await stack.enter_async_context(StreamableClient(self._reader, **options))
+                streams = await stack.enter_async_context(
+                    streamable_http_client(str(url), http_client=client, keep_open_on_network_error=True)
+                )
+            incoming, self._outgoing = streams
+            stack.callback(self._cancel_tasks)
+            self._start(self._take_failures(incoming))
+            yield
+
+    def send(self, message: Json, headers: Mapping[str, str] | None = None) -> None:
+        """Never waits: the SDK sends in turn, and a frozen server must not hold a caller past its deadline."""
+        item = SessionMessage(typed_message(cleaned(message)), ClientMessageMetadata(headers=dict(headers or {})))
+        if "method" in message and "id" in message:
+            posted = self._posted[message["id"]] = PostedRequest(message["id"])
+            task = self._queued[posted.id] = self._start(self._hand_over(item, posted))
+            task.add_done_callback(lambda _: self._queued.pop(message["id"]))
+        elif message.get("method") == "notifications/cancelled":
+            self._hang_up(message["params"]["requestId"])
+            self._start(self._hand_over(item, None, self._timeout))
+        else:
+            self._start(self._hand_over(item, None))
+
+    def forget(self, request_id: RequestId) -> None:
+        """Nobody waits for that request any more."""
+        self._posted.pop(request_id, None)
+
+    def _hang_up(self, request_id: RequestId) -> None:
+        if request_id in self._queued:
+            self._queued[request_id].cancel()
+        posted = self._posted.get(request_id)
+        if posted is not None:
+            posted.cancel()
+
+    async def _hand_over(self, item: SessionMessage, posted: PostedRequest | None, limit: float | None = None) -> None:
+        in_our_connection.set(True)
+        posted_request.set(posted)
+        try:
+            async with asyncio.timeout(limit):
+                await self._outgoing.send(item)
+        except TimeoutError:
+            self._on_stuck()
+        except (anyio.BrokenResourceError, anyio.ClosedResourceError):
+            self._on_lost(None)
+
+    async def _take_failures(self, incoming: Any) -> None:
+        """The server's messages have gone to the reader. What is left are receipts, and the SDK's own errors."""
+        with suppress(anyio.ClosedResourceError):
+            async for item in incoming:
+                message = getattr(item, "message", None)
+                if isinstance(message, JSONRPCError) and message.id is not None:
+                    cause = getattr(item.metadata, "cause", None)
+                    self._reader.fail(message.id, self._failure(message, cause))
+        self._on_lost(None)
+
+    def _failure(self, message: JSONRPCError, cause: Exception | None) -> Exception:
+        if isinstance(cause, OAuthError):
+            return cause
+        if message.error.code != CONNECTION_CLOSED:
+            return BadAnswer(f"{message.error.message}.")
+        return _lost(message.error.message, cause, self._posted.get(message.id or ""))
+
+    def _on_post_failed(self, error: Exception) -> None:
+        posted = posted_request.get()
+        if posted is not None and isinstance(error, httpx2.RequestError):
+            self._reader.fail(posted.id, _lost("HTTP request failed", error, posted))
+        self._on_lost(error)
+
+    def _start(self, work: Any) -> "asyncio.Task[None]":
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _cancel_tasks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
 
 
-attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """The SDK logs the end of a connection as a fault. Of our own connections, the errors that we raise tell it."""
-    error = record.exc_info and record.exc_info[1] and root_cause(record.exc_info[1])
-    ended = isinstance(error, _CONNECTION_ENDED) or str(record.msg).startswith("Session termination")
-    if not ended or attempt.get() is None:
-        return True
-    logger.debug("%s%s", record.getMessage(), f": {describe(error)}" if error else "")
-    return False
-
-
-for _name in ("httpx2", "mcp.client.sse", "mcp.client.streamable_http"):
-    logging.getLogger(_name).addFilter(_is_news)
-    get_logger(_name)  # they log whole URLs
-
-
-@asynccontextmanager
-async def http_streams(
-    endpoint: HttpServerInfo, *, sse: bool, limit: int, timeout: float, served: bool, on_lost: Callable[[str], None]
-) -> AsyncIterator[Any]:
-    resolved = endpoint.resolve()
-    url, headers = url_and_headers(resolved)
-    auth = authorization_for(endpoint, str(url), headers, served=served)
-
-    async def note_status(response: httpx2.Response) -> None:
-        request, current = response.request, attempt.get() or Attempt()
-        if request.url.host != url.host or (request.method != "POST" and not sse):
-            return
-        current.status = response.status_code if response.is_error else None
-        current.had_session = "mcp-session-id" in request.headers
-        current.accepted = response.is_success
-
-    def post_failed(cause: httpx2.RequestError | int) -> None:
-        on_lost(str(Attempt(cause)) if isinstance(cause, int) else f"the connection broke ({describe(cause)}).")
-
-    options: dict[str, Any] = {
-        "headers": headers,
-        "auth": auth,
-        "timeout": httpx2.Timeout(None, connect=timeout),  # each call has its own deadline
-        # Idle connections go before a server's usual 5 s, so that no call is sent on one just as it closes.
-        "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=3),
-        "verify": _tls_context(),
-        "event_hooks": {
-            "request": [mask_token] if auth else [],
-            "response": [note_status, partial(limit_events, limit)],
-        },
-    }
-    event_limit = limit + EVENT_OVERHEAD
-    if sse:
-        factory: Any = lambda **_: SseClient(post_failed, **options)  # noqa: E731
-        async with sse_client(str(url), httpx_client_factory=factory, max_sse_event_size=event_limit) as streams:
-            yield streams
-    else:
-        async with (
-            StreamableClient(limit, **options) as client,
-            streamable_http_client(
-                str(url), http_client=client, max_sse_event_size=event_limit, keep_open_on_network_error=True
-            ) as (read, write),
-        ):
-            yield read, Requests(write)
-
-
-@cache
-def _tls_context() -> SSLContext:
-    return httpx2.create_ssl_context()
+def _lost(message: str, cause: Exception | None, posted: PostedRequest | None) -> ConnectionClosedError:
+    kind = ConnectionClosedError
+    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and posted is not None and not posted.accepted:
+        kind = NeverSent
+    error = kind(CONNECTION_CLOSED, message)
+    error.__cause__ = cause
+    return error

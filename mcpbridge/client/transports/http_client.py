@@ -1,130 +1,208 @@
-"""The HTTP clients under the SDK's two transports. Each sees to a POST that the SDK would leave hanging."""
+"""The HTTP client under the SDK's two transports. It reads every answer itself, and leaves the SDK a receipt."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
-from weakref import WeakValueDictionary
+from typing import Any, Self, TypeVar
 
 import anyio
 import httpx2
-from mcp.shared.message import SessionMessage
-from mcp_types import JSONRPCRequest
 
-from mcpbridge.client.transports.event_limit import is_event_stream
-from mcpbridge.protocol.framing import Stream, over_limit
+from mcpbridge.client.transports.errors import BadAnswer, HttpRefusal, HttpStatus
+from mcpbridge.client.transports.events import EventFilter, receipt
+from mcpbridge.client.transports.proxies import VIA_PROXY
+from mcpbridge.client.transports.reader import NOT_A_MESSAGE, MessageReader, RequestId, excerpt, parse_messages
+from mcpbridge.core.text import printable, shorten
+from mcpbridge.protocol.framing import over_limit
 
 T = TypeVar("T")
+_EVENT_STREAM = "text/event-stream"
 
 
-class TooLarge(httpx2.RequestError):
-    def __init__(self, limit: int) -> None:
-        super().__init__(over_limit(limit))
+class PostedRequest:
+    """One request, on its way to the server or waiting for its answer."""
+
+    def __init__(self, request_id: RequestId) -> None:
+        self.id = request_id
+        self.accepted = False
+        """Whether the server took it. A later failure to connect is then of the try to resume its answer."""
+        self._cancelled = False
+        self._scope: anyio.CancelScope | None = None
+
+    def cancel(self) -> None:
+        """Hang up. Before 2026-07-28 the SDK keeps the POST open, and a server need never answer it."""
+        self._cancelled = True
+        if self._scope is not None:
+            self._scope.cancel()
+
+    async def unless_cancelled(self, step: Callable[[], Awaitable[T]]) -> T:
+        if not self._cancelled:
+            with anyio.CancelScope() as self._scope:
+                return await step()
+        raise _Cancelled("The request was cancelled.")
 
 
-class SseClient(httpx2.AsyncClient):
-    """After one failed POST the SDK sends no more, while the stream of answers stays open and calls wait on it."""
+class _Cancelled(httpx2.ReadError):
+    pass
 
-    def __init__(self, on_failure: Callable[[httpx2.RequestError | int], None], **options: Any) -> None:
+
+# The SDK sends a message in its sender's context.
+posted_request: ContextVar[PostedRequest | None] = ContextVar("posted_request", default=None)
+
+
+def status_of(response: httpx2.Response, *, had_session: bool = False) -> HttpStatus:
+    retry_after = printable(shorten(response.headers.get("retry-after", "").strip(), 64))
+    return HttpStatus(response.status_code, retry_after or None, had_session, response.extensions.get(VIA_PROXY))
+
+
+class StreamableClient(httpx2.AsyncClient):
+    def __init__(self, reader: MessageReader, **options: Any) -> None:
         super().__init__(**options)
-        self._on_failure = on_failure
+        self._reader = reader
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        send, posted = super().send, posted_request.get()
+        if posted is None:
+            response = await send(request, **options)
+        else:
+            response = await posted.unless_cancelled(lambda: send(request, **options))
+        if response.has_redirect_location:
+            return response
+        if posted is not None and response.is_success:
+            posted.accepted = True
+        if response.is_success and response.headers.get("content-type", "").lower().startswith(_EVENT_STREAM):
+            return _with_body(response, _Events(response, posted, self._reader), _EVENT_STREAM)
+        if posted is not None and request.method == "POST":
+            return self._answer_to(posted, response)
+        return response
+
+    def _answer_to(self, posted: PostedRequest, response: httpx2.Response) -> httpx2.Response:
+        had_session = "mcp-session-id" in response.request.headers
+        answer = _Answer(response, posted, self._reader, had_session=had_session, is_required=True)
+        return _with_body(response, answer, "application/json")
+
+
+class SseClient(StreamableClient):
+    """After one failed POST the SDK sends no more, while the stream of answers stays open and calls wait on it.
+
+    So it hears only of a failure that ends the session, and `on_lost` hears first.
+    """
+
+    def __init__(self, reader: MessageReader, on_lost: Callable[[Exception], None], **options: Any) -> None:
+        super().__init__(reader, **options)
+        self._on_lost = on_lost
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         if request.method != "POST":
             return await super().send(request, **options)
         try:
-            response = await super().send(request, **{**options, "stream": False})
+            response = await super().send(request, **options)
+            try:
+                await response.aread()
+            finally:
+                await response.aclose()
+        except _Cancelled:
+            return httpx2.Response(202, request=request)
         except httpx2.RequestError as error:
-            self._on_failure(error)
+            self._on_lost(error)
             raise
-        if response.is_error:
-            self._on_failure(response.status_code)
+        if not response.is_success and response.next_request is None:
+            self._on_lost(HttpRefusal(status_of(response)))
         return response
 
-
-class _Wait:
-    """For the answer to one request."""
-
-    def __init__(self) -> None:
-        self._ended = False
-        self._scope: anyio.CancelScope | None = None
-
-    def end(self) -> None:
-        self._ended = True
-        if self._scope is not None:
-            self._scope.cancel()
-
-    async def unless_ended(self, step: Callable[[], Awaitable[T]]) -> T:
-        if not self._ended:
-            with anyio.CancelScope() as self._scope:
-                return await step()
-        raise httpx2.ReadError("The request was cancelled.")
+    def _answer_to(self, posted: PostedRequest, response: httpx2.Response) -> httpx2.Response:
+        answer = _Answer(response, posted, self._reader, had_session=True, is_required=False)
+        return httpx2.Response(202, stream=answer, request=response.request)
 
 
-_wait: ContextVar[_Wait | None] = ContextVar("wait", default=None)  # the SDK sends a message in its sender's context
-
-
-class Requests(Stream):
-    """The write stream for a `StreamableClient`.
-
-    Before 2026-07-28 the SDK keeps a cancelled request's POST open, and a server need never answer it.
-    """
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-        self._waits: WeakValueDictionary[object, _Wait] = WeakValueDictionary()
-
-    async def send(self, item: SessionMessage, /) -> None:
-        message, wait = item.message, None
-        if type(message) is JSONRPCRequest:
-            wait = self._waits[message.id] = _Wait()
-        elif is_cancellation(message) and (cancelled := self._waits.get(message.params["requestId"])):  # type: ignore[union-attr,index]
-            cancelled.end()
-        token = _wait.set(wait)
-        try:
-            await self._stream.send(item)
-        finally:
-            _wait.reset(token)
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-
-def is_cancellation(message: object) -> bool:
-    return getattr(message, "method", None) == "notifications/cancelled"
-
-
-class StreamableClient(httpx2.AsyncClient):
-    """Hangs up on a request that was cancelled, or whose answer is past `limit`."""
-
-    def __init__(self, limit: int, **options: Any) -> None:
-        super().__init__(**options)
-        self._limit = limit
-
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        send = super().send
-        if (wait := _wait.get()) is None:
-            return await send(request, **options)
-        response = await wait.unless_ended(lambda: send(request, **options))
-        limit = None if is_event_stream(response) else self._limit  # `limit_events` sees to each event
-        response.stream = _Body(response.stream, wait, limit)
-        return response
+def _with_body(response: httpx2.Response, body: httpx2.AsyncByteStream, kind: str) -> httpx2.Response:
+    headers = response.headers.copy()
+    headers["content-type"] = kind
+    headers.pop("content-encoding", None)
+    return httpx2.Response(response.status_code, headers=headers, stream=body, request=response.request)
 
 
 class _Body(httpx2.AsyncByteStream):
-    def __init__(self, stream: Any, wait: _Wait, limit: int | None) -> None:
-        self._stream, self._wait, self._limit = stream, wait, limit
-        self._parts: AsyncIterator[bytes] = aiter(stream)
-        self._size = 0
+    """Reads a response unpacked, so that the limit counts what it takes in memory."""
 
-    def __aiter__(self) -> AsyncIterator[bytes]:
+    def __init__(self, response: httpx2.Response, posted: PostedRequest | None) -> None:
+        self._response, self._posted = response, posted
+        self._chunks = response.aiter_bytes()
+        self._ended = False
+
+    def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> bytes:
-        part = await self._wait.unless_ended(self._parts.__anext__)
-        self._size += len(part)
-        if self._limit is not None and self._size > self._limit:
-            raise TooLarge(self._limit)
-        return part
+        raise NotImplementedError
+
+    async def _next_chunk(self) -> bytes | None:
+        if self._posted is None:
+            return await anext(self._chunks, None)
+        return await self._posted.unless_cancelled(lambda: anext(self._chunks, None))
 
     async def aclose(self) -> None:
-        await self._stream.aclose()
+        await self._chunks.aclose()
+        await self._response.aclose()
+
+
+class _Events(_Body):
+    def __init__(self, response: httpx2.Response, posted: PostedRequest | None, reader: MessageReader) -> None:
+        super().__init__(response, posted)
+        self._filter = EventFilter(reader, posted.id if posted else None)
+
+    async def __anext__(self) -> bytes:
+        if self._ended:
+            raise StopAsyncIteration
+        chunk = await self._next_chunk()
+        if chunk is not None:
+            return self._filter.feed(chunk)
+        self._ended = True
+        return self._filter.finish()
+
+
+class _Answer(_Body):
+    """The body of a request's POST, whatever type it claims. On SSE, a success need not hold the answer."""
+
+    def __init__(
+        self,
+        response: httpx2.Response,
+        posted: PostedRequest,
+        reader: MessageReader,
+        *,
+        had_session: bool,
+        is_required: bool,
+    ) -> None:
+        super().__init__(response, posted)
+        self._id, self._reader = posted.id, reader
+        self._had_session, self._is_required = had_session, is_required
+
+    async def __anext__(self) -> bytes:
+        if self._ended:
+            raise StopAsyncIteration
+        self._ended = True
+        body = await self._read()
+        if self._response.is_error:
+            self._reader.fail(self._id, self._refusal(body or b""))
+        elif body is None:
+            self._reader.fail(self._id, BadAnswer(over_limit(self._reader.limit)))
+        elif self._is_required and self._id not in self._reader.read(body, self._id):
+            self._reader.fail(self._id, BadAnswer(f"{NOT_A_MESSAGE} It sent: {excerpt(body) or 'nothing'}"))
+        return receipt(self._id)
+
+    async def _read(self) -> bytes | None:
+        """None if it is past the limit."""
+        chunks, size = [], 0
+        while (chunk := await self._next_chunk()) is not None:
+            size += len(chunk)
+            if size > self._reader.limit:
+                return None
+            chunks.append(chunk)
+        return b"".join(chunks)
+
+    def _refusal(self, body: bytes) -> HttpRefusal:
+        status = status_of(self._response, had_session=self._had_session)
+        for message in parse_messages(body)[0]:
+            if "error" in message:
+                return HttpRefusal(status, message["error"])
+        is_page = "html" in self._response.headers.get("content-type", "")
+        return HttpRefusal(status, text="" if is_page else excerpt(body))

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import signal
 import threading
 import time
@@ -13,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from mcp.client.stdio import get_default_environment
 
 from mcpbridge.client.endpoints import StdioServerInfo
+from mcpbridge.client.transports.environment import child_environment
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import get_logger, redact
 from mcpbridge.core.runtime import system
@@ -24,8 +23,6 @@ from mcpbridge.core.text import printable, shorten
 from mcpbridge.protocol.pipes import LineReader, Writer
 
 logger = get_logger("mcpbridge.upstream")
-SERVING_VARIABLE = "MCPBRIDGE_SERVING"
-"""Passed to every child, so that a gateway can tell when it has been started by itself."""
 _GRACE_SECONDS = 1.0
 _LONGEST_STDERR_LINE = 16384
 
@@ -161,11 +158,8 @@ class ChildProcess:
 
 def _start(endpoint: StdioServerInfo) -> system.ProcessGroup:
     resolved = endpoint.resolve()
-    inherited = {key: os.environ[key] for key in [SERVING_VARIABLE] if key in os.environ}
     given = {key: _as_text(value) for key, value in resolved["env"].items() if value is not None}
-    environment = system.merge_environments(
-        get_default_environment(), inherited, read_env_file(endpoint.env_file), given
-    )
+    environment = child_environment(read_env_file(endpoint.env_file), given)
     folder = Path(resolved["cwd"]).expanduser() if resolved["cwd"] else None
     if folder is not None and not folder.is_dir():
         raise ConfigError(f"its working folder {folder} does not exist.")

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from itertools import chain
@@ -34,11 +34,16 @@ class Validator:
     A well-formed schema that cannot be compiled (an outside reference, a pattern in another regex dialect)
     is checked without those parts, which are left to the tool.
 
+    Args:
+        schema: A JSON Schema in any dialect from draft 4 on.
+        check_patterns: False leaves all patterns to the tool. A remote one reads them in its own regex dialect,
+            where `\\w` may match "é".
+
     Raises:
         ValueError: `schema` is not a JSON Schema in any dialect.
     """
 
-    def __init__(self, schema: Json) -> None:
+    def __init__(self, schema: Json, *, check_patterns: bool = True) -> None:
         if not isinstance(schema, dict):
             raise ValueError(f"a schema must be an object, not {type(schema).__name__}")
         require_json(schema)
@@ -52,7 +57,7 @@ class Validator:
             except jsonschema_rs.ValidationError as error:
                 raise ValueError(_worded(error)) from None
         compile_schema = _DIALECTS[dialect or dialects[0]]
-        for loosened in _ever_looser(schema):
+        for loosened in _ever_looser(schema, check_patterns):
             with suppress(ValueError, jsonschema_rs.ReferencingError):
                 self._compiled = compile_schema({**loosened, "$schema": dialect}, offline=True, validate_formats=False)
                 return
@@ -95,28 +100,40 @@ def require_json(value: Any) -> None:
                 inner.update({id(each): each for each in (item.values() if isinstance(item, dict) else item)})
             elif not (item is None or isinstance(item, str | int) or (isinstance(item, float) and math.isfinite(item))):
                 raise ValueError(f"JSON cannot hold {item if isinstance(item, float) else type(item).__name__}")
-        if not (level := list(inner.values())):
+        level = list(inner.values())
+        if not level:
             return
     raise ValueError(f"it holds itself, or is nested more than {_DEEPEST} levels deep")
 
 
-def _loosened(node: Json, root: Json) -> Json:
+def _loosened(node: Json, root: Json, is_usable: Callable[[Any], bool]) -> Json:
     kept = {keyword: value for keyword, value in node.items() if keyword not in _UNSAFE_WHEN_LOOSENED}
     if follow_pointer(root, kept.get("$ref")) is None:
         kept.pop("$ref", None)
     if "oneOf" in kept:
         kept.setdefault("anyOf", kept.pop("oneOf"))
-    if "pattern" in kept and not is_pattern(kept["pattern"]):
+    if "pattern" in kept and not is_usable(kept["pattern"]):
         del kept["pattern"]
-    if not all(map(is_pattern, kept.get("patternProperties", ()))):
+    if not all(map(is_usable, kept.get("patternProperties", ()))):
         del kept["patternProperties"]
         kept.pop("additionalProperties", None)
-    return map_subschemas(kept, lambda inner: _loosened(inner, root))
+    return map_subschemas(kept, lambda inner: _loosened(inner, root, is_usable))
 
 
-def _ever_looser(schema: Json) -> Iterator[Json]:
-    yield schema
-    yield _loosened(schema, schema)
+def _has_patterns(schema: Json) -> bool:
+    unvisited = [schema]
+    while unvisited:
+        node = unvisited.pop()
+        if "pattern" in node or "patternProperties" in node:
+            return True
+        map_subschemas(node, unvisited.append)
+    return False
+
+
+def _ever_looser(schema: Json, check_patterns: bool) -> Iterator[Json]:
+    if check_patterns or not _has_patterns(schema):
+        yield schema
+    yield _loosened(schema, schema, is_pattern if check_patterns else lambda _: False)
     yield {"required": schema.get("required", [])}
 
 
@@ -136,7 +153,11 @@ def _branches(error: Any) -> list[list[Any]]:
 
 def _leaves(errors: Iterable[Any]) -> Iterator[Any]:
     for error in errors:
-        yield from _leaves(chain(*branches)) if (branches := _branches(error)) else [error]
+        branches = _branches(error)
+        if branches:
+            yield from _leaves(chain(*branches))
+        else:
+            yield error
 
 
 def _refuses_all_strings(error: Any) -> bool:
@@ -171,7 +192,8 @@ def decode_json(text: str | bytes) -> Any:
     """Strict JSON: `NaN` and runaway nesting are a `ValueError` like any other fault."""
 
     def finite(literal: str) -> float:
-        if not math.isfinite(number := float(literal)):
+        number = float(literal)
+        if not math.isfinite(number):
             raise ValueError(f"{shorten(literal, 40)} is not a finite number")
         return number
 
@@ -183,7 +205,8 @@ def decode_json(text: str | bytes) -> Any:
 
 def _worded(error: Any) -> str:
     """Of a union, only the branches that the value came nearest to are told."""
-    if not (branches := _branches(error)):
+    branches = _branches(error)
+    if not branches:
         place = ".".join(map(str, error.instance_path))
         return f"{place}: {shorten(error.message)}" if place else shorten(error.message)
     distances = [max((_distance(inner, error) for inner in branch), default=0) for branch in branches]
