@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     from mcpbridge.gateway.config_toolset import ConfigToolset as ConfigToolset
     from mcpbridge.gateway.gateway import open_gateway as open_gateway
     from mcpbridge.gateway.locking import check_lock as check_lock, lock_config as lock_config
+    from mcpbridge.gateway.middleware import ImportedMiddleware as ImportedMiddleware
     from mcpbridge.gateway.targets import load_toolset as load_toolset
     from mcpbridge.integrations.haystack.from_haystack import (
         HaystackTool as HaystackTool,

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from mcpbridge.core.schema.sections import Section, as_list
+from mcpbridge.core.schema.sections import Name, Section, as_list
 
 
 def _as_steps(value: Any) -> Any:
@@ -14,7 +14,7 @@ def _as_steps(value: Any) -> Any:
 class StepSpec(Section):
     """One call in a chain."""
 
-    tool: Annotated[str, Field(min_length=1)]
+    tool: Name
     """The tool's name as it is served, prefix included."""
     arguments: dict[str, Any] = Field(default={}, alias="with")
     """At any depth, {from: EXPRESSION} stands for a JMESPath expression over `input` and the other steps."""

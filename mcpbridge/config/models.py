@@ -4,36 +4,21 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator
 from pydantic.json_schema import SkipJsonSchema
 
 from mcpbridge.chains.models import PipelineSpec
 from mcpbridge.config.auth import ClientAuthSpec, ServingAuthSpec
-from mcpbridge.core.schema.sections import Section, Text, as_list
-
-
-def _as_json(value: Any) -> Any:
-    try:
-        return json.loads(json.dumps(value, allow_nan=False, default=str))
-    except ValueError:
-        raise ValueError("JSON has no infinite or undefined number") from None
-
-
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it must be a number of seconds")
-    return value
+from mcpbridge.config.middleware import MiddlewareItem
+from mcpbridge.core.schema.sections import Name, Names, Section, Text, Value, as_json, not_a_flag
 
 
 def _described_by(shape: Any) -> PlainValidator:
     """For a section that stays plain data, and is checked against `shape` when something is built from it."""
-    return PlainValidator(_as_json, json_schema_input_type=shape)
+    return PlainValidator(as_json, json_schema_input_type=shape)
 
 
-Name = Annotated[str, Field(min_length=1)]
-Names = Annotated[list[Name], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
-Value = Annotated[Any, AfterValidator(_as_json)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(not_a_flag)]
 
 
 class ServerEntry(Section):
@@ -98,74 +83,6 @@ class ServerEntry(Section):
     """The largest message to take from the server."""
 
 
-class ToolScope(Section):
-    tools: Names | None = None
-    """Globs of the served names that it applies to. By default, all."""
-
-
-class TimeoutSpec(ToolScope):
-    """Cancels a call that takes too long."""
-
-    seconds: Seconds | None = None
-    per_tool: dict[str, Seconds] | None = None
-
-
-class RetrySpec(ToolScope):
-    """Runs a failed call again. Name only tools that are safe to run twice."""
-
-    tools: Names
-    attempts: int | None = None
-    backoff: float | None = None
-    max_backoff: float | None = None
-
-
-class RateLimitSpec(ToolScope):
-    """Lets so many calls start in so many seconds."""
-
-    calls: int
-    seconds: Seconds | None = None
-    per_caller: bool | None = None
-    per_tool: bool | None = None
-
-
-class SizeCapSpec(ToolScope):
-    """Cuts long results."""
-
-    max_chars: int | None = None
-    max_media_bytes: int | None = None
-
-
-class AuditSpec(ToolScope):
-    """Appends one JSON line per call to a file, or to stderr."""
-
-    path: Name | None = None
-    arguments: bool | None = None
-
-
-class MiddlewareSpec(Section):
-    """One middleware by name, with its options."""
-
-    model_config = ConfigDict(json_schema_extra={"minProperties": 1, "maxProperties": 1})
-
-    approval: ToolScope | None = None
-    """Asks the caller's user before each call. A caller that cannot be asked is refused."""
-    audit: AuditSpec | None = None
-    rate_limit: RateLimitSpec | None = None
-    retry: RetrySpec | None = None
-    size_cap: SizeCapSpec | None = None
-    timeout: TimeoutSpec | None = None
-
-
-def _one_by_name(item: Any) -> Any:
-    item = {item: None} if isinstance(item, str) else item
-    if not isinstance(item, dict) or len(item) != 1:
-        raise ValueError("it must be one name with its options under it, as in {audit: {path: calls.jsonl}}")
-    return {name: {} if options is None else options for name, options in item.items()}
-
-
-_BareName = Literal["approval", "audit", "size_cap", "timeout"]
-
-
 class Config(Section):
     """An mcpbridge config file. The keys of desktop clients' own files are read too."""
 
@@ -175,9 +92,7 @@ class Config(Section):
     """Python files or modules to serve: tools.py, tools.py:name or package.module:name."""
     servers: dict[str, ServerEntry] = Field(default={}, alias="mcpServers")
     pipelines: dict[str, Annotated[Any, _described_by(PipelineSpec)]] = Field(default={}, repr=False)
-    middleware: list[
-        Annotated[MiddlewareSpec, BeforeValidator(_one_by_name, json_schema_input_type=MiddlewareSpec | _BareName)]
-    ] = []
+    middleware: list[MiddlewareItem] = []
     """What every call passes through. The first is outermost."""
     auth: Annotated[Any, _described_by(ServingAuthSpec)] = Field(default=None, repr=False)
     """Who may call the gateway over HTTP."""
@@ -198,10 +113,12 @@ class Config(Section):
 
     @property
     def lock_path(self) -> Path:
+        """Where its lock file is, if it has one."""
         return self.path.with_name(f"{self.path.name}.lock")
 
 
 def json_schema() -> dict[str, Any]:
+    """The JSON Schema of a config file, for editors."""
     schema = Config.model_json_schema()
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "mcpbridge config"}
 

@@ -43,6 +43,7 @@ _NAMES_BY_MODULE = {
     "gateway.config_toolset": "ConfigToolset",
     "doctor.diagnosis": "diagnose",
     "gateway.gateway": "open_gateway",
+    "gateway.middleware": "ImportedMiddleware",
     "gateway.locking": "check_lock lock_config",
 }
 

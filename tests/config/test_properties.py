@@ -1,10 +1,9 @@
 """Any config gives the right value or a ConfigError."""
 
 import json
-from contextlib import suppress
 from pathlib import Path
 
-from hypothesis import HealthCheck, given, settings, strategies as st
+from hypothesis import HealthCheck, example, given, settings, strategies as st
 
 from mcpbridge import ConfigError
 from mcpbridge.config.documents import parse_document
@@ -23,7 +22,7 @@ KEYS = [
     *(field.alias or name for name, field in ServerEntry.model_fields.items()),
     *("path", "serverUrl", "httpUrl", "enabled", "timeout", "startup_timeout_ms", "env_http_headers", "oauth"),
     *("excludeTools", "bearer_token_env_var", "transport", "settings", "tools", "audit", "retry", "calls", "id"),
-    *("client_id", "scopes", "servers", "allowed"),
+    *("client_id", "scopes", "servers", "allowed", "use", "name", "sandbox", "issuer", "client_secret", "steps"),
 ]
 words = st.sampled_from(["", "x", "http://h", "sse", "a b '", "${X}", "${input:", "~nobody/x", "\0", "\ud800", "serve"])
 scalars = st.none() | st.booleans() | st.sampled_from([0, -1, 7, 10**400, 1.5, float("nan"), float("inf")]) | words
@@ -33,36 +32,89 @@ values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=2) | st.di
 dollars = st.lists(st.sampled_from(["$", "{", "}", "${", "A", "env:", ":-", " ", "\n", "é", "userHome"])).map("".join)
 
 
-def load(document):
-    with suppress(ConfigError):
-        config = config_of(document, PATH)
-        assert list(build_servers(config)) == [name for name, each in config.servers.items() if not each.disabled]
-        assert len(build_middlewares(config)) == len(config.middleware)
+GOOD = {"command": "good"}
+# For each key, values as a file may have them, with the field and the value that they must give.
+RIGHT = {
+    "include": [("a*", "include", ["a*"]), ([], "include", [])],
+    "excludeTools": [(["a", "b"], "exclude", ["a", "b"])],
+    "env": [({"A": 1, "B": True, "C": None}, "env", {"A": "1", "B": "true"})],
+    "env_vars": [(["A", {"name": "B"}], "env_vars", ["A", "B"])],
+    "timeout": [(7, "invocation_timeout", 7), (70_000, "invocation_timeout", 70), (0, "invocation_timeout", None)],
+    "startup_timeout_ms": [(1500, "connection_timeout", 1.5)],
+    "readOnly": [(True, "read_only", True), (None, "read_only", False)],
+    "enabled": [(False, "disabled", True), (True, "disabled", False)],
+    "bearer_token_env_var": [("T", "token", "${T}")],
+}
+right = st.fixed_dictionaries({}, optional={key: st.sampled_from(cases) for key, cases in RIGHT.items()})
+endpoints = st.sampled_from([{"command": "x"}, {"url": "http://h"}])
 
 
-@settings(quick, max_examples=200)
-@given(st.sampled_from([{}, {"command": "x"}, {"url": "http://h"}]), st.dictionaries(keys, values, max_size=2))
-def test_any_entry_loads_or_is_refused(base, more):
-    load({"mcpServers": {"a": {**base, **more}}})
+def load(document, path=PATH):
+    """The config, once all of it has been built."""
+    config = config_of(document, path)
+    assert list(build_servers(config)) == [name for name, each in config.servers.items() if not each.disabled]
+    assert len(build_middlewares(config)) == len(config.middleware)
+    return config
+
+
+@quick
+@given(endpoints, right)
+def test_any_right_entry_loads_with_its_values(endpoint, cases):
+    written = {key: value for key, (value, _, _) in cases.items()}
+    entry = load({"mcpServers": {"a": {**endpoint, **written}}}).servers["a"]
+    expected = endpoint | {field: value for _, field, value in cases.values()}
+    assert {field: getattr(entry, field) for field in expected} == expected
+
+
+@settings(quick, max_examples=150)
+@given(endpoints | st.just({}), st.dictionaries(keys.filter(lambda key: key != "not_secret"), values, max_size=2))
+def test_any_entry_is_refused_by_name_and_in_a_clients_file_alone(endpoint, more):
+    document = {"mcpServers": {"a": {**endpoint, **more}, "good": GOOD}}
+    theirs = load(document, PATH.with_name(".mcp.json"))
+    assert theirs.servers["good"].command == "good"
+    assert ("a" in theirs.servers) != ("a" in theirs.refused)
+    try:
+        ours = load(document)
+    except ConfigError as error:
+        assert "mcpServers.a" in str(error) and "a" in theirs.refused
+    else:
+        assert (list(ours.servers), theirs.broken) == (list(theirs.servers), [])
 
 
 @quick
 @given(st.sampled_from(["local", "middleware", "pipelines", "auth", "mcp", "inputs", "servers"]), values)
-def test_any_section_loads_or_is_refused(section, value):
-    load({section: value})
+@example("middleware", ["audit"])
+@example("local", "x")
+def test_any_section_loads_beside_a_server_or_is_refused_by_name(section, value):
+    try:
+        config = load({"mcpServers": {"good": GOOD}, section: value})
+    except ConfigError as error:
+        assert str(error).startswith(f"{PATH}: {section}")
+        assert value not in (None, ["audit"]) or section in ("pipelines", "servers")
+        assert section != "inputs"
+    else:
+        assert config.servers["good"].command == "good"
 
 
-@quick
+@settings(quick, max_examples=50)
 @given(
     st.sampled_from(SAMPLES),
-    st.integers(0, 500),
+    st.integers(0, 2000),
     st.integers(0, 3),
     st.text("{}[]:,\"'\\&*!#%|>?-\t\n\0 1e", max_size=3),
 )
-def test_a_damaged_sample_loads_or_is_refused(sample, at, cut, typed):
-    text = sample.read_text()[:700]
-    with suppress(ConfigError):
-        load(parse_document(text[:at] + typed + text[at + cut :], sample))
+def test_damage_to_a_sample_is_refused_or_read_and_in_a_comment_changes_nothing(sample, at, cut, typed):
+    text, path = sample.read_text(), PATH.with_suffix(sample.suffix)
+    whole = load(parse_document(text, path), path)
+    assert whole.servers or whole.local
+    comment = ("// " if sample.suffix == ".json" else "# ") + typed.replace("\n", "").replace("\0", "")
+    assert load(parse_document(f"{comment}\n{text}", path), path) == whole
+    at %= len(text)
+    try:
+        load(parse_document(text[:at] + typed + text[at + cut :], path), path)
+    except ConfigError as error:
+        assert str(error).startswith(str(path))
+        assert typed != text[at : at + cut]
 
 
 @quick

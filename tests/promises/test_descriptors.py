@@ -10,8 +10,9 @@ import mcpbridge
 from mcpbridge import State, ToolCall, ToolInvoker, from_dict
 from tests.support.processes import ROOT
 
-TEXT = (ROOT / "tests" / "samples" / "v1.descriptors.json").read_text()
-SAMPLES = json.loads(TEXT)
+FILES = sorted((ROOT / "tests" / "samples").glob("*.descriptors.json"))
+SAMPLES = {name: saved for file in FILES for name, saved in json.loads(file.read_text()).items()}
+TEXT = json.dumps(SAMPLES)
 
 
 def opened(name):

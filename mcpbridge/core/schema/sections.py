@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from mcpbridge.core.errors import ConfigError
@@ -36,6 +36,24 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def as_json(value: Any) -> Any:
+    """A copy that JSON can hold, with dates as text."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False, default=str))
+    except ValueError:
+        raise ValueError("JSON has no infinite or undefined number") from None
+
+
+def not_a_flag(value: Any) -> Any:
+    """Keeps `true` from being read as the number 1."""
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[Name], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
+Value = Annotated[Any, AfterValidator(as_json)]
 Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
 Globs = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
 
@@ -62,14 +80,16 @@ class Section(BaseModel):
         if not isinstance(data, Mapping):
             return data
         known = cls.known_keys()
+        extra = cls.model_config.get("extra")
         kept = {}
         for key, value in data.items():
             if value is None and cls.null_is_refused and key in known:
                 raise _fault_at(key, "is empty. Fill it in or remove it.")
-            if key not in known and cls.model_config.get("extra") == "forbid":
+            if key not in known and extra == "forbid":
                 hint = suggest(str(key), known) or f" The keys here are {', '.join(known)}."
                 raise _fault_at(key, f"is not a known key.{hint}")
-            if value is not None or key in cls.null_has_a_meaning:
+            is_passed_on = key not in known and extra == "allow"
+            if value is not None or is_passed_on or key in cls.null_has_a_meaning:
                 kept[key] = value
         return kept
 
