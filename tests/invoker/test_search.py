@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -9,6 +10,7 @@ from mcpbridge import (
     SearchableToolset,
     State,
     StreamableHttpServerInfo,
+    Tool,
     ToolCall,
     ToolInvoker,
     Toolset,
@@ -16,6 +18,7 @@ from mcpbridge import (
     tool,
 )
 from mcpbridge.core.callers import Audience
+from mcpbridge.invoker.search.index import SearchIndex
 from tests.support.calls import User, call_as, returning
 from tests.support.serving import serving
 
@@ -55,6 +58,49 @@ def test_only_the_two_tools_and_pinned_ones_are_listed_and_resources_pass():
 )
 def test_names_descriptions_and_parameters_are_searched(query, names):
     assert found(SearchableToolset([send_mail, list_directories]), query) == names
+
+
+def described(**descriptions):
+    return [Tool(name, text, {"type": "object"}, lambda: None) for name, text in descriptions.items()]
+
+
+def ranked(index, query):
+    return [each.name for each in index.ranked(query)]
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("搜索", ["zh"]),
+        ("天気", ["ja"]),
+        ("날씨", ["ko"]),
+        ("मौसम", ["hi"]),
+        ("CAFE", ["fr"]),
+        ("deleting", ["rm"]),
+        ("listings", ["homes", "ls"]),
+        ("lists", ["ls", "homes"]),
+    ],
+)
+def test_words_are_found_in_any_script_and_by_their_stem(query, names):
+    tools = described(zh="使用必应搜索关键词", ja="今日の天気を調べる", ko="오늘 날씨", hi="आज का मौसम", fr="Un café")
+    tools += described(rm="Deletes files", ls="List files", homes="Listing search")
+    assert ranked(SearchIndex(tools), query) == names
+
+
+@pytest.mark.parametrize(
+    "syntax", ['"', "NOT", "AND zebra", "NEAR(x y)", "words:", "*", "^", "-", "(", "'; --", "\0", "\ud83d", "x " * 1000]
+)
+def test_a_query_is_plain_text(syntax):
+    index = SearchIndex([send_mail, list_directories])
+    assert ranked(index, f"{syntax} mail") == ranked(index, f"mail {syntax}") == ["sendMail"]
+    assert ranked(index, syntax) == []
+
+
+def test_an_index_is_searched_from_many_threads():
+    index = SearchIndex(described(**{f"tool{number}": f"word{number} shared" for number in range(200)}))
+    with ThreadPoolExecutor(8) as threads:
+        firsts = list(threads.map(lambda number: ranked(index, f"shared word{number}")[0], range(200)))
+    assert firsts == [f"tool{number}" for number in range(200)]
 
 
 def test_the_index_follows_changes():
@@ -122,8 +168,8 @@ def test_it_is_saved_and_served(connect):
         assert remote["call_tool"].invoke(name="list_directories") == {"result": ["a"]}
 
 
-@pytest.mark.parametrize("era", [{}, {"protocol": "legacy"}])
-def test_a_served_call_through_search_asks_for_approval_once(era, connect):
+@pytest.mark.parametrize("protocol", [{}, {"protocol": "legacy"}])
+def test_a_served_call_through_search_asks_for_approval_once(protocol, connect):
     asked = []
 
     def approve(question):
@@ -132,7 +178,7 @@ def test_a_served_call_through_search_asks_for_approval_once(era, connect):
 
     with (
         serving(SearchableToolset([send_mail]), middlewares=[Approval()]) as url,
-        connect(StreamableHttpServerInfo(f"{url}/mcp"), elicitation_callback=approve, **era) as remote,
+        connect(StreamableHttpServerInfo(f"{url}/mcp"), elicitation_callback=approve, **protocol) as remote,
     ):
         assert remote["call_tool"].invoke(name="sendMail", arguments={"recipient_address": "x"}) == "x"
     assert asked == ['Allow sendMail to run with {"recipient_address":"x"}?']

@@ -1,11 +1,13 @@
-"""Ranking tools by the words of their names, descriptions and parameters."""
+"""Ranking tools by the words of their names, descriptions and parameters, with SQLite's FTS5."""
 
-import logging
 import re
+import threading
+import weakref
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 
 from mcpbridge.core.content import Json
+from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.schema.reshaping import map_subschemas
 from mcpbridge.tools.tool import Tool
 
@@ -13,39 +15,65 @@ _NAME_WEIGHT = 3  # a word in the name says more than one in the small print
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces are matched by character
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_PLURAL_ENDING = re.compile(r"(?<=..)(?:ies|y|es|e|(?<!s)s)$")  # what is left is the same for a noun and its plural
+_UNSTEMMED = "\ue000"  # a private-use character: part of a token to FTS5, in no word of ours, and no English suffix
+_COMMON_WORDS = {
+    *("a", "an", "the", "this", "that", "these", "such", "it", "they", "their", "there", "is", "are", "was", "be"),
+    *("will", "and", "or", "but", "if", "then", "as", "no", "not", "at", "by", "for", "in", "into", "of", "on"),
+    *("to", "with"),
+}
+_CREATE = "CREATE VIRTUAL TABLE tools USING fts5(words, content='', tokenize='porter unicode61 remove_diacritics 2')"
+_SEARCH = "SELECT rowid, -bm25(tools) FROM tools WHERE tools MATCH ?"
 
 
 class SearchIndex:
-    """A BM25 index of these tools. Building one blocks."""
+    """A BM25 index of these tools, in memory. Building one blocks. Any thread may search it.
+
+    Raises:
+        ConfigError: This Python's SQLite has no FTS5.
+    """
 
     def __init__(self, tools: Sequence[Tool]) -> None:
-        bm25s = import_module("bm25s")  # with numpy, it takes a third of a second to import
-        logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets DEBUG, which would fill the user's log
+        import sqlite3  # most programs never search
+
         self.tools = list(tools)
         self._by_name = {tool.name: tool for tool in reversed(self.tools)}
-        self._common = frozenset(import_module("bm25s.stopwords").STOPWORDS_EN)
-        documents = [self._words(" ".join(_texts(tool))) or [""] for tool in tools]
-        self._bm25 = bm25s.BM25()
-        if documents:
-            self._bm25.index(documents, show_progress=False)
+        self._lock = threading.Lock()
+        self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, self._database.close).atexit = False  # at exit, another thread may be searching
+        try:
+            self._database.execute(_CREATE)
+        except sqlite3.OperationalError as error:
+            raise ConfigError(f"Tool search needs a Python whose SQLite is 3.27+ and has FTS5: {error}.") from None
+        documents = [" ".join(_terms(" ".join(_texts(tool)))) for tool in self.tools]
+        with self._database:
+            self._database.executemany("INSERT INTO tools(rowid, words) VALUES (?, ?)", enumerate(documents))
 
     def ranked(self, query: str) -> Iterator[Tool]:
         """The tools that share a word with the query, best first. One that has the query as its name leads."""
-        if named := self._by_name.get(query.strip()):
+        named = self._by_name.get(query.strip())
+        if named is not None:
             yield named
-        if self.tools and (words := self._words(query)):
-            scores = self._bm25.get_scores(words)
-            best_first = (-scores).argsort(kind="stable")[: (scores > 0).sum()]
-            yield from (self.tools[index] for index in best_first if self.tools[index] is not named)
+        # BM25 is a sum over terms. Asked for all at once, FTS5 takes time in the square of their number.
+        scores: defaultdict[int, float] = defaultdict(float)
+        with self._lock:
+            for term, count in Counter(_terms(query)).items():
+                # Quoted, a term is never an operator. It holds no punctuation, so nothing in it needs escaping.
+                for position, score in self._database.execute(_SEARCH, [f'"{term}"']):
+                    scores[position] += count * score
+        for position in sorted(scores, key=lambda position: (-scores[position], position)):
+            if self.tools[position] is not named:
+                yield self.tools[position]
 
-    def _words(self, text: str) -> list[str]:
-        words = _WORD.findall(_CAMEL_HUMP.sub(" ", text).casefold())
-        return [_singular(word) for word in words if word not in self._common]
 
-
-def _singular(word: str) -> str:
-    """A form that an English noun shares with its plural. It need not be a word."""
-    return re.sub(r"(?<=..)(?:ies|y|es|e|(?<!s)s)$", "", word)
+def _terms(text: str) -> list[str]:
+    """Each word twice, so that "listing" finds "list", and ranks "listings" above it."""
+    terms = []
+    for word in _WORD.findall(_CAMEL_HUMP.sub(" ", text).casefold()):
+        if word not in _COMMON_WORDS:
+            terms.append(word)  # FTS5 reduces it to its stem
+            terms.append(_PLURAL_ENDING.sub("", word) + _UNSTEMMED)
+    return terms
 
 
 def _texts(tool: Tool) -> Iterator[str]:
@@ -55,5 +83,7 @@ def _texts(tool: Tool) -> Iterator[str]:
     schemas: list[Json] = [tool.parameters]
     for schema in schemas:  # grows while it is walked
         yield from schema.get("properties", ())
-        yield from (text for text in (schema.get("description"), *schema.get("enum", ())) if isinstance(text, str))
+        for text in (schema.get("description"), *schema.get("enum", ())):
+            if isinstance(text, str):
+                yield text
         map_subschemas(schema, schemas.append)
