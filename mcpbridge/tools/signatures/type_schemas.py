@@ -13,7 +13,7 @@ from pydantic_core import SchemaError
 from mcpbridge.core.content import Json
 from mcpbridge.core.schema.reshaping import inline_references, map_subschemas
 from mcpbridge.tools.signatures.annotations import Names, note_of, resolved
-from mcpbridge.tools.signatures.typed_dicts import admit_typed_dicts
+from mcpbridge.tools.signatures.typed_dicts import StandIns
 
 SIMPLE_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 NO_SCHEMA = (PydanticUserError, SchemaError, TypeError, NameError)
@@ -48,7 +48,10 @@ def _with_notes(schema: Json, cls: Any) -> Json:
     properties = schema.get("properties", {})
     for owner in getattr(cls, "__mro__", ()):
         for name, annotation in inspect.get_annotations(owner).items():
-            if name in properties and (note := note_of(resolved(annotation, owner, {}))):
+            if name not in properties:
+                continue
+            note = note_of(resolved(annotation, owner, {}))
+            if note:
                 properties[name].setdefault("description", note)
     return schema
 
@@ -56,13 +59,14 @@ def _with_notes(schema: Json, cls: Any) -> Json:
 def adapter_for(annotation: Any, names: Names | None = None) -> TypeAdapter[Any]:
     if any(annotation is simple for simple in SIMPLE_TYPES):
         return _simple_adapter(annotation)
-    admit_typed_dicts(annotation, names=names)
+    stand_ins = StandIns(names or {})
     with warnings.catch_warnings():
         # Pydantic warns that a `Field`'s default or alias means nothing outside a model; we read the default ourselves.
         warnings.simplefilter("ignore")
-        adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+        adapter: TypeAdapter[Any] = TypeAdapter(stand_ins.put_into(annotation))
         if not adapter.pydantic_complete:
             adapter.rebuild(_types_namespace=names or {})
+    stand_ins.take_out_of(adapter)
     return adapter
 
 
@@ -84,7 +88,10 @@ def schemas_of(adapters: Mapping[str, TypeAdapter[Any]], mode: JsonSchemaMode = 
 
 def schema_of(annotation: Any, mode: JsonSchemaMode = "validation", names: Names | None = None) -> Json:
     holder = schemas_of({"it": adapter_for(annotation, names)}, mode)
-    return {**holder["properties"]["it"], **({"$defs": holder["$defs"]} if "$defs" in holder else {})}
+    schema: Json = dict(holder["properties"]["it"])
+    if "$defs" in holder:
+        schema["$defs"] = holder["$defs"]
+    return schema
 
 
 def _without_titles(schema: Json) -> Json:
