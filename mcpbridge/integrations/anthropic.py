@@ -17,40 +17,63 @@ _MOST_IMAGE_CHARS = 5 * 1024 * 1024
 
 
 class AnthropicTools(ModelAPI):
+    """Tools, calls and results in the forms of Anthropic's Messages API.
+
+    Args:
+        tools: What `tools=` takes anywhere, or a ToolInvoker. They are read at each use, so changes are followed.
+    """
+
     def definitions(self) -> list[Any]:
-        """The value for `tools=`."""
+        """The value for `tools=`.
+
+        Raises:
+            ValueError: Two tools would have the same name.
+        """
         return [
             {"name": name, "description": tool.description or "", "input_schema": _input_schema(tool.parameters)}
             for name, tool in self._by_safe_name().items()
         ]
 
     def calls(self, reply: Any) -> list[ToolCall]:
-        """The tool calls in a message, or in its `content`."""
-        tools, calls = self._by_safe_name(), []
-        for block in reply if isinstance(reply, list) else field(reply, "content") or ():
-            if field(block, "type") == "tool_use":
-                name, arguments = field(block, "name"), field(block, "input")
-                if (tool := tools.get(name)) is not None:
-                    name = tool.name
-                    if isinstance(arguments, dict):
-                        real = {_shown(key): key for key in portable_schema(tool.parameters)["properties"]}
-                        arguments = {real.get(key, key): value for key, value in arguments.items()}
-                calls.append(ToolCall(field(block, "id"), name, arguments))
+        """The tool calls that the model made, under the tools' and parameters' own names.
+
+        Args:
+            reply: A message or its `content`, as the SDK's objects or as plain JSON.
+        """
+        tools = self._by_safe_name()
+        blocks = reply if isinstance(reply, list) else field(reply, "content")
+        calls = []
+        for block in blocks or ():
+            if field(block, "type") != "tool_use":
+                continue
+            name, arguments = field(block, "name"), field(block, "input")
+            if name in tools:
+                arguments = _under_own_names(arguments, tools[name].parameters)
+                name = tools[name].name
+            calls.append(ToolCall(field(block, "id"), name, arguments))
         return calls
 
     def messages(self, results: Iterable[ToolMessage]) -> list[Any]:
-        """The one user message that holds all the results, or nothing if there are none."""
-        blocks = [
-            {
-                "type": "tool_result",
-                "tool_use_id": each.tool_call_id,
-                # The API takes only text in an error.
-                "content": [_block(part) for part in parts_of(each, NO_IMAGES if each.is_error else _MOST_IMAGE_CHARS)],
-                "is_error": each.is_error,
-            }
-            for each in results
-        ]
+        """The one user message that holds all the results, or nothing if there are none.
+
+        Args:
+            results: What the invoker gave for the calls.
+        """
+        blocks = [_result_block(each) for each in results]
         return [{"role": "user", "content": blocks}] if blocks else []
+
+
+def _under_own_names(arguments: Any, parameters: Json) -> Any:
+    if not isinstance(arguments, dict):
+        return arguments
+    own_names = {_shown(name): name for name in portable_schema(parameters)["properties"]}
+    return {own_names.get(name, name): value for name, value in arguments.items()}
+
+
+def _result_block(result: ToolMessage) -> Json:
+    most_image_chars = NO_IMAGES if result.is_error else _MOST_IMAGE_CHARS  # the API takes only text in an error
+    content = [_block(part) for part in parts_of(result, most_image_chars)]
+    return {"type": "tool_result", "tool_use_id": result.tool_call_id, "content": content, "is_error": result.is_error}
 
 
 def _shown(parameter: str) -> str:

@@ -18,7 +18,8 @@ class ModelAPI:
     def _by_safe_name(self) -> dict[str, Tool]:
         named: dict[str, Tool] = {}
         for tool in flatten_tools_or_toolsets(self._tools):
-            if (other := named.setdefault(safe_name(tool.name), tool)) is not tool:
+            other = named.setdefault(safe_name(tool.name), tool)
+            if other is not tool:
                 raise ValueError(f"The tools {other.name!r} and {tool.name!r} would have the same name. Rename one.")
         return named
 

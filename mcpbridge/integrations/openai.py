@@ -19,7 +19,6 @@ _MOST_IMAGE_CHARS = 20_000_000
 
 class _OpenAITools(ModelAPI):
     def __init__(self, tools: Any, *, strict: bool = False) -> None:
-        """With `strict`, each tool whose schema has a strict form uses it. The others are sent as not strict."""
         super().__init__(tools)
         self.strict = strict
 
@@ -37,15 +36,27 @@ class _OpenAITools(ModelAPI):
             tool = tools.get(name)
             if tool is not None and self.strict and isinstance(arguments, str):
                 with suppress(ValueError, RecursionError):  # the invoker tells the model what is wrong
-                    if isinstance(decoded := decode_json(arguments), dict):
+                    decoded = decode_json(arguments)
+                    if isinstance(decoded, dict):
                         arguments = without_filler_nulls(decoded, portable_schema(tool.parameters))
             calls.append(ToolCall(call_id, name if tool is None else tool.name, arguments))
         return calls
 
 
 class ChatCompletionsTools(_OpenAITools):
+    """Tools, calls and results in the forms of OpenAI's Chat Completions API.
+
+    Args:
+        tools: What `tools=` takes anywhere, or a ToolInvoker. They are read at each use, so changes are followed.
+        strict: Use strict mode for each tool whose schema has a strict form. The others are sent as not strict.
+    """
+
     def definitions(self) -> list[Any]:
-        """The value for `tools=`. More than the API's 128 is a `ValueError`."""
+        """The value for `tools=`.
+
+        Raises:
+            ValueError: Two tools would have the same name, or there are more than the API's 128.
+        """
         functions = list(self._functions())
         if len(functions) > _MOST_CHAT_TOOLS:
             raise ValueError(
@@ -54,30 +65,58 @@ class ChatCompletionsTools(_OpenAITools):
         return [{"type": "function", "function": function} for function in functions]
 
     def calls(self, reply: Any) -> list[ToolCall]:
-        """The function calls in a completion's first choice, or in a message."""
-        message = field(choices[0], "message") if (choices := field(reply, "choices")) else reply
+        """The function calls that the model made, under the tools' own names.
+
+        Args:
+            reply: A completion, whose first choice is read, or a message; as the SDK's objects or as plain JSON.
+        """
+        choices = field(reply, "choices")
+        message = field(choices[0], "message") if choices else reply
         requests = field(message, "tool_calls") or ()
-        return self._calls((field(each, "id"), function) for each in requests if (function := field(each, "function")))
+        return self._calls((field(each, "id"), field(each, "function")) for each in requests if field(each, "function"))
 
     def messages(self, results: Iterable[ToolMessage]) -> list[Any]:
-        """One tool message for each result. They hold only text, so an image becomes a note."""
+        """One tool message for each result. They hold only text, so an image becomes a note.
+
+        Args:
+            results: What the invoker gave for the calls.
+        """
         return [
             {"role": "tool", "tool_call_id": each.tool_call_id, "content": _output(each, NO_IMAGES)} for each in results
         ]
 
 
 class ResponsesTools(_OpenAITools):
+    """Tools, calls and results in the forms of OpenAI's Responses API.
+
+    Args:
+        tools: What `tools=` takes anywhere, or a ToolInvoker. They are read at each use, so changes are followed.
+        strict: Use strict mode for each tool whose schema has a strict form. The others are sent as not strict.
+    """
+
     def definitions(self) -> list[Any]:
-        """The value for `tools=`."""
+        """The value for `tools=`.
+
+        Raises:
+            ValueError: Two tools would have the same name.
+        """
         return [{"type": "function", **function} for function in self._functions()]
 
     def calls(self, reply: Any) -> list[ToolCall]:
-        """The function calls in a response, or in its `output`."""
+        """The function calls that the model made, under the tools' own names.
+
+        Args:
+            reply: A response or its `output`, as the SDK's objects or as plain JSON.
+        """
         items = reply if isinstance(reply, list) else field(reply, "output") or ()
         return self._calls((field(item, "call_id"), item) for item in items if field(item, "type") == "function_call")
 
     def messages(self, results: Iterable[ToolMessage]) -> list[Any]:
-        """One input item for each result."""
+        """One input item for each result.
+
+        Args:
+            results: What the invoker gave for the calls.
+        """
         return [
             {"type": "function_call_output", "call_id": each.tool_call_id, "output": _output(each, _MOST_IMAGE_CHARS)}
             for each in results
@@ -91,9 +130,10 @@ def _output(result: ToolMessage, most_image_chars: int) -> str | list[Json]:
     texts = [part for part in parts if isinstance(part, str)]
     if len(texts) == len(parts):
         return "\n".join(texts)
-    return [
-        {"type": "input_image", "image_url": f"data:{part.mime_type};base64,{part.data}"}
-        if isinstance(part, ImageContent)
-        else {"type": "input_text", "text": part}
-        for part in parts
-    ]
+    return [_input_part(part) for part in parts]
+
+
+def _input_part(part: str | ImageContent) -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    return {"type": "input_image", "image_url": f"data:{part.mime_type};base64,{part.data}"}

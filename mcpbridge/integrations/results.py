@@ -22,7 +22,9 @@ def parts_of(result: ToolResult, most_image_chars: float) -> list[str | ImageCon
     if result.structured is not None and not _is_carried(result):
         parts.append(well_formed(json.dumps(result.structured, ensure_ascii=False)))
     shown = [each for each in parts if not isinstance(each, str) or each.strip()]
-    return shown or ["The tool failed and gave no reason." if result.is_error else "(no output)"]
+    if shown:
+        return shown
+    return ["The tool failed and gave no reason." if result.is_error else "(no output)"]
 
 
 def _image(block: Content, most_chars: float) -> ImageContent | None:
@@ -43,8 +45,11 @@ def _is_carried(result: ToolResult) -> bool:
     if WAS_CUT in (result.meta or ()):  # a second copy would undo the cap
         return True
     for block in result.content:
+        if not isinstance(block, TextContent):
+            continue
         with suppress(ValueError, RecursionError):
-            if isinstance(block, TextContent) and result.structured in (it := json.loads(block.text), {"result": it}):
+            decoded = json.loads(block.text)
+            if result.structured in (decoded, {"result": decoded}):
                 return True
     text = "\n".join(map(as_text, result.content))
     words = set(re.findall(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|true|false", text.lower()))

@@ -26,7 +26,8 @@ def portable_schema(schema: Json) -> Json:
         if not isinstance(node, dict):
             return {} if node else {"not": {}}
         kept = map_subschemas(_updated(node), modern)
-        if follow_pointer(schema, reference := node.get("$ref")) is not None:  # one that points outside admits anything
+        reference = node.get("$ref")
+        if follow_pointer(schema, reference) is not None:  # one that points outside admits anything
             if reference not in references:
                 references.append(str(reference))
             kept["$ref"] = f"#/$defs/d{references.index(str(reference))}"
@@ -39,11 +40,13 @@ def portable_schema(schema: Json) -> Json:
 
 
 def types_of(node: Json) -> list[str]:
+    """Its `type`, always as a list."""
     declared = node.get("type", [])
     return [declared] if isinstance(declared, str) else list(declared)
 
 
 def with_note(node: Json, note: str) -> Json:
+    """A copy whose description ends in `note`."""
     return {**node, "description": f"{node.get('description', '')} {note}".strip()}
 
 
@@ -58,8 +61,10 @@ def _updated(node: Json) -> Json:
     if not kept.get("prefixItems"):
         kept.pop("prefixItems", None)
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(kept.get(exclusive), bool) and kept.pop(exclusive) and bound in kept:
-            kept[exclusive] = kept.pop(bound)
+        if isinstance(kept.get(exclusive), bool):  # in draft 4 it is a flag on the bound
+            is_exclusive = kept.pop(exclusive)
+            if is_exclusive and bound in kept:
+                kept[exclusive] = kept.pop(bound)
     if "pattern" in kept and not is_pattern(kept["pattern"]):
         del kept["pattern"]
     if "array" in types_of(kept) and not isinstance(kept.get("items"), dict):
@@ -80,24 +85,40 @@ def _flattened(node: Any, root: Json, done: dict[int, Json], depth: int = 0) -> 
     properties, required = dict(node.get("properties", {})), list(node.get("required", ()))
     for part in (follow_pointer(root, node.get("$ref")), *node.get("allOf", ())):
         inner = _flattened(part, root, done, depth + 1)
-        properties = {**properties, **{k: v for k, v in inner["properties"].items() if not properties.get(k)}}
+        for name, form in inner["properties"].items():
+            if not properties.get(name):
+                properties[name] = form
         required += inner.get("required", ())
         if inner.get("description", "") not in flat.get("description", ""):
             flat = with_note(flat, inner["description"])
     for keyword in ("anyOf", "oneOf"):
         branches = [_flattened(each, root, done, depth + 1) for each in node.get(keyword, ())]
-        for name in dict.fromkeys(name for branch in branches for name in branch["properties"]):
-            forms = {
-                json.dumps(b["properties"][name]): b["properties"][name] for b in branches if name in b["properties"]
-            }
-            properties.setdefault(name, {"anyOf": list(forms.values())} if len(forms) > 1 else forms.popitem()[1])
+        for name, form in _properties_of_any(branches).items():
+            properties.setdefault(name, form)
         needs = [branch.get("required", []) for branch in branches]
-        required += [name for name in next(iter(needs), ()) if all(name in other for other in needs)]
-        if all(needs) and len(groups := dict.fromkeys(" and ".join(names) for names in needs)) > 1:
+        if not needs or not all(needs):
+            continue
+        required += [name for name in needs[0] if all(name in other for other in needs)]
+        groups = dict.fromkeys(" and ".join(names) for names in needs)
+        if len(groups) > 1:
             flat = with_note(flat, f"Give {'; or '.join(groups)}.")
-    flat |= {
-        "type": "object",
-        "properties": {**properties, **{name: {} for name in required if name not in properties}},
-    }
-    done[id(node)] = {**flat, "required": list(dict.fromkeys(required))} if required else flat
-    return done[id(node)]
+    for name in required:
+        properties.setdefault(name, {})
+    flat |= {"type": "object", "properties": properties}
+    if required:
+        flat["required"] = list(dict.fromkeys(required))
+    done[id(node)] = flat
+    return flat
+
+
+def _properties_of_any(branches: list[Json]) -> Json:
+    """Each property of any branch. One that differs between branches becomes a union."""
+    forms: dict[str, dict[str, Any]] = {}
+    for branch in branches:
+        for name, form in branch["properties"].items():
+            forms.setdefault(name, {})[json.dumps(form)] = form
+    properties = {}
+    for name, by_text in forms.items():
+        distinct = list(by_text.values())
+        properties[name] = distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
+    return properties

@@ -30,18 +30,13 @@ def strict_schema(portable: Json) -> Json | None:
         node = {("anyOf" if key == "oneOf" else key): value for key, value in node.items()}
         if "$ref" in node:
             return {"$ref": node["$ref"]}
-        types = types_of(node)
-        is_open = "object" in types and (
-            node.get("patternProperties")
-            or node.get("additionalProperties", bool(depth) and not node["properties"]) is not False
-        )
-        is_untyped = not types and "anyOf" not in node
-        is_mixed = "allOf" in node or "prefixItems" in node or ("anyOf" in node and types)
-        if is_open or is_untyped or is_mixed or depth >= _DEEPEST or True in node.get("properties", {}).values():
+        if not _has_strict_form(node, depth):
             raise _NoStrictForm
+        types = types_of(node)
         kept = {key: value for key, value in node.items() if key in _KEPT}
         kept = map_subschemas(kept, lambda inner: strict(inner, depth + bool(types)))
-        if told := [f"{key}: {json.dumps(node[key], ensure_ascii=False)}" for key in _TOLD if key in node]:
+        told = [f"{key}: {json.dumps(node[key], ensure_ascii=False)}" for key in _TOLD if key in node]
+        if told:
             kept = with_note(kept, f"({', '.join(told)})")
         if "object" in types:
             properties = {name: each for name, each in kept["properties"].items() if each is not False}
@@ -59,6 +54,24 @@ def strict_schema(portable: Json) -> Json | None:
     except _NoStrictForm:
         return None
     return schema if all(used[what] <= limit for what, limit in _LIMITS.items()) else None
+
+
+def _has_strict_form(node: Json, depth: int) -> bool:
+    types = types_of(node)
+    if depth >= _DEEPEST or "allOf" in node or "prefixItems" in node:
+        return False
+    if bool(types) == ("anyOf" in node):  # it needs a type or a union, and cannot have both
+        return False
+    if True in node.get("properties", {}).values():
+        return False
+    if "object" not in types:
+        return True
+    if node.get("patternProperties"):
+        return False
+    if "additionalProperties" in node:
+        return node["additionalProperties"] is False
+    # A tool may have no parameters, but an inner object that names no properties is free-form.
+    return depth == 0 or bool(node["properties"])
 
 
 def without_filler_nulls(value: Any, portable: Json) -> Any:

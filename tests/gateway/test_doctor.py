@@ -77,6 +77,7 @@ def test_servers_that_hang_share_one_wait_and_are_ended(rogue):
         ("union", {"anyOf": [{"required": ["a"]}]}, "anyOf at its root"),
         ("bare", {"properties": {"a": {"type": ["array", "null"]}}}, "an array without items"),
         ("old", {"properties": {"a": {"type": "array", "items": [{}]}}}, "not valid in draft 2020-12"),
+        ("letters", {"properties": {"a": {"pattern": r"^\p{L}+$"}}}, "a pattern that Python's re cannot read"),
         ("far", {"properties": {"a": {"$ref": "other.json"}}}, "refers to another document"),
     ],
 )

@@ -67,6 +67,26 @@ def results_in(outcome):
     return [message.tool_call_result for message in outcome["messages"] if message.tool_call_result]
 
 
+def test_patterns_that_python_cannot_read_cost_no_tool_and_are_still_enforced():
+    properties = {
+        "name": {"type": "string", "pattern": r"^\p{L}+$"},
+        "code": {"type": "string", "pattern": "^[a-z]+$"},
+        "years": {"type": "array", "items": {"pattern": r"(?<year>\d{4})"}},
+        "labels": {"type": "object", "patternProperties": {r"^\p{Lu}": {}}, "additionalProperties": False},
+    }
+    greet = Tool("greet", "Greets.", {"type": "object", "properties": properties}, lambda name: f"Hello {name}")
+    tools = to_haystack([greet, weather])
+    calls = [("greet", {"name": "Zoë"}), ("greet", {"name": "R2"}), ("weather", {"city": "Oslo"})]
+    tools.warm_up()
+    assert next(iter(tools)).parameters["properties"] == {
+        "name": {"type": "string", "description": r"(pattern: ^\p{L}+$)"},
+        "code": properties["code"],
+        "years": {"type": "array", "items": {"description": r"(pattern: (?<year>\d{4}))"}},
+        "labels": {"type": "object", "properties": {}},
+    }
+    assert [result.error for result in results_in(outcome_of(agent_calling(tools, calls)))] == [False, True, False]
+
+
 @pytest.mark.parametrize("is_async", [False, True])
 def test_an_agent_gets_plain_text_one_copy_of_data_real_images_and_short_errors(endpoint, is_async):
     calls = [("label", {"size": 2}), ("weather", {"city": "Oslo"}), ("picture", {}), ("broken", {"note": "private"})]

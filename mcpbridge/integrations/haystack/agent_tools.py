@@ -21,8 +21,8 @@ from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.serialization import generate_qualified_class_name
 from mcpbridge.core.state import Merge, State, copied
 from mcpbridge.core.text import shorten
+from mcpbridge.integrations.python_schemas import python_schema
 from mcpbridge.integrations.results import NO_IMAGES, parts_of
-from mcpbridge.integrations.schemas import portable_schema
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import ToolCall
 from mcpbridge.tools.tool import Tool
@@ -129,7 +129,7 @@ class _BridgedTool(AgentTool):
         super().__init__(
             name=safe_name(tool.name),
             description=tool.description,
-            parameters=portable_schema(tool.parameters),
+            parameters=python_schema(tool.parameters),
             function=stateful if with_state else lambda **arguments: self.invoke(**arguments),
             async_function=call_async,
             outputs_to_string={"raw_result": True},

@@ -1,0 +1,41 @@
+"""Schemas for Python frameworks, which check them with `jsonschema` and so read patterns with Python's `re`."""
+
+import re
+from collections.abc import Iterator
+from copy import deepcopy
+
+from jsonschema import Draft202012Validator, ValidationError
+
+from mcpbridge.core.content import Json
+from mcpbridge.core.schema.reshaping import map_subschemas
+from mcpbridge.integrations.schemas import portable_schema, with_note
+
+
+def _is_python_pattern(pattern: object) -> bool:
+    return not isinstance(pattern, str) or bool(re.compile(pattern))
+
+
+_FORMATS = deepcopy(Draft202012Validator.FORMAT_CHECKER)
+# The stock check lets the last two escape.
+_FORMATS.checks("regex", raises=(re.error, OverflowError, RecursionError))(_is_python_pattern)
+_META_SCHEMA = Draft202012Validator(Draft202012Validator.META_SCHEMA, format_checker=_FORMATS)
+
+
+def python_faults(node: Json) -> Iterator[ValidationError]:
+    """What `jsonschema` refuses, as draft 2020-12, in one schema. The schemas inside it are not looked at."""
+    return _META_SCHEMA.iter_errors(map_subschemas(node, lambda _: {}))
+
+
+def python_schema(schema: Json) -> Json:
+    """The portable form, less what `jsonschema` refuses. A pattern that is left out moves into the description."""
+    return _accepted(portable_schema(schema))
+
+
+def _accepted(node: Json) -> Json:
+    refused = {fault.absolute_path[0] for fault in python_faults(node)}
+    if "patternProperties" in refused:
+        refused |= {"additionalProperties", "unevaluatedProperties"}  # they would bar what the patterns admitted
+    kept = {keyword: value for keyword, value in node.items() if keyword not in refused}
+    if "pattern" in refused:
+        kept = with_note(kept, f"(pattern: {node['pattern']})")
+    return map_subschemas(kept, _accepted)
