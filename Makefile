@@ -53,7 +53,6 @@ python313:
 
 # Our own dependencies at their floors, with test tools that fit them.
 lowest: $(READY)
-	$(BIN)/python -m pip install -q uv
 	$(BIN)/uv venv -q --clear -p $(BIN)/python .peers/lowest
 	$(BIN)/uv pip compile -q -p .peers/lowest --resolution lowest-direct --no-deps pyproject.toml > .peers/lowest/floors.txt
 	$(BIN)/uv pip install -q -p .peers/lowest --compile-bytecode -c .peers/lowest/floors.txt -e '.[dev]' fastapi==0.120.0
