@@ -3,13 +3,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+PORTABLE := --portable -m 'not (interop or installs or nginx)'
 
 export HAYSTACK_TELEMETRY_ENABLED := False
 export PATH := $(PATH):$(CURDIR)/.peers/nginx/usr/sbin:/usr/sbin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test drills lint format peers interop installs conformance nginx soak python313 lowest bench growth
+.PHONY: demo test drills lint format peers interop installs conformance nginx windows workflows soak python313 lowest bench growth
 
 demo: $(VENV)/.runs
 	@$(BIN)/python examples/round_trip.py
@@ -43,6 +44,13 @@ conformance: $(READY) .peers/node/.ready
 nginx: $(READY)
 	command -v nginx >/dev/null || $(MAKE) .peers/nginx/.ready
 	$(BIN)/pytest -q -m nginx
+
+# WINDOWS narrows the run, as in WINDOWS="tests/cli -k spinner".
+windows: .peers/windows/.ready
+	tests/windows/wine.sh $(<D) python -m pytest -q -n 2 --dist worksteal --timeout 300 $(PORTABLE) $(WINDOWS)
+
+workflows: .peers/actionlint/.ready
+	.peers/actionlint/bin/actionlint
 
 soak: $(READY)
 	$(BIN)/python -m tests.soak.run $(SOAK)
@@ -87,6 +95,15 @@ $(READY): pyproject.toml constraints.txt | $(BIN)/python
 .peers/nginx/.ready:
 	mkdir -p $(@D)
 	cd $(@D) && (apt-get download -qq nginx || (apt-get update -qq && apt-get download -qq nginx)) && dpkg -x nginx_*.deb .
+	@touch $@
+
+.peers/windows/.ready: tests/windows/wine.sh pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -c constraints.txt uv
+	$< $(@D) set-up $(BIN)/uv
+	@touch $@
+
+.peers/actionlint/.ready:
+	micromamba create -q -y -p $(@D) -c conda-forge actionlint=1.7.12
 	@touch $@
 
 # Each Python peer has a virtualenv of its own, since they need different versions of the SDK.

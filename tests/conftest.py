@@ -8,6 +8,7 @@ import pytest
 from tests.support.mirrors import mirror, web  # noqa: F401
 from tests.support.processes import CLI
 from tests.support.rogue import Rogue
+from tests.support.systems import pytest_addoption, pytest_collection_modifyitems, pytest_ignore_collect  # noqa: F401
 from tests.support.wire import Wire
 
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "False"
@@ -56,7 +57,7 @@ def serve(tmp_path):
         path = target
         if isinstance(target, str):
             path = tmp_path / "my_tools.py"
-            path.write_text("from mcpbridge import tool\n" + textwrap.dedent(target))
+            path.write_text("from mcpbridge import tool\n" + textwrap.dedent(target), "utf-8")
         elif isinstance(target, dict):
             path = tmp_path / "config.json"
             path.write_text(json.dumps(target))

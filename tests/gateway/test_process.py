@@ -1,8 +1,8 @@
 """`mcpbridge serve CONFIG` as a process."""
 
 import json
-import shlex
 import signal
+import sys
 import time
 
 import psutil
@@ -13,10 +13,11 @@ from tests.support.peers import entry
 from tests.support.processes import CLI, alive, eventually, free_port, listener
 from tests.support.wire import post, text
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.portable]
+SIGNALS = [pytest.param(name, marks=pytest.mark.posix) for name in ("SIGTERM", "SIGINT", "SIGHUP")]
 
 
-@pytest.mark.parametrize("end", ["end of input", signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+@pytest.mark.parametrize("end", ["end of input", *SIGNALS])
 def test_no_process_outlives_the_gateway(serve, rogue, tmp_path, end):
     servers = {
         "parent": rogue.entry("--child"),
@@ -29,7 +30,7 @@ def test_no_process_outlives_the_gateway(serve, rogue, tmp_path, end):
     assert eventually(lambda: "sleep" in rogue.events("call"))
     family = [each.pid for each in psutil.Process(wire.process.pid).children(recursive=True)]
     assert len(family) >= 4
-    wire.process.stdin.close() if end == "end of input" else wire.process.send_signal(end)
+    wire.process.stdin.close() if end == "end of input" else wire.process.send_signal(signal.Signals[end])
     assert wire.process.wait(30) == 0
     assert eventually(lambda: not any(map(alive, family)), 2)
     assert "Traceback" not in wire.stderr
@@ -62,7 +63,8 @@ def test_a_config_that_includes_the_gateway_itself_serves_the_rest(serve, rogue,
         (tmp_path / "other.json").write_text(json.dumps({"mcpServers": {"back": entry(command)}}))
         command = [*CLI, "serve", "other.json"]
     elif how != "plainly":
-        command = ["sh", "-c", f"exec {'env -i ' * ('clears' in how)}{shlex.join(command)}"]
+        cleared = "os.environ.pop('MCPBRIDGE_SERVING'); " if "clears" in how else ""
+        command = [sys.executable, "-c", f"import os, subprocess; {cleared}subprocess.run({command!r})"]
     wire = serve({"mcpServers": {"itself": entry(command), "a": rogue.entry()}})
     assert text(wire.call("a__add", a=1, b=2)) == "3"
     assert eventually(lambda: "it is this gateway itself" in wire.stderr, 60), wire.stderr

@@ -1,7 +1,6 @@
 """Servers that die, freeze or hang up. Each test is also a check that nothing is logged about it."""
 
 import asyncio
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,14 +14,12 @@ from tests.support.processes import eventually
 from tests.support.serving import serving
 from tests.support.wire import envelope, post
 
-CUT_ANSWER, CUT_REQUEST = signal.SIGUSR1, signal.SIGUSR2
 
-
-def failure_of(work):
-    """A signal takes a moment to arm the fault."""
-    for number in range(1000):
+def failure_of(work, cut):
+    """The first call's answer is cut, or the request after it."""
+    for number in range(2):
         try:
-            work.invoke(token=str(number))
+            work.invoke(token=str(number), cut=cut)
         except ToolInvocationError as error:
             return error
     raise AssertionError("No call failed.")
@@ -33,11 +30,10 @@ def answers(work):
         return work.invoke(token="again") == "again"
 
 
-@pytest.mark.parametrize("fault", [CUT_ANSWER, CUT_REQUEST], ids=["answer", "request"])
+@pytest.mark.parametrize("fault", ["answer", "request"])
 def test_a_cut_message_is_a_lost_connection_and_the_next_call_works(connect, upstream, fault):
     work = connect(upstream.endpoint, invocation_timeout=10)["work"]
-    upstream.signal(fault)
-    failure = failure_of(work)
+    failure = failure_of(work, fault)
     assert isinstance(failure, ToolConnectionError) and "may have run" in str(failure)
     assert work.invoke(token="next") == "next"
     assert len(upstream.ran()) == len(set(upstream.ran()))
@@ -65,13 +61,13 @@ def test_a_call_is_not_sent_again_because_its_answer_could_not_be_resumed(connec
 @over("http legacy", "sse legacy")
 def test_a_frozen_server_holds_no_caller_past_its_deadline(connect, upstream):
     work = connect(upstream.endpoint, invocation_timeout=0.2)["work"]
-    upstream.signal(signal.SIGSTOP)
+    upstream.freeze()
     started = time.monotonic()
     for token in "abc":
         with pytest.raises(ToolTimeoutError):
             work.invoke(token=token)
     assert time.monotonic() - started < 5  # what the SDK would wait for each cancellation
-    upstream.signal(signal.SIGCONT)
+    upstream.thaw()
     assert eventually(lambda: answers(work))
 
 
@@ -79,12 +75,12 @@ def test_a_frozen_server_holds_no_caller_past_its_deadline(connect, upstream):
 @over("http legacy", "sse legacy")
 def test_a_session_that_takes_no_more_messages_is_given_up(connect, upstream):
     tools = connect(upstream.endpoint, connection_timeout=3, invocation_timeout=0.2, eager_connect=True)
-    upstream.signal(signal.SIGSTOP)
+    upstream.freeze()
     for token in "ab":
         with pytest.raises(ToolTimeoutError):
             tools["work"].invoke(token=token)
     assert eventually(lambda: tools.connection.live is None, 20)
-    upstream.signal(signal.SIGCONT)
+    upstream.thaw()
     assert eventually(lambda: answers(tools["work"]), 20)
 
 

@@ -11,7 +11,8 @@ from contextlib import suppress
 import pytest
 
 from tests.lifecycle.upstreams import over
-from tests.support.processes import eventually
+from tests.support.processes import PATIENCE, eventually
+from tests.support.systems import WINDOWS
 
 pytestmark = pytest.mark.slow
 each_transport = over("stdio modern", "http legacy", "sse legacy")
@@ -27,12 +28,23 @@ warnings.filterwarnings("ignore", ".*use of fork")  # Python's own, in any progr
 endpoint = from_dict(json.loads(sys.argv[1]))
 tools = MCPToolset(endpoint)
 """
+# A test has no console to press it in. Windows handles the key on a new thread, as this does.
+CTRL_C_FROM_A_FILE = """
+def press_when_told():
+    while not os.path.exists(sys.argv[2]):
+        time.sleep(0.02)
+    signal.raise_signal(signal.SIGINT)
+
+threading.Thread(target=press_when_told, daemon=True).start()
+"""
 
 
 class Program:
-    def __init__(self, endpoint, source):
+    def __init__(self, endpoint, source, key_file):
+        self._key_file = key_file
+        source = PRELUDE + (CTRL_C_FROM_A_FILE if WINDOWS else "") + textwrap.dedent(source)
         self._process = subprocess.Popen(
-            [sys.executable, "-W", "default", "-c", PRELUDE + textwrap.dedent(source), json.dumps(endpoint.to_dict())],
+            [sys.executable, "-W", "default", "-c", source, json.dumps(endpoint.to_dict()), key_file],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -40,7 +52,13 @@ class Program:
             start_new_session=True,
         )
 
-    def signal(self, number):
+    def press_ctrl_c(self):
+        if WINDOWS:
+            self._key_file.touch()
+        else:
+            self._signal(signal.SIGINT)
+
+    def _signal(self, number):
         """To its whole group, as a terminal does."""
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, number)
@@ -49,22 +67,24 @@ class Program:
         return self._process.stdout.readline().strip()
 
     def output(self, code=0):
-        printed, stray = self._process.communicate(timeout=60)
+        printed, stray = self._process.communicate(timeout=60 * PATIENCE)
         assert (stray, self._process.returncode) == ("", code)
         return printed.splitlines()
 
     def end(self):
         with self._process:
-            if self._process.returncode is None:
-                self.signal(signal.SIGKILL)
+            if WINDOWS:
+                self._process.kill()
+            elif self._process.returncode is None:
+                self._signal(signal.SIGKILL)
 
 
 @pytest.fixture
-def program():
+def program(tmp_path):
     started = []
 
     def start(endpoint, source):
-        started.append(Program(endpoint, source))
+        started.append(Program(endpoint, source, tmp_path / "ctrl-c"))
         return started[-1]
 
     yield start
@@ -80,7 +100,7 @@ def until_ctrl_c(statement):
 def test_ctrl_c_during_warm_up(program, rogue, statement):
     running = program(rogue.endpoint("--slow-start", 60, "--child"), until_ctrl_c(statement))
     assert eventually(lambda: len(rogue.running()) == 2, 60)
-    running.signal(signal.SIGINT)
+    running.press_ctrl_c()
     assert running.output() == ["interrupted"]
     assert not rogue.running()
 
@@ -90,7 +110,7 @@ def test_ctrl_c_cancels_a_call_and_the_connection_goes_on(program, upstream):
     source = until_ctrl_c("tools['work'].invoke(token='long', seconds=60)")
     running = program(upstream.endpoint, source + "sys.stdin.read()\nprint(tools['work'].invoke(token='next'))")
     assert upstream.runs("long")
-    running.signal(signal.SIGINT)
+    running.press_ctrl_c()
     assert upstream.runs("long cancelled")
     assert running.output() == ["interrupted", "next"]
 
@@ -111,7 +131,7 @@ def test_ctrl_c_ends_a_batch_with_a_stuck_local_tool(program, upstream, statemen
     """
     running = program(upstream.endpoint, textwrap.dedent(source) + until_ctrl_c(statement))
     assert upstream.runs("long")
-    running.signal(signal.SIGINT)
+    running.press_ctrl_c()
     assert running.output() == ["interrupted"]
     assert not upstream.connections()
 
@@ -128,7 +148,7 @@ def test_ctrl_c_while_exit_waits_for_a_server_kills_it(program, rogue):
     """
     running = program(rogue.endpoint("--stubborn", "--child"), source)
     assert running.read_line() == "closing"
-    running.signal(signal.SIGINT)
+    running.press_ctrl_c()
     running.output()
     assert eventually(lambda: not rogue.running())
 
@@ -185,6 +205,7 @@ def test_an_exit_handler_that_runs_after_ours_may_still_call_and_close_at_exit(p
     assert not upstream.connections()
 
 
+@pytest.mark.posix
 @each_transport
 def test_a_forked_child_gets_its_own_connection_and_spares_the_parents(program, upstream):
     source = """
@@ -215,6 +236,7 @@ def test_a_forked_child_gets_its_own_connection_and_spares_the_parents(program, 
     assert eventually(lambda: not upstream.connections())
 
 
+@pytest.mark.posix
 @over("stdio legacy")
 def test_a_fork_during_a_call_and_a_warm_up_neither_repeats_nor_hangs(program, upstream):
     source = """
@@ -282,7 +304,8 @@ def test_hundreds_of_cycles_leak_nothing(program, upstream):
             urllib.parse.clear_cache()  # of 128 URLs, which SSE sessions fill
             gc.collect()
             process, tasks = psutil.Process(), asyncio.all_tasks(tools.connection.loop)
-            counts = [process.num_fds(), process.num_threads(), len(process.children()), len(tasks)]
+            descriptors = process.num_handles() if sys.platform == 'win32' else process.num_fds()
+            counts = [descriptors, process.num_threads(), len(process.children()), len(tasks)]
             print(json.dumps([counts, len(gc.get_objects())]), flush=True)
 
         for number in range(200):

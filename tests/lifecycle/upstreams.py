@@ -1,6 +1,5 @@
 """The soak's lean server, one at a time."""
 
-import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -55,12 +54,18 @@ class Upstream:
         sockets = psutil.Process(self.listener.pid).net_connections("tcp")
         return [each for each in sockets if each.status == psutil.CONN_ESTABLISHED]
 
-    def signal(self, number):
+    def freeze(self):
+        self._to_each(psutil.Process.suspend)
+
+    def thaw(self):
+        self._to_each(psutil.Process.resume)
+
+    def _to_each(self, action):
         for process in self.processes():
             with suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
+                action(process)
 
     def end(self):
-        self.signal(signal.SIGKILL)
+        self._to_each(psutil.Process.kill)
         if self.listener is not None:
             self.listener.communicate()

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.support import workshop
-from tests.support.processes import CLI, eventually
+from tests.support.processes import CLI, PATIENCE, eventually
 from tests.support.wire import Wire, envelope, failed, text
 
+pytestmark = pytest.mark.portable
 WORKSHOP = Path(workshop.__file__)
 
 
@@ -74,7 +75,7 @@ def test_a_session_hears_only_the_log_levels_that_it_asks_for(wire):
 
 def test_stdout_carries_only_the_protocol_and_tools_live_once(serve):
     wire = serve("""
-        import atexit, os, subprocess
+        import atexit, os, subprocess, sys
         from mcpbridge import Toolset
         print("loading", flush=True)
         atexit.register(print, "leaving")
@@ -83,7 +84,7 @@ def test_stdout_carries_only_the_protocol_and_tools_live_once(serve):
         def noisy() -> str:
             print("working")
             os.write(1, b"raw")
-            subprocess.run("echo child; cat", shell=True)
+            subprocess.run([sys.executable, "-c", "import sys; print('child', sys.stdin.read())"])
             return "done"
 
         @tool
@@ -126,9 +127,10 @@ def test_end_of_input_ends_the_process_during_a_blocked_call(serve, body):
     wire.send("tools/call", name="hang")
     assert eventually(lambda: "began" in wire.stderr)
     wire.process.stdin.close()
-    assert (wire.process.wait(10), wire.stderr) == (0, "began\n")
+    assert (wire.process.wait(10 * PATIENCE), wire.stderr.splitlines()) == (0, ["began"])
 
 
+@pytest.mark.posix
 @pytest.mark.slow
 def test_ctrl_c_lets_a_call_finish_and_prints_nothing(serve):
     wire = serve(WORKSHOP)

@@ -1,7 +1,7 @@
 """A lean MCP server of either era, on any transport, that writes each token it runs to a ledger.
 
 Standard library only, so that it starts fast and shares no fault with the SDK. SIGUSR1 makes it cut its next answer
-in half, and SIGUSR2 makes it hang up on its next request.
+in half, and SIGUSR2 makes it hang up on its next request. So does a call with `cut` set to "answer" or "request".
 """
 
 import argparse
@@ -10,6 +10,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import uuid
 from contextlib import suppress
 from itertools import count
@@ -102,6 +103,8 @@ class Session:
         if params["name"] == "ask":
             return await self._ask(token, params, send)
         record(token)
+        if "cut" in arguments:
+            armed.add(arguments["cut"])
         if (watcher := params.get("_meta", {}).get("progressToken")) is not None:
             progress = {"progressToken": watcher, "progress": 1, "message": token}
             send({"method": "notifications/progress", "params": progress})
@@ -175,7 +178,14 @@ async def serve_stdio():
             os._exit(3)
 
     reader, session = asyncio.StreamReader(), Session()
-    await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
+    loop = asyncio.get_running_loop()
+
+    def read():  # on a thread, since Windows' loop cannot watch an ordinary pipe
+        while data := os.read(0, 65536):
+            loop.call_soon_threadsafe(reader.feed_data, data)
+        loop.call_soon_threadsafe(reader.feed_eof)
+
+    threading.Thread(target=read, daemon=True).start()
     while (line := await reader.readline()).endswith(b"\n") and not fires("request"):
         session.take(json.loads(line), send)
     os._exit(0)
@@ -243,9 +253,10 @@ def route_http(verb, path, headers, message, writer):
 
 
 async def main():
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGUSR1, armed.add, "answer")
-    loop.add_signal_handler(signal.SIGUSR2, armed.add, "request")
+    if sys.platform != "win32":
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGUSR1, armed.add, "answer")
+        loop.add_signal_handler(signal.SIGUSR2, armed.add, "request")
     if options.transport == "stdio":
         await serve_stdio()
     await asyncio.start_server(serve_connection, "127.0.0.1", options.port, backlog=1024)

@@ -11,9 +11,11 @@ from tests.support.serving import serving
 from tests.support.wire import HTTP, post
 
 _AFTER_GATE = """
-import os, sys, time
+import os, subprocess, sys, time
 while not os.path.exists(sys.argv[1]):
     time.sleep(0.02)
+if sys.platform == "win32":  # where exec starts another process
+    sys.exit(subprocess.call(sys.argv[2:]))
 os.execv(sys.argv[2], sys.argv[2:])
 """
 

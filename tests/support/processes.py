@@ -12,10 +12,12 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 CLI = [sys.executable, "-m", "mcpbridge"]
+PATIENCE = 4 if sys.platform == "win32" else 1
+"""What to multiply a deadline by: under Wine, starting a process takes seconds."""
 
 
 def eventually(condition, seconds=10):
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * PATIENCE
     while not condition():
         if time.monotonic() > deadline:
             return False
@@ -49,7 +51,12 @@ def cli(*arguments, env=None, **options):
 def run(*command, env=None, **options):
     environment = {**os.environ, **(env or {})}
     return subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, timeout=80, env=environment, **options
+        list(map(str, command)),
+        capture_output=True,
+        encoding="utf-8",
+        timeout=80 * PATIENCE,
+        env=environment,
+        **options,
     )
 
 

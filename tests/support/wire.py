@@ -7,6 +7,8 @@ from contextlib import suppress
 
 import httpx
 
+from tests.support.processes import PATIENCE
+
 CLIENT = {"name": "wire", "version": "1"}
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
 INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
@@ -95,10 +97,10 @@ class Wire:
         return {tool["name"]: tool for tool in self.request("tools/list")["result"]["tools"]}
 
     def close(self):
-        with suppress(BrokenPipeError):
+        with suppress(OSError):  # it has gone
             self.process.stdin.close()
         try:
-            self.process.wait(8)
+            self.process.wait(8 * PATIENCE)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
