@@ -10,10 +10,11 @@ import psutil
 
 from mcpbridge.config.models import ServerEntry
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.runtime.system import HAS_LAUNCHER
+from mcpbridge.core.runtime.system import is_own_launcher
 from mcpbridge.core.secrets.credentials import expand, names_in
 
 SERVING_VARIABLE = "MCPBRIDGE_SERVING"
+_OUR_NAMES = ("mcpbridge", "mcpbridge.exe")
 ITSELF = "it is this gateway itself, which would start itself without end."
 
 
@@ -38,14 +39,15 @@ def refuse_nesting(config: Path) -> None:
 def _an_ancestor_serves(config: Path) -> bool:
     """For a script that clears the environment."""
     ancestors: list[psutil.Process] = []
-    if not HAS_LAUNCHER:  # which would be taken for another gateway
-        with suppress(psutil.Error):
-            ancestors = psutil.Process().parents()
+    with suppress(psutil.Error):
+        ancestors = psutil.Process().parents()
+        while ancestors and is_own_launcher(ancestors[0].cmdline()):  # it would be taken for another gateway
+            del ancestors[0]
     for ancestor in ancestors:
         with suppress(psutil.Error, ValueError):
             python, *words = ancestor.cmdline()
             program, *arguments = [word for word in words if not word.startswith("-")]
-            is_ours = Path(python).name.lower().startswith("python") and Path(program).name == "mcpbridge"
+            is_ours = Path(python).name.lower().startswith("python") and Path(program).name.lower() in _OUR_NAMES
             if is_ours and _serves(arguments, ancestor.cwd(), config):
                 return True
     return False

@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import shlex
 import socket
 import subprocess
@@ -130,8 +129,9 @@ def test_a_port_in_use_is_explained_and_the_traceback_comes_on_request():
     assert "Traceback" in cli("list", "missing.py", "--debug").stderr
 
 
+@pytest.mark.posix
 def test_a_slow_start_shows_a_spinner_on_a_terminal(rogue):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     shown = b""
     arguments = [*CLI, "list", line(rogue, "--slow-start", 1)]
     with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=theirs, env={**os.environ, "TERM": "xterm"}):

@@ -5,7 +5,9 @@ import os
 import subprocess
 import sys
 import time
+import venv
 
+import psutil
 import pytest
 
 from mcpbridge import MCPBridgeError, MCPToolset, StdioServerInfo, StreamableHttpServerInfo
@@ -146,3 +148,13 @@ def test_lock_then_install_then_start_the_entry(tmp_path, rogue):
     (entry,) = json.loads(client.read_bytes())["mcpServers"].values()
     with Wire([entry["command"], *entry["args"]]) as wire:
         assert text(wire.call("a__echo", text="x")) == "x"
+
+
+def test_a_gateway_does_not_take_its_virtualenvs_launcher_for_another_gateway(tmp_path, rogue):
+    venv.create(tmp_path / "venv", system_site_packages=True)
+    (tmp_path / "c.json").write_text(json.dumps({"mcpServers": {"a": rogue.entry("--stubborn")}}))
+    with Wire([tmp_path / "venv/Scripts/python.exe", *CLI[1:], "serve", tmp_path / "c.json"]) as wire:
+        assert text(wire.call("a__echo", text="x")) == "x"
+        assert len(psutil.Process(wire.process.pid).children(recursive=True)) >= 2
+        wire.process.terminate()
+        assert eventually(lambda: not rogue.running())

@@ -17,7 +17,7 @@ from mcpbridge.client.endpoints import SSEServerInfo
 from mcpbridge.core.callers import Kind
 from mcpbridge.core.errors import MCPConnectionError, root_cause
 from mcpbridge.core.runtime.concurrency import background_loop, gather, mark_retrieved, run_on
-from mcpbridge.core.runtime.system import after_fork
+from mcpbridge.core.runtime.system import after_fork, wait_for
 
 T = TypeVar("T")
 _LONGEST_BACKOFF = 5.0
@@ -253,7 +253,7 @@ def _close_all() -> None:
         return
     for end, seconds in ((Connection.close, 8), (Connection.abort, 1)):
         with suppress(TimeoutError, KeyboardInterrupt):
-            asyncio.run_coroutine_threadsafe(gather(map(end, still_open)), still_open[0].loop).result(seconds)
+            wait_for(asyncio.run_coroutine_threadsafe(gather(map(end, still_open)), still_open[0].loop), seconds)
 
 
 _inherited: list[object] = []

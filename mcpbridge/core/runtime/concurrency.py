@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import anyio
 
 from mcpbridge.core.errors import root_cause
-from mcpbridge.core.runtime.system import after_fork, new_event_loop
+from mcpbridge.core.runtime.system import after_fork, new_event_loop, wait_for
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ def _submit(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> "c
 
 def _result(future: "concurrent.futures.Future[T]") -> T:
     try:
-        return future.result()
+        return wait_for(future)
     except BaseException:
         future.cancel()
         raise

@@ -12,17 +12,18 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     import asyncio
+    from concurrent.futures import Future
 
 assert sys.platform != "win32"  # type checkers skip the rest on other systems
 
+T = TypeVar("T")
+
 DESKTOP_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 """The PATH of a program that is started from the desktop."""
-HAS_LAUNCHER = False
-"""Whether our own command runs as the child of a launcher with the same command line."""
 REUSE_ADDRESS = True
 """Whether a listener should set SO_REUSEADDR."""
 
@@ -102,6 +103,20 @@ def split_command(line: str) -> list[str]:
         ValueError: A quotation is not closed.
     """
     return shlex.split(line)
+
+
+def is_own_launcher(command_line: Sequence[str]) -> bool:
+    """Whether a parent with this command line only launched us. Here a launcher becomes what it launches."""
+    return False
+
+
+def wait_for(future: "Future[T]", seconds: float | None = None) -> T:
+    """The future's result, in a wait that Ctrl-C interrupts.
+
+    Raises:
+        TimeoutError: It took longer than `seconds`.
+    """
+    return future.result(seconds)
 
 
 def ending_signals() -> list[signal.Signals]:

@@ -8,13 +8,13 @@ else:
     from mcpbridge.core.runtime import posix as _system
 
 DESKTOP_PATH = _system.DESKTOP_PATH
-HAS_LAUNCHER = _system.HAS_LAUNCHER
 REUSE_ADDRESS = _system.REUSE_ADDRESS
 ProcessGroup = _system.ProcessGroup
 after_fork = _system.after_fork
 ending_signals = _system.ending_signals
 find_program = _system.find_program
 has_hung_up = _system.has_hung_up
+is_own_launcher = _system.is_own_launcher
 make_pollable = _system.make_pollable
 merge_environments = _system.merge_environments
 move_over = _system.move_over
@@ -23,3 +23,4 @@ redirect = _system.redirect
 search_path = _system.search_path
 split_command = _system.split_command
 try_lock = _system.try_lock
+wait_for = _system.wait_for

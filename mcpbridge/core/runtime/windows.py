@@ -1,6 +1,7 @@
 """Windows. Import these names from system.py; posix.py says what each is for."""
 
 import logging
+import math
 import os
 import shlex
 import signal
@@ -9,17 +10,19 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from mcpbridge.core.runtime import batch_files, windows_api
 
 if TYPE_CHECKING:
     import asyncio
+    from concurrent.futures import Future
 
 assert sys.platform == "win32"  # type checkers skip the rest on other systems
 
+T = TypeVar("T")
+
 DESKTOP_PATH = os.environ.get("PATH", "")
-HAS_LAUNCHER = True
 REUSE_ADDRESS = False  # here it would let two servers take one port
 
 _PROGRAM_SUFFIXES = (".com", ".exe", *batch_files.SUFFIXES)
@@ -117,6 +120,21 @@ def split_command(line: str) -> list[str]:
     words.commenters = ""
     words.escape = ""  # a backslash is part of a path
     return list(words)
+
+
+def is_own_launcher(command_line: Sequence[str]) -> bool:
+    # A virtualenv's python.exe starts the real one with the same arguments, and waits for it.
+    return list(command_line[1:]) == sys.orig_argv[1:]
+
+
+def wait_for(future: "Future[T]", seconds: float | None = None) -> T:
+    from concurrent.futures import wait
+
+    # Ctrl-C does not wake a thread that waits for a lock. It is seen between two waits.
+    deadline = math.inf if seconds is None else time.monotonic() + seconds
+    while not future.done() and time.monotonic() < deadline:
+        wait([future], 0.1)
+    return future.result(0)
 
 
 def ending_signals() -> list[signal.Signals]:
