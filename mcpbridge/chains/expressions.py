@@ -29,6 +29,8 @@ _OPTIONS = jmespath.Options(custom_functions=_Functions())
 
 
 class Read(NamedTuple):
+    """One place that an expression takes a value from."""
+
     path: tuple[str, ...]
     """The keys that it follows from the top, as far as they are plain."""
     is_result: bool
@@ -37,7 +39,15 @@ class Read(NamedTuple):
 
 
 class Expression:
-    """Raises ConfigError, which begins with `place`, for one that could never run."""
+    """One compiled `from`.
+
+    Args:
+        text: As it is written.
+        place: Its key path, with which errors begin.
+
+    Raises:
+        ConfigError: It could never run.
+    """
 
     def __init__(self, text: Any, place: str) -> None:
         self.text, self.place = text, place
@@ -54,6 +64,7 @@ class Expression:
             raise ConfigError(f"{place}: {shorten(text)!r} is not valid JMESPath ({reason}).{hint}") from None
 
     def evaluate(self, values: Json) -> Any:
+        """Its value over `input` and the steps' values. Raises ToolInvocationError if a function refuses one."""
         try:
             return self._compiled.search(values, _OPTIONS)
         except (ValueError, TypeError, RecursionError) as error:

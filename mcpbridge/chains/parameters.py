@@ -21,13 +21,22 @@ class _Use(NamedTuple):
 
 
 def parameters_of(plan: Plan, tools: Mapping[str, Tool]) -> Json:
-    """Raises ConfigError if a step's arguments do not suit its tool."""
+    """The JSON Schema of the chain's parameters.
+
+    Args:
+        plan: The chain.
+        tools: By name, at least those that it calls.
+
+    Raises:
+        ConfigError: A step's arguments do not suit its tool.
+    """
     uses: dict[str, list[_Use]] = {}
     for use in _uses(plan, tools):
         uses.setdefault(use.name, []).append(use)
     schema: Json = {"type": "object", "properties": {}}
     for name, each in uses.items():
-        own = schema["properties"][name] = _aggregate(each) | plan.inputs.get(name, {})
+        own = _merged(each) | plan.inputs.get(name, {})
+        schema["properties"][name] = own
         if "$defs" in own:
             schema.setdefault("$defs", {}).update(own.pop("$defs"))
         if any(use.is_required for use in each) and "default" not in plan.inputs.get(name, {}):
@@ -74,15 +83,28 @@ def _schema_at(schema: Json, position: Position) -> tuple[Json, bool]:
     is_required = True
     for key in position:
         kind = "items" if isinstance(key, int) else "properties"
-        holder = next((each for each in schema.get("anyOf", ()) if isinstance(each, dict) and kind in each), schema)
-        inner: Any = holder.get(kind) if isinstance(key, int) else holder.get(kind, {}).get(key)
-        is_required = isinstance(key, int) or key in holder.get("required", ())
+        holder = _alternative_with(kind, schema)
+        inner: Any
+        if isinstance(key, int):
+            inner, is_required = holder.get("items"), True
+        else:
+            inner, is_required = holder.get("properties", {}).get(key), key in holder.get("required", ())
         schema = inner if isinstance(inner, dict) else {}
         references |= schema.get("$defs", {})
-    return {**schema, **({"$defs": references} if references else {})}, is_required
+    if references:
+        return {**schema, "$defs": references}, is_required
+    return dict(schema), is_required
 
 
-def _aggregate(uses: list[_Use]) -> Json:
+def _alternative_with(keyword: str, schema: Json) -> Json:
+    """The first of the schema's `anyOf` that has the keyword, or else the schema itself."""
+    for alternative in schema.get("anyOf", ()):
+        if isinstance(alternative, dict) and keyword in alternative:
+            return alternative
+    return schema
+
+
+def _merged(uses: list[_Use]) -> Json:
     """The narrowest of the schemas. Each step checks the value against its own in any case."""
     known = [use for use in uses if use.schema] or uses
     narrowest = next((one for one in known if all(fits(one.schema, other.schema) for other in known)), None)
@@ -91,10 +113,14 @@ def _aggregate(uses: list[_Use]) -> Json:
         raise ConfigError(f"input.{uses[0].name} cannot be of one type: {types}. Use two parameters.")
     merged = dict(narrowest.schema)
     for keyword in ("properties", "$defs"):
-        if parts := {key: part for use in known for key, part in use.schema.get(keyword, {}).items()}:
+        parts: Json = {}
+        for use in known:
+            parts |= use.schema.get(keyword, {})
+        if parts:
             merged[keyword] = parts | merged.get(keyword, {})
     if any(use.is_required or use.schema.get("default") != merged.get("default") for use in uses):
         merged.pop("default", None)
-    if descriptions := dict.fromkeys(filter(None, (use.schema.get("description") for use in known))):
-        merged["description"] = " ".join(descriptions)
+    descriptions = [use.schema["description"] for use in known if use.schema.get("description")]
+    if descriptions:
+        merged["description"] = " ".join(dict.fromkeys(descriptions))
     return merged

@@ -23,6 +23,8 @@ Position = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class StepPlan:
+    """One call, and the steps that it waits for."""
+
     tool: str
     arguments: Json
     """As written under `with`, with an Expression for each `{from: ...}`."""
@@ -31,6 +33,8 @@ class StepPlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """One chain, with its expressions compiled."""
+
     name: str
     description: str
     inputs: Json
@@ -40,11 +44,15 @@ class Plan:
 
     @property
     def tools(self) -> list[str]:
+        """The names of the tools that it calls."""
         return list(dict.fromkeys(step.tool for step in self.steps.values()))
 
 
 def read_plans(specs: Any) -> dict[str, Plan]:
     """Each chain comes after those that it calls.
+
+    Args:
+        specs: The section as plain data, from a file or a saved ConfigToolset.
 
     Raises:
         ConfigError: It names the key that is wrong.
@@ -56,11 +64,15 @@ def read_plans(specs: Any) -> dict[str, Plan]:
 
 
 def expressions_in(template: Any, position: Position = ()) -> Iterator[tuple[Position, Expression]]:
+    """Each expression in a step's arguments or a chain's output, with the keys and indexes that lead to it."""
     if isinstance(template, Expression):
         yield position, template
-    elif isinstance(template, dict | list):
-        for key, item in template.items() if isinstance(template, dict) else enumerate(template):
+    elif isinstance(template, dict):
+        for key, item in template.items():
             yield from expressions_in(item, (*position, key))
+    elif isinstance(template, list):
+        for index, item in enumerate(template):
+            yield from expressions_in(item, (*position, index))
 
 
 def _plan(name: str, spec: PipelineSpec) -> Plan:

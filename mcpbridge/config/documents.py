@@ -58,6 +58,9 @@ class SpelledInt(int):
 def read_document(path: str | os.PathLike[str]) -> Json:
     """The file's top-level mapping. A blank file gives an empty one.
 
+    Args:
+        path: Its suffix names the format. Any but YAML's and TOML's is read as JSON with comments.
+
     Raises:
         ConfigError: It cannot be read or parsed. The error gives the line, and never quotes it.
     """
@@ -81,7 +84,7 @@ def read_document(path: str | os.PathLike[str]) -> Json:
 
 
 def parse_document(text: str, path: Path) -> Json:
-    """`text` in the format that the suffix of `path` names."""
+    """`text` in the format that the suffix of `path` names. Raises ConfigError as `read_document` does."""
     parse = {".yaml": _yaml, ".yml": _yaml, ".toml": _toml, ".json5": _json5}.get(path.suffix.lower(), _json)
     try:
         document = parse(text) if text.strip() else None
@@ -105,8 +108,13 @@ class _Fault(Exception):
 
 def _likely_cause(text: str, line: int | None) -> str:
     """A sentence, with a leading space, on what is easy to miss on that line or the one before."""
-    nearby = "\n".join(each[:500] for each in text.split("\n")[max(line - 2, 0) : line]) if line else ""
-    return next((f" {fix}" for pattern, fix in _EASY_TO_MISS.items() if re.search(pattern, nearby, re.MULTILINE)), "")
+    if not line:
+        return ""
+    nearby = "\n".join(each[:500] for each in text.split("\n")[max(line - 2, 0) : line])
+    for pattern, fix in _EASY_TO_MISS.items():
+        if re.search(pattern, nearby, re.MULTILINE):
+            return f" {fix}"
+    return ""
 
 
 def _json(text: str) -> Any:
@@ -148,7 +156,9 @@ def _toml(text: str) -> Any:
         return tomllib.loads(text, parse_float=_float)
     except tomllib.TOMLDecodeError as error:
         found = re.fullmatch(r"(?s)(.*) \(at line (\d+), column (\d+)\)", str(error))
-        raise (_Fault(found[1], int(found[2]), int(found[3])) if found else _Fault(str(error))) from None
+        if found is None:
+            raise _Fault(str(error)) from None
+        raise _Fault(found[1], int(found[2]), int(found[3])) from None
 
 
 def _yaml(text: str) -> Any:
@@ -190,7 +200,8 @@ def _yaml(text: str) -> Any:
                 raise fault(f"the key {key.value!r} is there twice. Rename or remove one", key.start_mark)
             shared = value if isinstance(value, list) else [value]
             if key.value == "<<" and all(isinstance(each, dict) for each in shared):
-                merged |= {name: inner for each in reversed(shared) for name, inner in each.items()}
+                for each in reversed(shared):  # the first of several wins
+                    merged |= each
             else:
                 own[key.value] = value
         return merged | own

@@ -21,8 +21,10 @@ ITSELF = "it is this gateway itself, which would start itself without end."
 def starts_gateway(entry: ServerEntry, config: Path) -> bool:
     """Whether the entry plainly serves `config`. One that does so through a script is caught by `refuse_nesting`."""
     words = [filled(word) for word in (entry.command or "", *entry.args)]
-    named = next((index for index, word in enumerate(words) if Path(word).name.startswith("mcpbridge")), len(words))
-    return _serves(words[named:], filled(entry.cwd or ""), config)
+    for index, word in enumerate(words):
+        if Path(word).name.startswith("mcpbridge"):
+            return _serves(words[index:], filled(entry.cwd or ""), config)
+    return False
 
 
 def serving_mark(config: Path) -> str:
@@ -54,7 +56,9 @@ def _an_ancestor_serves(config: Path) -> bool:
 
 
 def _serves(words: Sequence[str], folder: str, config: Path) -> bool:
-    for word in words[words.index("serve") + 1 :] if "serve" in words else ():
+    if "serve" not in words:
+        return False
+    for word in words[words.index("serve") + 1 :]:
         with suppress(OSError, ValueError, RuntimeError):
             if (Path(folder).expanduser() / Path(word).expanduser()).samefile(config):
                 return True
@@ -62,6 +66,7 @@ def _serves(words: Sequence[str], folder: str, config: Path) -> bool:
 
 
 def filled(word: str) -> str:
+    """`word` with its variables filled in, or as it is if one is not set."""
     with suppress(ConfigError):
         return expand(word, os.environ, ordinary=names_in("", word))  # its entry says which are secrets
     return word

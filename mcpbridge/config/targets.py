@@ -20,6 +20,8 @@ _MODULE = re.compile(r"([^\W\d][\w.]*):(\w+)")
 
 @dataclass(frozen=True)
 class Target:
+    """A target, told apart by its form. Nothing has been opened."""
+
     kind: Literal["file", "module", "config", "url", "command"]
     location: str
     name: str | None = None
@@ -31,7 +33,15 @@ class Target:
 
 
 def parse_target(target: str | os.PathLike[str], *, commands: bool = False) -> Target:
-    """A command line is tried last, and only with `commands`: a mistyped file name must never be run."""
+    """A command line is tried last, and only with `commands`: a mistyped file name must never be run.
+
+    Args:
+        target: As the user wrote it.
+        commands: Whether it may be a command line.
+
+    Raises:
+        ConfigError: It has none of the forms.
+    """
     text = os.fspath(target)
     if re.match(r"(?i)https?://", text):
         return Target("url", text)
@@ -43,7 +53,8 @@ def parse_target(target: str | os.PathLike[str], *, commands: bool = False) -> T
             return Target("file", location, python[2])
         if text.lower().endswith(_CONFIG_SUFFIXES):
             return Target("config", text)
-        if module := _MODULE.fullmatch(text):
+        module = _MODULE.fullmatch(text)
+        if module:
             return Target("module", module[1], module[2])
     if not commands or not text.strip():
         raise ConfigError(TARGET_KINDS)
@@ -51,6 +62,7 @@ def parse_target(target: str | os.PathLike[str], *, commands: bool = False) -> T
 
 
 def command_words(command_line: str) -> list[str]:
+    """The program and its arguments. Raises ConfigError for a quote that is not closed."""
     try:
         return split_command(command_line)
     except ValueError as error:
@@ -58,6 +70,7 @@ def command_words(command_line: str) -> list[str]:
 
 
 def starts_with_program(text: str) -> bool:
+    """Whether the first word is a program that can be run."""
     try:
         return find_program(command_words(text)[0]) is not None
     except (ConfigError, IndexError):

@@ -100,8 +100,6 @@ class Variables:
             return str(Path.cwd())
         if name == "userHome":
             return str(Path.home())
-        if name == "cwd":
-            return str(Path.cwd())
         if name in ("workspaceFolder", "workspaceRoot"):
             return str(self.workspace)
         if name == "workspaceFolderBasename":

@@ -52,6 +52,9 @@ class TokenAuth:
         env: The variable's name. It is read when HTTP serving starts.
         name: What `Context.caller` and the audit log call its holder. By default, the variable's name.
         allow: Globs under `tools`, `resources` and `prompts`. A kind that is left out is closed. None allows all.
+
+    Raises:
+        ConfigError: `env` is no variable's name, or `allow` has another key or a value that is no list of globs.
     """
 
     def __init__(self, env: str, *, name: str | None = None, allow: Allowed | None = None) -> None:
@@ -64,6 +67,11 @@ class TokenAuth:
         self.digest = b""
 
     def prepare(self) -> None:
+        """Read the token as serving starts.
+
+        Raises:
+            ConfigError: The variable is not set, or holds what no header can carry.
+        """
         token = os.environ.get(self.env, "").strip()
         if not token:
             raise ConfigError(f"The environment variable {self.env} must hold a token, and is not set or is empty.")
@@ -73,6 +81,7 @@ class TokenAuth:
         self.digest = sha256(token.encode()).digest()
 
     async def verify(self, token: str) -> Verified | None:
+        """The token's holder, or None if it is another token."""
         if not hmac.compare_digest(sha256(token.encode()).digest(), self.digest):
             return None
         return Verified(Caller(self.name, allowed=self.allow), self.name)
@@ -88,6 +97,10 @@ class JWTAuth:
         resource_url: This server's public URL, which clients ask tokens for. By default `audience`, if that is a URL.
         required_scopes: Scopes that every token must have.
         scopes: What each scope allows, as for `TokenAuth`. A token gets the sum of its scopes. None allows all.
+
+    Raises:
+        ConfigError: The issuer or the audience is missing, a URL or a scope is malformed, or the issuer is not on
+            HTTPS and there is no `jwks_url`.
     """
 
     def __init__(
@@ -112,7 +125,9 @@ class JWTAuth:
         self.issuer, self.audience, self.jwks_url = issuer, audience, jwks_url
         self.resource_url = resource_url or (audience if _is_url(audience) else None)
         self.required_scopes = as_globs(required_scopes, "required_scopes")
-        self.scopes = None if scopes is None else {name: _checked(scopes[name], f"scopes.{name}") for name in scopes}
+        self.scopes: dict[str, Allowed] | None = None
+        if scopes is not None:
+            self.scopes = {name: _checked(allowed, f"scopes.{name}") for name, allowed in scopes.items()}
         self.known_scopes = list(dict.fromkeys([*self.required_scopes, *(self.scopes or ())]))
         for scope in self.known_scopes:
             if not re.fullmatch(r"[!#-\[\]-~]+", scope):
@@ -122,6 +137,7 @@ class JWTAuth:
         self.prepare()
 
     def prepare(self) -> None:
+        """Forget the issuer's keys as serving starts. They are fetched for the first token."""
         self._keys = SigningKeys(self.issuer, self.jwks_url)
 
     async def verify(self, token: str) -> Verified | None:
@@ -138,9 +154,12 @@ class JWTAuth:
             return None
         claims = await self._claims(token, unverified["header"].get("kid"))
         granted = claims.get("scope") or claims.get("scp") or []
-        scopes = tuple(map(str, granted)) if isinstance(granted, list) else tuple(str(granted).split())
+        if not isinstance(granted, list):
+            granted = str(granted).split()
+        scopes = tuple(map(str, granted))
         client = claims.get("client_id") or claims.get("azp")
-        if not (name := claims.get("sub") or client):
+        name = claims.get("sub") or client
+        if not name:
             raise TokenRefused("The token names no subject and no client.")
         caller = Caller(str(name), scopes=scopes, allowed=self._allowed(scopes))
         return Verified(caller, str(client or name), self.issuer, self.required_scopes)
@@ -169,8 +188,11 @@ class JWTAuth:
     def _allowed(self, scopes: Sequence[str]) -> Allowed | None:
         if self.scopes is None:
             return None
-        grants = [self.scopes[scope] for scope in scopes if scope in self.scopes]
-        return {kind: [glob for grant in grants for glob in grant.get(kind, ())] for kind in _KINDS}
+        allowed: dict[str, list[str]] = {kind: [] for kind in _KINDS}
+        for scope in scopes:
+            for kind, globs in self.scopes.get(scope, {}).items():
+                allowed[kind] += globs
+        return allowed
 
 
 Auth = TokenAuth | JWTAuth

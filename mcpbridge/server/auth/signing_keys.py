@@ -36,11 +36,14 @@ class KeysUnavailable(MCPBridgeError):
 
 
 def is_private_channel(url: str) -> bool:
+    """Whether nobody on the network can change what comes from `url`."""
     parts = urlsplit(url)
     return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))
 
 
 class SigningKeys:
+    """The keys of `issuer`, from `url` or else from where its metadata says."""
+
     def __init__(self, issuer: str, url: str | None) -> None:
         self._issuer, self._url = issuer, url
         self._keys: list[tuple[str | None, Key]] = []
@@ -71,7 +74,9 @@ class SigningKeys:
         return time.monotonic() - self._fetched_at
 
     def _known(self, key_id: str | None) -> list[Key]:
-        return [key for name, key in self._keys if key_id in (None, name)] if self._age() < _TRUSTED_SECONDS else []
+        if self._age() >= _TRUSTED_SECONDS:
+            return []
+        return [key for name, key in self._keys if key_id in (None, name)]
 
     async def _refresh(self, *, unscheduled: bool) -> None:
         try:
@@ -95,7 +100,8 @@ class SigningKeys:
             metadata = response.json() if response.is_success else {}
             if metadata.get("issuer", self._issuer) != self._issuer:
                 raise MCPBridgeError(f"it calls itself {metadata['issuer']!r}. Give exactly that as the issuer.")
-            if is_private_channel(url := metadata.get("jwks_uri", "")):
+            url = metadata.get("jwks_uri", "")
+            if is_private_channel(url):
                 return str(url)
         raise MCPBridgeError("it publishes no jwks_uri over HTTPS. Give jwks_url (--jwks-url).")
 
