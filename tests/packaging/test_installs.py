@@ -92,9 +92,7 @@ def test_it_serves_a_file_and_calls_it(programs, tmp_path):
     every_name = "import mcpbridge; [getattr(mcpbridge, name) for name in mcpbridge.__all__]; print(mcpbridge.__file__)"
     imported = run(programs / "python", "-c", every_name, cwd=tmp_path)
     assert imported.stdout.startswith(str(programs.parent)), imported.stderr
-    search = (
-        "import tools, mcpbridge as m; print(m.SearchableToolset([tools.add])['search_tools'].invoke(query='adds'))"
-    )
-    assert '"add"' in run(programs / "python", "-c", search, cwd=tmp_path).stdout
+    found = run(programs / "mcpbridge", "call", f"{server} --search", "search_tools", "query=adds", cwd=tmp_path)
+    assert '"add"' in found.stdout, found.stderr
     for command in ("doctor", "list"):
         assert run(programs / "mcpbridge", command, "tools.py", cwd=tmp_path).returncode == 0
