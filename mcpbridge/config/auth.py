@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from mcpbridge.core.schema.sections import Globs, Section, Text
 
+_TEXT_KEYS = ("client_id", "client_secret", "issuer", "redirect_uri", "client_metadata_url", "private_key", "algorithm")
+
 
 def _as_words(value: Any) -> Any:
     return value.split() if isinstance(value, str) else value
@@ -78,6 +80,13 @@ ClientAuthSpec = Annotated[
     OAuthSpec | ClientCredentialsSpec,
     BeforeValidator(_by_type, json_schema_input_type=OAuthSpec | ClientCredentialsSpec | Literal["oauth"]),
 ]
+
+
+def lacks_a_text(section: Any) -> bool:
+    """Whether a server's `auth` has something else, or nothing, where a text belongs."""
+    if not isinstance(section, Mapping):
+        return False
+    return any(not isinstance(section.get(key, ""), str) for key in _TEXT_KEYS)
 
 
 class _Access(Section):

@@ -185,11 +185,16 @@ class Translation:
 
     def _read_header_variables(self) -> None:
         """A header that has both a value and a variable keeps the value for when the variable is not set."""
-        headers, variables = dict(mapping_at(self.entry, "headers")), dict(mapping_at(self.entry, "env_http_headers"))
+        written = self.entry.get("env_http_headers")
+        if not isinstance(written, dict):
+            return
+        variables = {header: name for header, name in written.items() if name}
+        headers = dict(mapping_at(self.entry, "headers"))
         for header in headers.keys() & variables.keys():
             if "}" not in str(headers[header]):
                 headers[header] = f"${{{variables.pop(header)}:-{headers[header]}}}"
-                self.entry |= {"headers": headers, "env_http_headers": variables}
+                self.entry["headers"] = headers
+        self.entry["env_http_headers"] = variables
 
     def _read_transport(self) -> None:
         entry = self.entry

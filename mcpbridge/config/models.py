@@ -44,7 +44,7 @@ class ServerEntry(Section):
     """Where the command runs. By default, beside this file."""
     url: Name | None = Field(default=None, repr=False)
     headers: dict[str, Text] = Field(default={}, repr=False)
-    env_http_headers: dict[str, Name] = {}
+    env_http_headers: dict[str, Text] = {}
     """By header, the variable that holds its value. A header whose variable is not set is left out."""
     token: Text | None = Field(default=None, repr=False)
     """Sent as a bearer token."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from mcpbridge.config import clients, dialects
 from mcpbridge.config.access import FileAccess, Unservable, require_servable, unapplied_keys
+from mcpbridge.config.auth import lacks_a_text
 from mcpbridge.config.documents import Repeating, read_document
 from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.recursion import ITSELF, starts_gateway
@@ -55,6 +56,10 @@ def config_of(document: Json, path: Path) -> Config:
         raise ConfigError(printable(f"{path}: {error}")) from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
+
+
+class _SignInMistake(ConfigError):
+    """Costs only its entry in our own files too, since stored configs that have one must keep loading."""
 
 
 class _Reader:
@@ -124,7 +129,7 @@ class _Reader:
             except Unservable as reason:
                 self.refused[name] = str(reason)
             except ConfigError as error:
-                if self.client is None:
+                if self.client is None and not isinstance(error, _SignInMistake):
                     raise
                 self.refused[name], is_mistake = printable(str(error)), True
             if name not in servers or servers[name].disabled:
@@ -187,7 +192,7 @@ class _Reader:
             return entry
         _check_endpoint(entry, place, data)
         if entry.type in ("http", "sse") or not entry.command:
-            entry = validated(ServerEntry, data, place, spelled)
+            entry = _with_auth(data, place, spelled)
         elif data.get("auth"):
             self.warnings.append(f"{place}.{spelled.get('auth', 'auth')} is not applied. It is for a url.")
         unknown = {key: value for key, value in data.items() if key not in (*ServerEntry.known_keys(), *misspelled)}
@@ -211,6 +216,15 @@ class _Reader:
                     self.warnings.append(f"{key_path(place, key)} is ignored. Did you mean {folded[near]!r}?")
                     misspelled.append(key)
         return misspelled
+
+
+def _with_auth(data: Json, place: str, spelled: dict[str, str]) -> ServerEntry:
+    try:
+        return validated(ServerEntry, data, place, spelled)
+    except ConfigError as error:
+        if lacks_a_text(data.get("auth")):
+            raise _SignInMistake(str(error)) from None
+        raise
 
 
 def _refuse_namesakes(name: str, copies: list[tuple[str, Any]]) -> None:

@@ -78,7 +78,7 @@ def test_any_entry_is_refused_by_name_and_in_a_clients_file_alone(endpoint, more
     except ConfigError as error:
         assert "mcpServers.a" in str(error) and "a" in theirs.refused
     else:
-        assert (list(ours.servers), theirs.broken) == (list(theirs.servers), [])
+        assert (list(ours.servers), ours.broken) == (list(theirs.servers), theirs.broken)
 
 
 @quick

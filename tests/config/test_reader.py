@@ -57,6 +57,12 @@ def test_a_client_id_without_its_issuer_costs_only_that_server(read, section):
     assert config.warnings[0].startswith('mcpServers.a is not served: it has an OAuth client id. Add "issuer"')
 
 
+def test_an_unfinished_sign_in_costs_only_that_server(read):
+    auth = {"type": "client_credentials", "issuer": "https://h", "client_id": None, "client_secret": "${S}"}
+    config = read({"mcpServers": {"a": {"url": URL, "auth": auth}, "b": {"url": URL}}})
+    assert (list(config.servers), config.refused) == (["b"], {"a": "mcpServers.a.auth.client_id is missing."})
+
+
 def test_cursor(read, tmp_path):
     (tmp_path / ".env").write_text("TINT=pale\n")
     arguments = ["${env:SHADE}", "${userHome}", "${workspaceFolder}${/}x", "${workspaceFolderBasename}", "${TINT}"]
