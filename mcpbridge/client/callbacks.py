@@ -39,7 +39,8 @@ class Callbacks:
             "sampling": self.sampling_callback,
             "roots": self.roots_callback,
         }
-        return {name: {"form": {}, "url": {}} if name == "elicitation" else {} for name in given if given[name]}
+        offered: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+        return {name: offered[name] for name in given if given[name]}
 
     async def answer(self, question: Question) -> Json:
         if not question.fits(self.capabilities):
@@ -49,31 +50,39 @@ class Callbacks:
             if question.capability == "roots":
                 return {"roots": [_root(each) for each in await call_either(callback)]}
             reply = await call_either(callback, question)
-            return _elicited(question, reply) if question.capability == "elicitation" else _sampled(reply)
+            if question.capability == "elicitation":
+                return _elicited(question, reply)
+            return _sampled(reply)
         except Exception as error:
             raise ToolInvocationError(f"The {question.capability}_callback failed: {describe(error)}") from error
 
 
 def tell(callback: Callable[..., Any], *arguments: Any) -> None:
-    """Deliver news in order. A callback's failure is logged and costs the call nothing."""
+    """Deliver a notification, in order. A callback's failure is logged and costs the call nothing."""
 
     def log_failure(done: asyncio.Future[Any]) -> None:
         _running.discard(done)
-        if not done.cancelled() and (error := done.exception()):
+        error = None if done.cancelled() else done.exception()
+        if error is not None:
             logger.warning("A callback failed: %s", describe(error))
 
     try:
-        if asyncio.iscoroutine(work := callback(*arguments)):
-            _running.add(task := asyncio.ensure_future(work))
+        work = callback(*arguments)
+        if asyncio.iscoroutine(work):
+            task = asyncio.ensure_future(work)
+            _running.add(task)
             task.add_done_callback(log_failure)
     except Exception as error:
         logger.warning("A callback failed: %s", describe(error))
 
 
 def _elicited(question: Question, reply: Any) -> Json:
-    answer = (
-        reply if isinstance(reply, Answer) else Answer("decline") if reply in (None, False) else Answer("accept", reply)
-    )
+    if isinstance(reply, Answer):
+        answer = reply
+    elif reply in (None, False):
+        answer = Answer("decline")
+    else:
+        answer = Answer("accept", reply)
     if not answer or "requestedSchema" not in question.params:
         return {"action": answer.action}
     fields = question.params["requestedSchema"].get("properties", {})
@@ -91,4 +100,6 @@ def _sampled(reply: Any) -> Json:
 def _root(folder: Any) -> Json:
     if isinstance(folder, dict):
         return folder
-    return {"uri": folder if str(folder).startswith("file://") else Path(folder).absolute().as_uri()}
+    if str(folder).startswith("file://"):
+        return {"uri": str(folder)}
+    return {"uri": Path(folder).absolute().as_uri()}

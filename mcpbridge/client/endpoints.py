@@ -31,9 +31,16 @@ class Authorization(Protocol):
 
 @dataclass(frozen=True, repr=False)
 class ServerInfo(Serializable):
+    """Where a server is: the base of `StdioServerInfo`, `StreamableHttpServerInfo` and `SSEServerInfo`.
+
+    Any text may hold `${NAME}`, which is looked up when connecting.
+
+    Args:
+        env_file: A file of `NAME=value` lines, read when connecting. Its variables come before the environment's.
+    """
+
     _: KW_ONLY
     env_file: str | None = None
-    """A file of `NAME=value` lines, read when connecting. Its variables come before the environment's."""
 
     def __post_init__(self) -> None:
         for key, value in self._settings().items():
@@ -77,7 +84,20 @@ class ServerInfo(Serializable):
 
 @dataclass(frozen=True, repr=False)
 class StdioServerInfo(ServerInfo):
-    """A program to start, with no shell. It gets `env`, `env_file` and a few basics such as PATH and HOME."""
+    """A program to start, with no shell.
+
+    It gets `env`, `env_file`, a few basics such as PATH and HOME, and the variables that name private certificates.
+
+    Args:
+        command: The program's name on PATH, or its path.
+        args: One item for each argument.
+        env: More variables for it.
+        cwd: Its working folder.
+        env_file: A file of `NAME=value` lines, read when connecting.
+
+    Raises:
+        ConfigError: There is no command, or `args` is one string.
+    """
 
     command: str
     args: Sequence[Setting] = ()
@@ -132,11 +152,35 @@ class HttpServerInfo(ServerInfo):
 
 @dataclass(frozen=True, repr=False)
 class StreamableHttpServerInfo(HttpServerInfo):
+    """A server on Streamable HTTP.
+
+    Args:
+        url: Its address, which often ends in /mcp.
+        token: Sent as `Authorization: Bearer ...`.
+        headers: Sent with every request.
+        auth: A `BrowserOAuth` or `ClientCredentials`.
+        sse_fallback: Try the older SSE transport if the URL turns out not to speak Streamable HTTP.
+        env_file: A file of `NAME=value` lines, read when connecting.
+
+    Raises:
+        ConfigError: The URL does not start with http:// or https://.
+    """
+
     _: KW_ONLY
     sse_fallback: bool = False
-    """Try the older SSE transport if the URL turns out not to speak Streamable HTTP."""
 
 
 @dataclass(frozen=True, repr=False)
 class SSEServerInfo(HttpServerInfo):
-    """A server on the older HTTP+SSE transport."""
+    """A server on the older HTTP+SSE transport.
+
+    Args:
+        url: The address of its event stream, which often ends in /sse.
+        token: Sent as `Authorization: Bearer ...`.
+        headers: Sent with every request.
+        auth: A `BrowserOAuth` or `ClientCredentials`.
+        env_file: A file of `NAME=value` lines, read when connecting.
+
+    Raises:
+        ConfigError: The URL does not start with http:// or https://.
+    """

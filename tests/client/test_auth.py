@@ -93,6 +93,20 @@ def test_the_browser_opens_once_and_the_tokens_are_kept(issuer, url, browser, ki
     assert len(browser) == 1
 
 
+def test_an_issuer_that_does_not_advertise_pkce_needs_the_option_that_the_error_names(
+    issuer, url, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(issuer, "pkce_methods", [])
+    with pytest.raises(MCPConnectionError, match="set assume_pkce_support to true"):
+        caller(StreamableHttpServerInfo(url, auth=BrowserOAuth()))
+    assert "set assume_pkce_support to true" in command("login", url)
+    entry = {"url": url, "auth": {"type": "oauth", "assume_pkce_support": True}}
+    (config := tmp_path / "config.json").write_text(json.dumps({"mcpServers": {"a": entry}}))
+    assert "Signed in" in command("login", config)
+    endpoint = StreamableHttpServerInfo(url, auth=BrowserOAuth(assume_pkce_support=True))
+    assert caller(from_dict(endpoint.to_dict())) == "ada mcp"
+
+
 def test_after_login_a_plain_endpoint_is_signed_in_until_logout(issuer, url):
     with pytest.raises(MCPConnectionError, match="mcpbridge login"):
         caller(StreamableHttpServerInfo(url))

@@ -29,6 +29,7 @@ class Issuer:
         self.refresh_tokens = {}
         self.lifetime = 3600
         self.down = self.declines = False
+        self.pkce_methods = ["S256"]
         self.keys_may_go = threading.Event()
         self.keys_may_go.set()
         self._codes = {}
@@ -58,7 +59,7 @@ class Issuer:
             return 500, {}
         if path == "/.well-known/oauth-authorization-server":
             endpoints = {f"{name}_endpoint": f"{self.url}/{name}" for name in _ENDPOINTS}
-            offers = {"response_types_supported": ["code"], "code_challenge_methods_supported": ["S256"]}
+            offers = {"response_types_supported": ["code"], "code_challenge_methods_supported": self.pkce_methods}
             return 200, {"issuer": self.url, "jwks_uri": f"{self.url}/keys", **endpoints, **offers}
         if path == "/keys":
             assert self.keys_may_go.wait(20)

@@ -35,18 +35,19 @@ def web():
     servers = []
 
     def start(style="json", intercept=lambda *_: False, **script):
-        mirror, events, sessions = Mirror(script), queue.Queue(), itertools.count(1)
+        mirror, streams, sessions = Mirror(script), [], itertools.count(1)
 
         class Handler(BaseHTTPRequestHandler):
             def log_message(self, *_):
                 pass
 
             def reply(self, status, body="", kind="application/json", headers=()):
+                body = body.encode() if isinstance(body, str) else body
                 self.send_response(status)
                 for name, value in {"Content-Type": kind, "Content-Length": len(body), **dict(headers)}.items():
                     self.send_header(name, str(value))
                 self.end_headers()
-                self.wfile.write(body.encode())
+                self.wfile.write(body)
                 return True
 
             def do_DELETE(self):
@@ -58,33 +59,38 @@ def web():
                 self.send_response(200)
                 self.send_header("Content-Type", "text/event-stream")
                 self.end_headers()
-                event = "event: endpoint\ndata: /inbox\n\n"
+                streams.append(events := queue.Queue())
+                event = b"event: endpoint\ndata: /inbox\n\n"
                 while event:
-                    self.wfile.write(event.encode())
+                    self.wfile.write(event)
                     event = events.get()
 
             def do_POST(self):
                 message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 if intercept(self, message) or ((answer := mirror.answer(message)) is None and self.reply(202)):
                     return
-                body = json.dumps(answer)
                 headers = {"Mcp-Session-Id": f"s{next(sessions)}"} if message["method"] == "initialize" else {}
+                self.answer(json.dumps(answer).encode(), headers)
+
+            def answer(self, body, headers=()):
+                """Send these bytes where this style puts an answer."""
+                event = b"event: message\ndata: " + body + b"\n\n"
                 if style == "json":
-                    self.reply(200, body, headers=headers)
-                elif style == "stream":
-                    self.reply(200, f"event: message\ndata: {body}\n\n", "text/event-stream", headers)
-                else:
-                    events.put(f"event: message\ndata: {body}\n\n")
-                    self.reply(202)
+                    return self.reply(200, body, headers=headers)
+                if style == "stream":
+                    return self.reply(200, event, "text/event-stream", headers)
+                streams[-1].put(event)
+                return self.reply(202)
 
         server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         server.handle_error = lambda *_: None
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        servers.append((server, events))
+        servers.append((server, streams))
         return f"http://127.0.0.1:{server.server_port}/mcp"
 
     yield start
-    for server, events in servers:
-        events.put("")
+    for server, streams in servers:
+        for events in streams:
+            events.put("")
         server.shutdown()
         server.server_close()

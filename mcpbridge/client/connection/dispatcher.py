@@ -1,6 +1,7 @@
 """JSON-RPC in plain JSON: matching answers to requests, with progress and cancellation in both directions."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
@@ -8,7 +9,7 @@ from mcp import MCPError
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR
 
-from mcpbridge.client.transports.reader import RequestId, as_request_id
+from mcpbridge.client.transports.reader import AFTER_NOISE, RequestId, as_request_id
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import describe
 from mcpbridge.core.redaction import get_logger, redact
@@ -46,6 +47,7 @@ class Dispatcher:
         self._pending: dict[RequestId | None, asyncio.Future[Json]] = {}
         self._progress: dict[RequestId | None, OnProgress] = {}
         self._answering: dict[asyncio.Task[None], RequestId | None] = {}
+        self._latest_replies: deque[Json] = deque(maxlen=8)
         self._closed = False
 
     def new_id(self) -> int:
@@ -97,11 +99,13 @@ class Dispatcher:
 
     def receive(self, message: Json) -> None:
         """Take a message from the reader."""
+        if AFTER_NOISE in message and self._quotes_a_reply(message):
+            return
         if "method" not in message:
             self._take_answer(message)
         elif message.get("id") is None:
             self._take_notification(message["method"], message["params"])
-        elif not self._closed:
+        elif not self._closed and not self._is_answering(as_request_id(message["id"])):
             task = self._loop.create_task(self._answer(message))
             self._answering[task] = as_request_id(message["id"])
             task.add_done_callback(self._answering.pop)
@@ -121,6 +125,17 @@ class Dispatcher:
     def _send(self, message: Json, headers: Headers | None = None) -> None:
         if not self._closed:
             self.transport.send(message, headers)
+
+    def _is_answering(self, request_id: RequestId | None) -> bool:
+        """A server may log a request and then send it. The caller is asked once."""
+        return any(each == request_id and not task.done() for task, each in self._answering.items())
+
+    def _quotes_a_reply(self, message: Json) -> bool:
+        """A server may log what we answered it, under an id that one of our own requests has too."""
+        said = (message.get("id"), message.get("result"))
+        return "method" not in message and any(
+            said == (as_request_id(reply["id"]), reply.get("result")) for reply in self._latest_replies
+        )
 
     def _take_answer(self, message: Json) -> None:
         answer = self._pending.get(message["id"])
@@ -159,6 +174,7 @@ class Dispatcher:
             reply = error_message(request["id"], error.code, error.message, error.data)
         except Exception as error:
             reply = error_message(request["id"], INTERNAL_ERROR, describe(error))
+        self._latest_replies.append(reply)
         try:
             self._send(reply)
         except ValueError as error:

@@ -11,8 +11,8 @@ from mcp_types import MISSING_REQUIRED_CLIENT_CAPABILITY
 from pydantic import ValidationError
 
 from mcpbridge.client.oauth.descriptors import oauth_reason
+from mcpbridge.client.proxies import ProxyFailure
 from mcpbridge.client.transports.errors import HttpRefusal, HttpStatus
-from mcpbridge.client.transports.proxies import ProxyFailure, is_certificate_error
 from mcpbridge.core.errors import MissingCapabilityError, ToolInvocationError, describe, root_cause
 from mcpbridge.core.text import shorten
 from mcpbridge.protocol.errors import RemoteError
@@ -76,7 +76,7 @@ def _explain_network(error: httpx2.RequestError) -> str:
         return str(error)
     if not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
         return f"the connection broke ({describe(error)})."
-    if is_certificate_error(error):
+    if "certificate" in str(error).lower():
         return (
             f"its certificate is not trusted ({describe(error)}). If a private authority signed it, "
             "add that to the system's certificates or set SSL_CERT_FILE."

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from mcpbridge.client.endpoints import HttpServerInfo
 from mcpbridge.client.oauth import tokens
+from mcpbridge.client.proxies import ProxyFailure, new_http_client
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import remember_token
@@ -46,7 +47,8 @@ class _Descriptor(Serializable):
         return settings.literal_names("", self._settings())
 
     def _settings(self) -> Json:
-        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        changed = [each.name for each in fields(self) if getattr(self, each.name) != each.default]
+        return {name: getattr(self, name) for name in changed}
 
     def _resolved(self, environment: Mapping[str, str]) -> Json:
         return {**vars(self), **settings.resolved("", self._settings(), environment)}
@@ -69,6 +71,21 @@ class BrowserOAuth(_Descriptor):
 
     Most servers need no argument. Where a client has to be registered by hand, pass `client_id`, its `issuer`, and
     the `redirect_uri` that was registered.
+
+    Args:
+        client_id: A client that was registered by hand.
+        client_secret: That client's secret, if it has one.
+        issuer: The URL of the authorization server that the client is registered with.
+        redirect_uri: The loopback address that the browser is sent back to.
+        client_metadata_url: A published description of the client, in place of registering.
+        scopes: What to ask for. By default, what the server names.
+        assume_pkce_support: Sign in even though the issuer does not advertise PKCE, as Entra and Cognito do not.
+        allow_insecure_http: Send tokens over plain HTTP beyond loopback.
+        open_browser: Without it, and in any toolset that is served, a missing login is an error that names
+            `mcpbridge login`.
+
+    Raises:
+        ConfigError: An argument has the wrong type, or lacks another that it needs.
     """
 
     client_id: Setting | None = None
@@ -76,9 +93,7 @@ class BrowserOAuth(_Descriptor):
     redirect_uri: str | None = None
     client_metadata_url: str | None = None
     assume_pkce_support: bool = False
-    """Sign in with PKCE even though the issuer does not advertise it, as Microsoft Entra and Amazon Cognito do not."""
     open_browser: bool = True
-    """Without it, and in any toolset that is served, a missing login is an error that names `mcpbridge login`."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.assume_pkce_support, bool):
@@ -115,6 +130,7 @@ class BrowserOAuth(_Descriptor):
                 authorization_handler=sign_in,
                 client_metadata_url=given["client_metadata_url"],
                 server_settings={url: chosen},
+                http_client_factory=new_http_client,
             )
             return app.auth(url, user_id="local")
 
@@ -129,7 +145,20 @@ class BrowserOAuth(_Descriptor):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class ClientCredentials(_Descriptor):
-    """Sign in as a program, with `client_secret` or with a `private_key` in PEM. Tokens stay in memory."""
+    """Sign in as a program, with `client_secret` or with a `private_key` in PEM. Tokens stay in memory.
+
+    Args:
+        issuer: The URL of the authorization server.
+        client_id: The program's name there.
+        client_secret: Its secret.
+        private_key: A key in PEM that signs an assertion, in place of the secret.
+        algorithm: The key's JWT algorithm.
+        scopes: What to ask for.
+        allow_insecure_http: Send tokens over plain HTTP beyond loopback.
+
+    Raises:
+        ConfigError: Both or neither of `client_secret` and `private_key` are given, or a type is wrong.
+    """
 
     issuer: Setting
     client_id: Setting
@@ -156,6 +185,7 @@ class ClientCredentials(_Descriptor):
                 url,
                 assertion_provider=sign if self.private_key else None,
                 scopes=given["scopes"] or [],
+                http_client_factory=new_http_client,
                 **{key: given[key] for key in ("issuer", "client_id", "client_secret", "allow_insecure_http")},
             )
 
@@ -183,6 +213,8 @@ def _as_config_error() -> Iterator[None]:
 
 def oauth_reason(error: "OAuthError") -> str:
     """The SDK's text, with our own option in place of the one that it names."""
+    if isinstance(error.__cause__, ProxyFailure):
+        return str(error.__cause__)
     ours = "assume_pkce_support to true under the server's `auth` in a config file, or on BrowserOAuth."
     return str(error).replace("ServerSettings(assume_pkce_support=True)", ours)
 

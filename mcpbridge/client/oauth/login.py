@@ -9,6 +9,7 @@ from mcp.client.oauth import OAuthError, PreRegistrationRequiredError, UserAuth,
 
 from mcpbridge.client.endpoints import HttpServerInfo, ServerInfo
 from mcpbridge.client.http_address import url_and_headers
+from mcpbridge.client.library_logs import filtering_library_logs
 from mcpbridge.client.oauth import tokens
 from mcpbridge.client.oauth.descriptors import BrowserOAuth, oauth_reason
 from mcpbridge.core.errors import MCPConnectionError
@@ -39,7 +40,8 @@ async def log_in(endpoint: HttpServerInfo, show: Callable[[str], None] | None = 
         url, endpoint.environment(), partial(authorize_in_browser, open_url=open_url if show else None)
     )
     try:
-        await login.authorize()
+        with filtering_library_logs():
+            await login.authorize()
     except BaseException as error:
         if is_first:
             tokens.forget(url)
@@ -56,7 +58,8 @@ async def log_out(endpoint: HttpServerInfo) -> Literal["revoked", "deleted", "ab
         login: UserAuth = _descriptor(endpoint).for_server(url, endpoint.environment(), None)
         if await login.get_tokens() is None:
             return "absent"
-        return "revoked" if await login.delete_tokens() else "deleted"
+        with filtering_library_logs():
+            return "revoked" if await login.delete_tokens() else "deleted"
     except OAuthError:  # a damaged store, which this is the way to be rid of
         return "deleted"
     finally:

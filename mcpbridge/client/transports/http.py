@@ -16,7 +16,9 @@ from mcp_types import CONNECTION_CLOSED, JSONRPCError
 
 from mcpbridge.client.endpoints import HttpServerInfo
 from mcpbridge.client.http_address import url_and_headers
+from mcpbridge.client.library_logs import filtering_library_logs, in_our_connection
 from mcpbridge.client.oauth.descriptors import authorization_for, mask_token
+from mcpbridge.client.proxies import ProxyAwareTransport
 from mcpbridge.client.transports.errors import BadAnswer, HttpRefusal, NeverSent
 from mcpbridge.client.transports.http_client import (
     PostedRequest,
@@ -25,8 +27,6 @@ from mcpbridge.client.transports.http_client import (
     posted_request,
     status_of,
 )
-from mcpbridge.client.transports.library_logs import filtering_library_logs, in_our_connection
-from mcpbridge.client.transports.proxies import ProxyAwareTransport
 from mcpbridge.client.transports.reader import MessageReader, RequestId
 from mcpbridge.core.content import Json
 from mcpbridge.protocol.framing import cleaned, typed_message

@@ -7,9 +7,9 @@ from typing import Any, Self, TypeVar
 import anyio
 import httpx2
 
+from mcpbridge.client.proxies import VIA_PROXY
 from mcpbridge.client.transports.errors import BadAnswer, HttpRefusal, HttpStatus
 from mcpbridge.client.transports.events import EventFilter, receipt
-from mcpbridge.client.transports.proxies import VIA_PROXY
 from mcpbridge.client.transports.reader import NOT_A_MESSAGE, MessageReader, RequestId, excerpt, parse_messages
 from mcpbridge.core.text import printable, shorten
 from mcpbridge.protocol.framing import over_limit

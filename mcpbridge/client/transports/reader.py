@@ -18,9 +18,12 @@ from mcpbridge.protocol.framing import END_BYTES, over_limit, salvage_id
 logger = get_logger("mcpbridge.upstream")
 RequestId = int | str
 NOT_A_MESSAGE = "its answer is not a valid JSON-RPC message."
+AFTER_NOISE = "afterNoise"
+"""A key that marks a message which did not begin its line."""
 _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string can mean only one thing
-_ANSWER_START = re.compile(r'\{\s*"(?:jsonrpc|id|result|error)"\s*:')
+_MESSAGE_START = re.compile(r'\{\s*"(?:jsonrpc|id|method|result|error)"\s*:')
 _MOST_STARTS = 16
+_SERVERS_METHODS = re.compile(r"(elicitation|sampling|roots)/|notifications/(?!cancelled|initialized|roots)")
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _ANSWER_KEYS = {"id", "result", "error"}
 
@@ -84,9 +87,13 @@ def parse_messages(data: bytes) -> tuple[list[Json], bytes]:
     messages = []
     for item in value if isinstance(value, list) else [value]:
         message = _as_message(item)
-        # After noise only an answer counts: a server that logs our requests to stdout is not sending them.
-        if message is not None and not (noise and "method" in message):
-            messages.append(message)
+        if message is None:
+            continue
+        if noise:  # which may be the start of a log line that quotes a message
+            message[AFTER_NOISE] = True
+            if "method" in message and not _SERVERS_METHODS.match(message["method"]):
+                continue
+        messages.append(message)
     return messages, noise if messages else data
 
 
@@ -109,7 +116,7 @@ def excerpt(data: bytes) -> str:
 def _decode_leniently(data: bytes) -> tuple[Any, bytes]:
     """The JSON value that `data` ends in, or None, and what stands before it."""
     text = data.decode("utf-8-sig", "replace").strip()
-    later_starts = islice(_ANSWER_START.finditer(text, 1), _MOST_STARTS)
+    later_starts = islice(_MESSAGE_START.finditer(text, 1), _MOST_STARTS)
     for start in (0, *(found.start() for found in later_starts)):
         try:
             value, end = _DECODER.raw_decode(text, start)

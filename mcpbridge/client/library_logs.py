@@ -31,13 +31,13 @@ _open_connections = 0
 
 @contextmanager
 def filtering_library_logs() -> Iterator[None]:
-    """For the life of one connection, in the task that owns it."""
+    """For the life of one connection or sign-in, in the task that owns it."""
     _count(+1)
-    in_our_connection.set(True)
+    token = in_our_connection.set(True)
     try:
         yield
     finally:
-        in_our_connection.set(False)
+        in_our_connection.reset(token)
         _count(-1)
 
 

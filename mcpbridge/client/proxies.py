@@ -4,6 +4,7 @@ import os
 from functools import cache
 from ipaddress import ip_address, ip_network
 from ssl import SSLContext
+from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import httpx2
@@ -38,28 +39,43 @@ class ProxyAwareTransport(httpx2.AsyncBaseTransport):
         transport, proxy = self._routes[origin]
         if proxy is None:
             return await transport.handle_async_request(request)
-        from socksio import SOCKSError  # which httpx2 lets through
-
-        shown = f"{proxy.scheme}://{proxy.netloc.decode()}"
-        try:
-            response = await transport.handle_async_request(request)
-        except (httpx2.ProxyError, SOCKSError) as error:
-            raise ProxyFailure(f"the proxy {shown} did not connect us ({describe(error)}). {_advice(url)}") from None
-        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-            if is_certificate_error(error):
-                raise
-            raise ProxyFailure(f"the proxy {shown} cannot be reached ({describe(error)}). {_advice(url)}") from None
-        if url.scheme == "http" and proxy.scheme.startswith("http"):  # any other route is a tunnel
-            response.extensions[VIA_PROXY] = shown
-        return response
+        return await _send_through(proxy, transport, request)
 
     async def aclose(self) -> None:
         for transport, _ in self._routes.values():
             await transport.aclose()
 
 
-def is_certificate_error(error: BaseException) -> bool:
-    return "certificate" in str(error).lower()
+def new_http_client() -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(transport=ProxyAwareTransport())
+
+
+async def _send_through(
+    proxy: httpx2.URL, transport: httpx2.AsyncHTTPTransport, request: httpx2.Request
+) -> httpx2.Response:
+    from socksio import SOCKSError  # which httpx2 lets through
+
+    url, shown = request.url, f"{proxy.scheme}://{proxy.netloc.decode()}"
+    sockets = []
+
+    async def note_socket(event: str, details: dict[str, Any]) -> None:
+        if event.endswith(".connect_tcp.complete"):
+            sockets.append(details["return_value"])
+
+    request.extensions["trace"] = note_socket
+    try:
+        response = await transport.handle_async_request(request)
+    except (httpx2.ProxyError, SOCKSError) as error:
+        for socket in sockets:  # which a failed SOCKS handshake leaves open
+            await socket.aclose()
+        raise ProxyFailure(f"the proxy {shown} did not connect us ({describe(error)}). {_advice(url)}") from None
+    except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+        if sockets and url.scheme == "https":  # the proxy was reached, and TLS failed beyond it
+            raise
+        raise ProxyFailure(f"the proxy {shown} cannot be reached ({describe(error)}). {_advice(url)}") from None
+    if url.scheme == "http" and proxy.scheme.startswith("http"):  # any other route is a tunnel
+        response.extensions[VIA_PROXY] = shown
+    return response
 
 
 def proxy_for(url: httpx2.URL) -> httpx2.URL | None:
