@@ -73,11 +73,16 @@ class Chains(Toolset):
             return None
         return "A tool that this chain calls is missing or does not fit. `mcpbridge doctor` tells which."
 
+    def reached_from(self, names: list[str]) -> dict[str, Plan]:
+        """The chains among `names`, and those that they call."""
+        reached: dict[str, Plan] = {}
+        for name, plan in reversed(self.plans.items()):  # callers come before the chains that they call
+            if name in names or any(name in caller.tools for caller in reached.values()):
+                reached[name] = plan
+        return reached
+
     def _called_by(self, names: list[str]) -> set[str]:
-        called = set(names)
-        for name in reversed(self.plans):  # callers come before the chains that they call
-            called.update(self.plans[name].tools if name in called else ())
-        return called - self.plans.keys()
+        return {tool for plan in self.reached_from(names).values() for tool in plan.tools} - self.plans.keys()
 
     def _rebuild(self) -> None:
         revision = self._source.change_feed.revision

@@ -1,12 +1,13 @@
-"""mcpbridge call"""
+"""mcpbridge call, read and prompt"""
 
 import sys
+from base64 import b64decode
 from typing import Annotated, Any
 
 import typer
 
-from mcpbridge.cli.terminal import JsonOption, TargetArgument, TimeoutOption, fail, opened, print_json, spinner
-from mcpbridge.core.text import printable
+from mcpbridge.cli.options import HeaderOption, JsonOption, TargetArgument, TimeoutOption, TokenEnvOption
+from mcpbridge.cli.terminal import fail, opened, print_json, print_text, spinner
 
 Arguments = Annotated[
     list[str] | None,
@@ -16,14 +17,19 @@ Arguments = Annotated[
 
 def call(
     target: TargetArgument,
-    tool: Annotated[str, typer.Argument(metavar="TOOL")],
+    tool: Annotated[str, typer.Argument(metavar="TOOL", help="Its name, as `list` shows it.")],
     arguments: Arguments = None,
     as_json: JsonOption = False,
-    timeout: TimeoutOption = 30,
+    timeout: TimeoutOption = None,
+    header: HeaderOption = None,
+    token_env: TokenEnvOption = None,
 ) -> None:
-    """Call one tool and print its result. Where the tool takes no string, a value is JSON: 5, true, '["a"]'."""
+    """Call one tool and print its result.
+
+    Where the tool takes no string, a value is JSON: 5, true, '["a"]'.
+    """
     parsed = _parsed(arguments or [])
-    with opened(target, timeout) as toolset:
+    with opened(target, timeout, header, token_env, needed=("tools", tool)) as toolset:
         from mcpbridge.invoker.invoker import ToolInvoker
         from mcpbridge.invoker.messages import ToolCall
 
@@ -34,9 +40,72 @@ def call(
 
         print_json(encode_result(message))
     elif not message.is_error:
-        print(printable(message.text.replace("\r\n", "\n")))
+        print_text(message.text)
     if message.is_error:
         fail(message.error or message.text)
+
+
+def read(
+    target: TargetArgument,
+    uri: Annotated[
+        str, typer.Argument(metavar="URI", help="As `list` shows it, with a template's variables filled in.")
+    ],
+    as_json: JsonOption = False,
+    timeout: TimeoutOption = None,
+    header: HeaderOption = None,
+    token_env: TokenEnvOption = None,
+) -> None:
+    """Read one resource and print it.
+
+    Binary contents are written as they are, so send them to a file.
+    """
+    with opened(target, timeout, header, token_env, needed=("resources", uri)) as toolset, spinner("Reading..."):
+        from mcpbridge.gateway.single_requests import read_resource
+
+        contents = read_resource(toolset, uri)
+    if as_json:
+        from mcpbridge.protocol.wire import encode_contents
+
+        print_json({"contents": [encode_contents(each) for each in contents]})
+        return
+    for each in contents:
+        if each.blob is None:
+            print_text((each.text or "").removesuffix("\n"))
+        elif sys.stdout.isatty():
+            fail(
+                f"It is binary ({each.mime_type or 'of no known type'}). Send it to a file with > FILE, or use --json."
+            )
+        else:
+            sys.stdout.flush()
+            sys.stdout.buffer.write(b64decode(each.blob))
+
+
+def prompt(
+    target: TargetArgument,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The prompt's name, as `list` shows it.")],
+    arguments: Arguments = None,
+    as_json: JsonOption = False,
+    timeout: TimeoutOption = None,
+    header: HeaderOption = None,
+    token_env: TokenEnvOption = None,
+) -> None:
+    """Fill in one prompt and print its messages."""
+    parsed = _parsed(arguments or [])
+    with opened(target, timeout, header, token_env, needed=("prompts", name)) as toolset, spinner("Asking..."):
+        from mcpbridge.gateway.single_requests import get_prompt
+
+        result = get_prompt(toolset, name, parsed)
+    if as_json:
+        from mcpbridge.protocol.wire import encode_prompt_result
+
+        print_json(encode_prompt_result(result))
+        return
+    from mcpbridge.core.result import ToolResult
+
+    with_roles = [message.role for message in result.messages] != ["user"]
+    for message in result.messages:
+        text = ToolResult([message.content]).text
+        print_text(f"{message.role}: {text}" if with_roles else text)
 
 
 def _parsed(arguments: list[str]) -> dict[str, Any]:

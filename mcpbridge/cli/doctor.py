@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcpbridge.cli.terminal import JsonOption, print_json, spinner, wants_traceback
-from mcpbridge.core.text import printable
+from mcpbridge.cli.options import HeaderOption, JsonOption, TokenEnvOption
+from mcpbridge.cli.terminal import fail, print_json, spinner, target_of, wants_traceback
+from mcpbridge.core.text import counted, printable
 
 if TYPE_CHECKING:
     from mcpbridge.doctor.diagnosis import Diagnosis
@@ -27,15 +28,21 @@ def doctor(
         float | None,
         typer.Option(min=0.001, metavar="SECONDS", help="Each server's deadline. By default its own, or 30."),
     ] = None,
+    header: HeaderOption = None,
+    token_env: TokenEnvOption = None,
 ) -> None:
-    """Start each server and say what is wrong with it. No tool is called."""
+    """Start each server and say what is wrong with it.
+
+    No tool is called.
+    """
+    if target is None and (header or token_env):
+        fail("--header and --token-env are for a URL. Give one as the target.")
     if not wants_traceback.is_set():
         logging.getLogger("mcpbridge").setLevel(logging.ERROR)  # the report has the warnings
     with redirect_stdout(sys.stderr), spinner("Starting the servers..."):
-        from mcpbridge.config.targets import parse_target
         from mcpbridge.doctor.diagnosis import diagnose
 
-        diagnosis = diagnose(None if target is None else parse_target(target, commands=True), timeout=timeout)
+        diagnosis = diagnose(None if target is None else target_of(target, header, token_env), timeout=timeout)
     if as_json:
         print_json(diagnosis.to_dict())
     else:
@@ -50,7 +57,8 @@ def _text(diagnosis: "Diagnosis", with_files: bool) -> str:
     lines = []
     width = min(max(len(report.name) for report in diagnosis.servers), 30)
     for source, reports in groupby(diagnosis.servers, lambda report: report.source):
-        lines += [str(source)] if with_files else []
+        if with_files:
+            lines.append(str(source))
         for report in reports:
             lines.append(f"{report.status:7}  {report.name:{width}}  {_figures(report)}".rstrip())
             lines += [indent(finding.message, " " * 9) for finding in report.findings]
@@ -62,6 +70,6 @@ def _text(diagnosis: "Diagnosis", with_files: bool) -> str:
 def _figures(report: "Report") -> str:
     figures = [report.transport, report.protocol]
     if report.tools is not None:
-        tools = f"{report.tools} tool{'s' * (report.tools != 1)}"
+        tools = counted(report.tools, "tool")
         figures += [f"{report.start_seconds:.2f} s", tools, f"~{report.tokens:,} tokens"]
     return "  ".join(filter(None, figures))

@@ -1,31 +1,24 @@
 """mcpbridge install and mcpbridge uninstall"""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcpbridge.cli.terminal import TargetArgument, spinner
-from mcpbridge.core.text import printable
+from mcpbridge.cli.options import ClientArgument, ClientPathOption, DryRunOption, EnvOption, TargetArgument
+from mcpbridge.cli.terminal import print_text, spinner
+from mcpbridge.core.text import counted
 
 if TYPE_CHECKING:
     from mcpbridge.desktop.install import Installation
-
-ClientArgument = Annotated[
-    str, typer.Argument(metavar="CLIENT", help="claude-desktop, claude-code, cursor, vscode or codex.")
-]
-PathOption = Annotated[Path | None, typer.Option(help="The client's file to edit. By default, the user's own.")]
-DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Print the diff and write nothing.")]
 
 
 def install(
     client: ClientArgument,
     target: TargetArgument,
     name: Annotated[str | None, typer.Option(help="The entry's name. By default, the target's.")] = None,
-    config_path: PathOption = None,
-    env: Annotated[
-        list[str] | None, typer.Option(metavar="NAME[=VALUE]", help="Pass a variable on, or write one out.")
-    ] = None,
+    config_path: ClientPathOption = None,
+    env: EnvOption = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Apply a config file's edits as they are saved.")] = False,
     search: Annotated[bool, typer.Option("--search", help="Offer one tool to search and one to call.")] = False,
     pin: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="With --search, tools that stay listed.")
@@ -36,6 +29,7 @@ def install(
     dry_run: DryRunOption = False,
 ) -> None:
     """Add a target to a desktop client's servers."""
+    flags = [flag for flag, is_given in (("--watch", watch), ("--search", search)) if is_given]
     with spinner("Trying it..."):
         from mcpbridge.config.targets import parse_target
         from mcpbridge.desktop import install as installer
@@ -46,7 +40,7 @@ def install(
             name=name,
             config_path=config_path,
             env=env or (),
-            serve_flags=[*(["--search"] if search else []), *(f"--pin={glob}" for glob in pin or ())],
+            serve_flags=[*flags, *(f"--pin={glob}" for glob in pin or ())],
             write_secrets=write_secrets,
             check=not no_check,
             force=force,
@@ -58,7 +52,7 @@ def install(
 def uninstall(
     client: ClientArgument,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The entry's name, or the target that was installed.")],
-    config_path: PathOption = None,
+    config_path: ClientPathOption = None,
     force: Annotated[bool, typer.Option("--force", help="Remove it even if it does not start mcpbridge.")] = False,
     dry_run: DryRunOption = False,
 ) -> None:
@@ -78,10 +72,12 @@ def _report(done: "Installation", client: str, dry_run: bool, if_unchanged: str)
     elif dry_run:
         lines = [done.diff]
     else:
-        tools = "" if done.tools is None else f" ({done.tools} tool{'s' * (done.tools != 1)})"
+        tools = "" if done.tools is None else f" ({counted(done.tools, 'tool')})"
         where = {"added": "to", "replaced": "in", "removed": "from"}[done.action]
         lines = [f"{done.action.capitalize()} {done.name!r}{tools} {where} {done.path}"]
-        lines += [f"The old file is kept as {done.backup.name}."] if done.backup else []
-        lines += [f"Set {', '.join(done.variables)} where {title} is started."] if done.variables else []
-        lines += [f"Restart {title} to see the change."]
-    print(printable("\n".join(lines)))
+        if done.backup:
+            lines.append(f"The old file is kept as {done.backup.name}.")
+        if done.variables:
+            lines.append(f"Set {', '.join(done.variables)} where {title} is started.")
+        lines.append(f"Restart {title} to see the change.")
+    print_text("\n".join([*lines, *(f"Warning: {each}" for each in done.warnings)]))

@@ -1,15 +1,26 @@
 """mcpbridge list"""
 
 from collections.abc import Sequence
+from textwrap import fill
 from typing import Any
 
-from mcpbridge.cli.terminal import JsonOption, TargetArgument, TimeoutOption, console, opened, print_json
+from mcpbridge.cli.options import HeaderOption, JsonOption, TargetArgument, TimeoutOption, TokenEnvOption
+from mcpbridge.cli.terminal import console, opened, print_json
 from mcpbridge.core.text import printable
 
+_NARROWEST_DESCRIPTION = 24
+_TABLE_MARGINS = 8
 
-def list_tools(target: TargetArgument, as_json: JsonOption = False, timeout: TimeoutOption = 30) -> None:
+
+def list_tools(
+    target: TargetArgument,
+    as_json: JsonOption = False,
+    timeout: TimeoutOption = None,
+    header: HeaderOption = None,
+    token_env: TokenEnvOption = None,
+) -> None:
     """Show a target's tools, resources and prompts."""
-    with opened(target, timeout) as toolset:
+    with opened(target, timeout, header, token_env) as toolset:
         tools, resources, prompts = list(toolset), toolset.resources, toolset.prompts
         if as_json:
             from mcpbridge.protocol import wire
@@ -38,22 +49,58 @@ def list_tools(target: TargetArgument, as_json: JsonOption = False, timeout: Tim
 
 
 def _show(headings: Sequence[str], rows: Sequence[Sequence[str | None]]) -> None:
+    """As a table if there is room for one in which no name is split, and otherwise one item under another."""
+    if not rows:
+        return
+    cells = []
+    for name, details, description in rows:
+        summary = " ".join((description or "").strip().partition("\n\n")[0].split())
+        cells.append([printable(cell or "") for cell in (name, details, summary)])
     from rich import box
+    from rich.cells import cell_len
     from rich.table import Column, Table
 
-    if rows:
-        table = Table(*(Column(heading, overflow="fold") for heading in headings), box=box.SIMPLE_HEAD, pad_edge=False)
-        table.columns[0].no_wrap = all(len(row[0] or "") <= 40 for row in rows)
-        for *cells, description in rows:
-            summary = " ".join((description or "").strip().partition("\n\n")[0].split())
-            table.add_row(*(printable(cell or "") for cell in (*cells, summary)))
-        console().print(table)
+    screen = console()
+    widths = [max(cell_len(line) for row in (headings, *cells) for line in row[at].split("\n")) for at in (0, 1)]
+    longest_word = max(cell_len(word) for row in cells for word in row[2].split(" "))
+    if sum(widths) + max(longest_word, _NARROWEST_DESCRIPTION) + _TABLE_MARGINS > screen.width:
+        _show_stacked(headings[0], cells, screen.width)
+        return
+    columns = [Column(headings[0], no_wrap=True), Column(headings[1], no_wrap=True), Column(headings[2])]
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in cells:
+        table.add_row(*row)
+    screen.print(table)
+
+
+def _show_stacked(heading: str, cells: Sequence[Sequence[str]], width: int) -> None:
+    def indented(text: str, indent: str) -> str:
+        hanging = indent if indent == "  " else indent + "  "
+        return fill(
+            text,
+            width,
+            initial_indent=indent,
+            subsequent_indent=hanging,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+    print(f"{heading}s:")
+    for name, details, summary in cells:
+        print(f"\n{name}")
+        if summary:
+            print(indented(summary, "  "))
+        for line in details.splitlines():
+            print(indented(line, "    "))
+    print()
 
 
 def _parameters(schema: dict[str, Any]) -> str:
-    required = schema.get("required", ())
-    properties = schema.get("properties", {}).items()
-    return "\n".join(f"{name}{'' if name in required else '?'}: {_type_of(each)}" for name, each in properties)
+    lines = []
+    for name, each in schema.get("properties", {}).items():
+        mark = "" if name in schema.get("required", ()) else "?"
+        lines.append(f"{name}{mark}: {_type_of(each)}")
+    return "\n".join(lines)
 
 
 def _arguments(arguments: list[dict[str, Any]]) -> str:
@@ -63,7 +110,8 @@ def _arguments(arguments: list[dict[str, Any]]) -> str:
 def _type_of(schema: Any) -> str:
     if not isinstance(schema, dict):
         return "any"
-    if choices := schema.get("anyOf") or schema.get("oneOf"):
+    choices = schema.get("anyOf") or schema.get("oneOf")
+    if choices:
         return " | ".join(dict.fromkeys(map(_type_of, choices)))
     if 0 < len(schema.get("enum", ())) <= 5:
         return " | ".join(map(str, schema["enum"]))

@@ -3,11 +3,14 @@
 import gc
 import signal
 import sys
+from collections.abc import Callable
+from itertools import takewhile
 from typing import Annotated
 
 import typer
 
-from mcpbridge.cli import call, doctor, install, listing, lock, login, serve
+from mcpbridge.cli import call, doctor, install, listing, lock, login, moving, serve, servers
+from mcpbridge.cli.help import add_command
 from mcpbridge.cli.terminal import fail, set_up_logging, wants_traceback
 from mcpbridge.core.runtime.streams import use_utf8_streams
 from mcpbridge.core.runtime.system import ending_signals
@@ -16,20 +19,31 @@ from mcpbridge.core.version import __version__
 app = typer.Typer(
     help="Serve Python tools over MCP, call MCP servers, and put many servers behind one.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("serve")(serve.serve)
-app.command("list")(listing.list_tools)
-app.command("call")(call.call)
-app.command("doctor")(doctor.doctor)
-app.command("lock")(lock.lock)
-app.command("install")(install.install)
-app.command("uninstall")(install.uninstall)
-app.command("login")(login.login)
-app.command("logout")(login.logout)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "serve": serve.serve,
+    "list": listing.list_tools,
+    "call": call.call,
+    "read": call.read,
+    "prompt": call.prompt,
+    "doctor": doctor.doctor,
+    "lock": lock.lock,
+    "add": servers.add,
+    "remove": servers.remove,
+    "enable": servers.enable,
+    "disable": servers.disable,
+    "import": moving.import_,
+    "eject": moving.eject,
+    "install": install.install,
+    "uninstall": install.uninstall,
+    "login": login.login,
+    "logout": login.logout,
+}
+for _name, _function in _COMMANDS.items():
+    add_command(app, _name, _function)
 
 
 def _show_version(wanted: bool) -> None:
@@ -49,10 +63,11 @@ def _common(
 
 
 def main() -> None:
+    """Run the command line, and exit."""
     gc.set_threshold(10_000)  # the default of 700 has the collector walk every call in flight, over and over
     use_utf8_streams()
     arguments = sys.argv[1:]
-    if "--debug" in arguments:  # it may stand anywhere
+    if "--debug" in takewhile("--".__ne__, arguments):  # it may stand anywhere but in another program's arguments
         wants_traceback.set()
         arguments.remove("--debug")
     try:

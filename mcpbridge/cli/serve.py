@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcpbridge.cli.terminal import TargetArgument, TimeoutOption, fail, wants_traceback
+from mcpbridge.cli.options import TargetArgument, TimeoutOption
+from mcpbridge.cli.terminal import fail, wants_traceback
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.limits import Limits
 
@@ -98,7 +99,7 @@ def serve(
 
     parsed = parse_target(target, commands=True)
     upstreams: ConnectionOptions = {
-        "connection_timeout": timeout,
+        "connection_timeout": timeout or 30,
         "invocation_timeout": timeout,
         "max_message_bytes": max_message_bytes,
     }

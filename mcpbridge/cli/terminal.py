@@ -5,11 +5,10 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
-
-import typer
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.redaction import redact
@@ -18,18 +17,11 @@ from mcpbridge.core.text import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from mcpbridge.config.targets import Target
+    from mcpbridge.core.callers import Kind
+    from mcpbridge.desktop.changes import Change
     from mcpbridge.tools.toolset import Toolset
 
-TargetArgument = Annotated[
-    str,
-    typer.Argument(
-        metavar="TARGET", help="tools.py, tools.py:name, package.module:name, a config file, a URL or a quoted command."
-    ),
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
-TimeoutOption = Annotated[
-    float, typer.Option(min=0.001, metavar="SECONDS", help="How long a URL or a command may take to start or answer.")
-]
 wants_traceback = threading.Event()
 _SPINNER_DELAY = 0.4
 
@@ -46,6 +38,7 @@ class _SafeFormatter(logging.Formatter):
 
 
 def set_up_logging() -> None:
+    """Send the log to stderr, with secrets masked."""
     if os.environ.get("MCPBRIDGE_DEBUG"):
         wants_traceback.set()
     handler = logging.StreamHandler()
@@ -56,6 +49,7 @@ def set_up_logging() -> None:
 
 
 def fail(error: BaseException | str) -> NoReturn:
+    """Print an error and exit with 1."""
     message = error if isinstance(error, str) else describe(error)
     if not isinstance(error, str) and wants_traceback.is_set():
         import traceback
@@ -72,13 +66,28 @@ def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
     stream = sys.stderr if stderr else sys.stdout
-    return Console(file=stream, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 160)
+    knows_its_width = stream.isatty() or os.environ.get("COLUMNS", "").isdigit()
+    return Console(file=stream, markup=False, emoji=False, highlight=False, width=None if knows_its_width else 160)
+
+
+def print_text(text: str) -> None:
+    """Print what a server or a file says, so that a terminal shows it and obeys none of it."""
+    print(printable(text.replace("\r\n", "\n")))
+
+
+def print_change(change: "Change", dry_run: bool) -> None:
+    """Say what an edit did, or with `dry_run` show what it would do."""
+    lines = [change.diff if dry_run and change.diff else redact(change.summary, guesses=False)]
+    if change.backup is not None:
+        lines.append(f"The old file is kept as {change.backup}")
+    print_text("\n".join([*lines, *(redact(note, guesses=False) for note in change.notes)]))
 
 
 def print_json(value: Any) -> None:
-    from mcpbridge.protocol.framing import cleaned
+    """Print a value for scripts, in ASCII."""
+    from mcpbridge.tools.outputs import json_text
 
-    print(json.dumps(cleaned(value), indent=2))
+    print(json.dumps(json.loads(json_text(value)), indent=2))
 
 
 @contextmanager
@@ -102,18 +111,44 @@ def spinner(message: str) -> Iterator[None]:
         live.stop()
 
 
+def target_of(text: str, headers: Sequence[str] | None, token_env: str | None) -> "Target":
+    """A TARGET argument, with the `--header` and `--token-env` options."""
+    from mcpbridge.config.targets import parse_credentials, parse_target
+
+    target, credentials = parse_target(text, commands=True), parse_credentials(headers or (), token_env)
+    if credentials and target.kind != "url":
+        fail("--header and --token-env are for a URL. In a config, give the server headers or a token.")
+    return replace(target, credentials=credentials)
+
+
 @contextmanager
-def opened(target: str, timeout: float) -> Iterator["Toolset"]:
-    """A target's tools, warmed up and then closed. Whatever they print goes to stderr, clear of our output."""
+def opened(
+    target: str,
+    timeout: float | None,
+    headers: Sequence[str] | None,
+    token_env: str | None,
+    needed: "tuple[Kind, str] | None" = None,
+) -> Iterator["Toolset"]:
+    """A target's tools, warmed up and then closed. Whatever they print goes to stderr, clear of our output.
+
+    With `needed`, a config starts only the servers that could have that tool, resource or prompt.
+    """
     with redirect_stdout(sys.stderr):
-        from mcpbridge.config.targets import parse_target
         from mcpbridge.gateway.targets import load_toolset
 
-        toolset = None
+        options: dict[str, Any] = {}
+        if timeout is not None:
+            options = {"connection_timeout": timeout, "invocation_timeout": timeout}
+        toolset: Toolset | None = None
         try:
             with spinner("Starting..."):
-                parsed = parse_target(target, commands=True)
-                toolset = load_toolset(parsed, connection_timeout=timeout, invocation_timeout=timeout)
+                parsed = target_of(target, headers, token_env)
+                if parsed.kind == "config" and needed is not None:
+                    from mcpbridge.gateway.config_toolset import load_config
+
+                    toolset = load_config(parsed.path, **options).narrowed_to(*needed)
+                else:
+                    toolset = load_toolset(parsed, **options)
                 toolset.warm_up()
             yield toolset
         finally:

@@ -15,7 +15,7 @@ _ALLOW_LISTS = ("mcp.allowed", "allowMCPServers")
 _DENY_LISTS = ("mcp.excluded", "excludeMCPServers", "disabledMcpServers", "disabledMcpjsonServers")
 _ENABLEMENT_FILE = "mcp-server-enablement.json"
 _HEADER_COMMANDS = ("headersHelper", "http_headers_helper")
-_APPROVALS_IN_ADVANCE = ("alwaysAllow", "autoApprove", "trust")
+APPROVALS_IN_ADVANCE = ("alwaysAllow", "autoApprove", "trust")
 _ABOUT_ACCESS = re.compile(
     "allow|deny|block|approv|confirm|permi|polic|restrict|sandbox|trust|clude|disabl|tools"
     "|auth|token|secret|credential|header|scope|cert|tls|ssl|proxy",
@@ -137,7 +137,7 @@ def require_servable(entry: Json, sandbox_key: str | None) -> None:
 def unapplied_keys(unknown: Json) -> Iterator[tuple[str, str]]:
     """Those of an entry's unknown keys that may bear on access, each with a sentence on what follows."""
     for key, value in unknown.items():
-        if key in _APPROVALS_IN_ADVANCE:
+        if key in APPROVALS_IN_ADVANCE:
             if value:
                 yield key, "The client that calls the gateway decides when to ask."
         elif key == "default_tools_approval_mode" or (key == "tools" and _has_approval_modes(value)):

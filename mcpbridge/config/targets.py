@@ -2,12 +2,15 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.runtime.system import find_program, split_command
+from mcpbridge.core.secrets.credentials import looks_generated
 
 _CONFIG_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml", ".toml")
 TARGET_KINDS = (
@@ -26,6 +29,8 @@ class Target:
     location: str
     name: str | None = None
     """Which object of a file or module."""
+    credentials: Json = field(default_factory=dict, repr=False, compare=False)
+    """The `headers` and `token` for a URL."""
 
     @property
     def path(self) -> Path:
@@ -59,6 +64,29 @@ def parse_target(target: str | os.PathLike[str], *, commands: bool = False) -> T
     if not commands or not text.strip():
         raise ConfigError(TARGET_KINDS)
     return Target("command", text)
+
+
+def parse_credentials(headers: Sequence[str], token_variable: str | None) -> Json:
+    """The `headers` and `token` of an endpoint, from `--header` and `--token-env`.
+
+    Raises:
+        ConfigError: One is malformed. The error does not quote it, since it may be a secret.
+    """
+    credentials: Json = {}
+    for position, header in enumerate(headers, 1):
+        parts = re.fullmatch(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([^\r\n]*)", header.strip(), re.ASCII)
+        if parts is None:
+            raise ConfigError(f"--header number {position} must be one line of the form 'Name: value'.")
+        if parts[1].lower() in map(str.lower, credentials.get("headers", ())):
+            raise ConfigError(f"--header has {parts[1]} twice. Join the values with a comma.")
+        if token_variable is not None and parts[1].lower() == "authorization":
+            raise ConfigError("--token-env sets the Authorization header. Give one of the two.")
+        credentials.setdefault("headers", {})[parts[1]] = parts[2]
+    if token_variable is not None:
+        if not re.fullmatch(r"[A-Za-z_]\w*", token_variable) or looks_generated(token_variable):
+            raise ConfigError("--token-env takes the name of the variable that holds the token, as in MCP_TOKEN.")
+        credentials["token"] = f"${{{token_variable}}}"
+    return credentials
 
 
 def command_words(command_line: str) -> list[str]:

@@ -96,8 +96,6 @@ class Variables:
         return written if known is None else literal(known)
 
     def _predefined(self, name: str) -> str | None:
-        if name == "cwd":
-            return str(Path.cwd())
         if name == "userHome":
             return str(Path.home())
         if name in ("workspaceFolder", "workspaceRoot"):
@@ -112,7 +110,7 @@ class Variables:
         return None
 
     def _input(self, name: str, place: str) -> str:
-        variable = "MCPBRIDGE_INPUT_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
+        variable = input_variable(name)
         default = self.inputs.get(name)
         if isinstance(default, str) and "}" not in default:
             return f"${{{variable}:-{default}}}"
@@ -134,6 +132,11 @@ def _with_texts(value: Any, place: str, change: Callable[[str, str], str]) -> An
 
 def _without_percent_signs(text: str, place: str) -> str:
     return _WINDOWS_VARIABLE.sub(r"${\1}", text)
+
+
+def input_variable(name: str) -> str:
+    """The variable that stands for one of VS Code's inputs."""
+    return "MCPBRIDGE_INPUT_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
 
 
 def literal(text: str) -> str:

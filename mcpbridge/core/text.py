@@ -23,6 +23,11 @@ def shorten(text: str, limit: int = 200) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}...{text[-limit // 2 :]}"
 
 
+def counted(number: int, noun: str) -> str:
+    """`1 tool`, or `2 tools`."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the known names nearest to `name`; empty if none is near."""
     folded = {candidate.lower(): candidate for candidate in known}

@@ -1,1 +1,1 @@
-"""Desktop clients' files, and the entries that we put in them."""
+"""Desktop clients' files, the config that keeps their servers, and bundles."""

@@ -9,9 +9,18 @@ from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.runtime.system import DESKTOP_PATH, find_program
 from mcpbridge.core.text import suggest
 
+_ALWAYS_SET_ON_WINDOWS = """
+    APPDATA COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA PATH PATHEXT PROCESSOR_ARCHITECTURE PROGRAMDATA PROGRAMFILES
+    PROGRAMFILES(X86) PROGRAMW6432 SYSTEMDRIVE SYSTEMROOT TEMP USERNAME USERPROFILE WINDIR
+"""
+ALWAYS_SET = (_ALWAYS_SET_ON_WINDOWS if os.name == "nt" else "HOME LOGNAME PATH SHELL TERM USER").split()
+"""What every client passes on unasked. The SDK has this list too, but takes a second to import."""
+
 
 @dataclass(frozen=True)
 class Client:
+    """One desktop client, as far as writing its file goes."""
+
     name: str
     title: str
     key: str
@@ -30,32 +39,47 @@ class Client:
     start_seconds: float | None = None
     """How long it waits for a server, unless `startup_timeout_sec` says otherwise."""
     needs_type: bool = False
+    takes_urls: bool = True
+    takes_cwd: bool = False
+    has_codex_keys: bool = False
+    """Its entries take `enabled`, tool filters and timeouts, as Codex spells them."""
     runs_in_terminal: bool = False
 
     @property
     def passes_variables(self) -> bool:
+        """Whether an entry can take a variable from the client's environment."""
         return self.reference is not None or self.lists_variables
+
+    def reference_to(self, variable: str, *, optional: bool = False) -> str:
+        """How a value refers to a variable, for a client that has references."""
+        form = self.optional_reference if optional and self.optional_reference else self.reference
+        assert form is not None
+        return form.replace("NAME", variable)
 
     def config_path(self, platform: str = sys.platform) -> Path:
         """The file that holds its servers for all of the user's projects."""
-        if folder := os.environ.get(self.folder_variable or ""):
+        folder = os.environ.get(self.folder_variable or "")
+        if folder:
             return Path(folder, Path(self.user_file).name).expanduser()
         if self.user_file.startswith("~"):
             return Path(self.user_file).expanduser()
+        if self.name == "zed" and platform == "darwin":
+            return Path.home() / ".config" / self.user_file
+        if self.name == "zed" and platform == "win32":
+            return _folder("APPDATA", "AppData/Roaming") / "Zed" / "settings.json"
         if platform == "darwin":
             return Path.home() / "Library" / "Application Support" / self.user_file
         if platform != "win32":
             return _folder("XDG_CONFIG_HOME", ".config") / self.user_file
         if self.name == "claude-desktop":  # the Microsoft Store's build reads a private copy of the folder
-            for private in sorted(
-                _folder("LOCALAPPDATA", "AppData/Local").glob("Packages/Claude_*/LocalCache/Roaming")
-            ):
-                return private / self.user_file
+            private = sorted(_folder("LOCALAPPDATA", "AppData/Local").glob("Packages/Claude_*/LocalCache/Roaming"))
+            if private:
+                return private[0] / self.user_file
         return _folder("APPDATA", "AppData/Roaming") / self.user_file
 
 
 CLIENTS = (
-    Client("claude-desktop", "Claude Desktop", "mcpServers", "Claude/claude_desktop_config.json"),
+    Client("claude-desktop", "Claude Desktop", "mcpServers", "Claude/claude_desktop_config.json", takes_urls=False),
     Client(
         "claude-code",
         "Claude Code",
@@ -77,6 +101,7 @@ CLIENTS = (
         ".vscode/mcp.json",
         reference="${env:NAME}",
         needs_type=True,
+        takes_cwd=True,
     ),
     Client(
         "codex",
@@ -87,16 +112,23 @@ CLIENTS = (
         folder_variable="CODEX_HOME",
         lists_variables=True,
         start_seconds=10,
+        takes_cwd=True,
+        has_codex_keys=True,
         runs_in_terminal=True,
     ),
 )
 _READ_ONLY_CLIENTS = (
     Client("gemini", "Gemini CLI", "mcpServers", "~/.gemini/settings.json", reference="${NAME}", runs_in_terminal=True),
-    Client("zed", "Zed", "context_servers", "~/.config/zed/settings.json"),
+    Client("zed", "Zed", "context_servers", "zed/settings.json"),
 )
 
 
 def client_named(name: str) -> Client:
+    """The client that a command line calls `name`.
+
+    Raises:
+        ConfigError: There is none whose file we can write.
+    """
     known = {client.name: client for client in CLIENTS}
     if name not in known:
         raise ConfigError(f"There is no client {name!r}.{suggest(name, known)} The clients are: {', '.join(known)}.")
@@ -105,7 +137,8 @@ def client_named(name: str) -> Client:
 
 def installed_files() -> dict[Path, Client]:
     """The user's own file of each client that has one."""
-    return {path: client for client in (*CLIENTS, *_READ_ONLY_CLIENTS) if (path := client.config_path()).is_file()}
+    paths = {client.config_path(): client for client in (*CLIENTS, *_READ_ONLY_CLIENTS)}
+    return {path: client for path, client in paths.items() if path.is_file()}
 
 
 def project_files() -> dict[Path, Client]:

@@ -1,17 +1,23 @@
 """Adding a target to a desktop client's servers, and taking it out again."""
 
 import os
+import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+from mcpbridge.config.models import ServerEntry
+from mcpbridge.config.reader import config_of
 from mcpbridge.config.targets import Target, parse_target
+from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.desktop.client_file import ClientFile
-from mcpbridge.desktop.clients import Client, client_named
-from mcpbridge.desktop.launch import default_name, plan_launch
-from mcpbridge.desktop.trial import try_launch
+from mcpbridge.core.runtime.files import editing
+from mcpbridge.desktop.changes import command_line
+from mcpbridge.desktop.client_file import ClientFile, starts_mcpbridge
+from mcpbridge.desktop.clients import client_named
+from mcpbridge.desktop.launch import Launch, default_name, plan_launch, require_visible_name
 
 Action = Literal["added", "replaced", "removed", "unchanged"]
 
@@ -29,6 +35,8 @@ class Installation:
     """How many the entry offered when it was tried."""
     variables: tuple[str, ...] = ()
     """What must be set in the environment that the client is started in."""
+    warnings: tuple[str, ...] = ()
+    """Of servers that the client now has twice."""
 
 
 def install(
@@ -48,11 +56,15 @@ def install(
 
     Args:
         client: claude-desktop, claude-code, cursor, vscode or codex.
+        target: A Python file or module, a config file or a URL.
+        name: The entry's name. By default, the target's.
+        config_path: The client's file. By default, the user's own.
         env: `NAME` passes a variable on, and `NAME=value` writes one out.
-        serve_flags: More arguments for `serve`, such as `--search`.
+        serve_flags: More arguments for `serve`, such as `--search` or `--watch`.
         write_secrets: Allow a secret in the file, where the client has no way to refer to it.
         check: Start the entry before writing it.
         force: Replace a different entry of the same name.
+        dry_run: Write nothing.
 
     Raises:
         ConfigError: Nothing was written.
@@ -60,36 +72,30 @@ def install(
     known = client_named(client)
     target = target if isinstance(target, Target) else parse_target(target)
     name = default_name(target) if name is None else name
-    if not name.strip() or not name.isprintable():
-        raise ConfigError("An entry's name must be one line of visible text.")
-    file = _file_of(known, config_path)
+    require_visible_name(name)
+    file = ClientFile(known, config_path)
     launch = plan_launch(target, serve_flags, env)
     if target.kind == "config" and file.path.exists() and file.path.samefile(target.path):
         raise ConfigError(
             f"{known.title} would start each server of {file.path} twice, once itself and once behind mcpbridge. "
-            "Move the servers to a file of their own, and install that."
+            f"Move the servers to a file of their own with {command_line('import', client, 'servers.yaml')}."
         )
-    entry = launch.entry(known, write_secrets=write_secrets)
+    entry = launch.entry(known, write_secrets=write_secrets, inputs=file.inputs)
+    if _action_on(file, name, entry, force) == "unchanged":
+        return Installation("unchanged", name, file.path, warnings=_doubled(file, name, launch))
+    tools = None
+    if check:
+        from mcpbridge.desktop.trial import try_launch  # only this needs the SDK
 
-    def action_on(file: ClientFile) -> Action:
-        if name not in file.servers:
-            return "added"
-        if file.servers[name] != entry and not force:
-            raise ConfigError(
-                f"{file.path} has a different entry named {name!r}. "
-                "Choose another name with --name, or replace it with --force (add --dry-run to see the change)."
-            )
-        return "unchanged" if file.servers[name] == entry else "replaced"
-
-    tools = try_launch(launch) if action_on(file) != "unchanged" and check else None
-    file = ClientFile(known, file.path)  # a running client may have saved it during the trial
-    if (action := action_on(file)) == "unchanged":
-        return Installation(action, name, file.path)
-    text = file.edited(name, entry)
+        tools = try_launch(launch)
+    with editing(file.path, dry_run=dry_run):
+        file = ClientFile(known, file.path)  # a running client may have saved it during the trial
+        action = _action_on(file, name, entry, force)
+        if action != "unchanged":
+            file.set_entry(name, entry)
+        backup = None if dry_run else file.save(backup=True)
     variables = tuple(key for key, is_required in launch.variables.items() if is_required and known.passes_variables)
-    return Installation(
-        action, name, file.path, file.diff(text), None if dry_run else file.save(text), tools, variables
-    )
+    return Installation(action, name, file.path, file.diff(), backup, tools, variables, _doubled(file, name, launch))
 
 
 def uninstall(
@@ -100,28 +106,74 @@ def uninstall(
     force: bool = False,
     dry_run: bool = False,
 ) -> Installation:
-    """Remove the entry of that name, or the one that `install` names after that target.
+    """Remove an entry from a client's servers.
+
+    Args:
+        client: claude-desktop, claude-code, cursor, vscode or codex.
+        name: The entry's name, or the target that `install` named it after.
+        config_path: The client's file. By default, the user's own.
+        force: Remove it even if it does not start mcpbridge.
+        dry_run: Write nothing.
 
     Raises:
         ConfigError: The file cannot be edited, or the entry does not start mcpbridge and `force` is not set.
     """
-    file = _file_of(client_named(client), config_path)
-    if name not in file.servers and (target := parse_target(name, commands=True)).kind != "command":
-        name = default_name(target)
+    file = ClientFile(client_named(client), config_path)
+    if name not in file.servers:
+        target = parse_target(name, commands=True)
+        if target.kind != "command":
+            name = default_name(target)
     if name not in file.servers:
         return Installation("unchanged", name, file.path)
-    if not force and not _starts_mcpbridge(file.servers[name]):
-        raise ConfigError(f"The entry {name!r} in {file.path} does not start mcpbridge. --force removes it anyway.")
-    text = file.edited(name, None)
-    return Installation("removed", name, file.path, file.diff(text), None if dry_run else file.save(text))
+    with editing(file.path, dry_run=dry_run):
+        file = ClientFile(file.client, file.path)
+        if name in file.servers and not force and not starts_mcpbridge(file.servers[name]):
+            raise ConfigError(f"The entry {name!r} in {file.path} does not start mcpbridge. --force removes it anyway.")
+        file.remove_entry(name)
+        backup = None if dry_run else file.save(backup=True)
+    return Installation("removed", name, file.path, file.diff(), backup)
 
 
-def _file_of(client: Client, path: str | os.PathLike[str] | None) -> ClientFile:
-    return ClientFile(client, client.config_path() if path is None else Path(path).expanduser().absolute())
+def _action_on(file: ClientFile, name: str, entry: Json, force: bool) -> Action:
+    if name not in file.servers:
+        return "added"
+    if file.servers[name] == entry:
+        return "unchanged"
+    if not force:
+        raise ConfigError(
+            f"{file.path} has a different entry named {name!r}. "
+            "Choose another name with --name, or replace it with --force (add --dry-run to see the change)."
+        )
+    return "replaced"
 
 
-def _starts_mcpbridge(entry: Any) -> bool:
-    if not isinstance(entry, dict) or not isinstance(entry.get("args"), list):
-        return False
-    words = [Path(str(word)).stem for word in (entry.get("command"), *entry["args"])]
-    return "mcpbridge" in words and "serve" in words
+def _doubled(file: ClientFile, name: str, launch: Launch) -> tuple[str, ...]:
+    """A warning if the client's other entries start what the target starts."""
+    target, title = launch.target, file.client.title
+    served: list[list[str]] = []
+    if launch.config is not None:
+        served = [_identity(each) for each in launch.config.servers.values() if not each.disabled]
+    elif target.kind == "url":
+        served = [_identity(ServerEntry(url=target.location))]
+    elif target.kind == "command":
+        command, *arguments = shlex.split(target.location)
+        served = [_identity(ServerEntry(command=command, args=arguments))]
+    doubled = []
+    with suppress(ConfigError):
+        for other, entry in config_of(file.data, file.path).servers.items():
+            serves_it_too = starts_mcpbridge(file.servers.get(other)) and launch.location in entry.args
+            if other != name and not entry.disabled and (serves_it_too or _identity(entry) in served):
+                doubled.append(other)
+    if not doubled:
+        return ()
+    warning = f"{title} also starts {', '.join(doubled)} itself, so it will show those tools twice."
+    if launch.config is not None and not set(doubled) <= set(file.gateways_of(target.path)):
+        command = command_line("import", file.client.name, target.location, "--config-path", file.path)
+        warning += f" To leave them to the gateway, run {command}."
+    return (warning,)
+
+
+def _identity(entry: ServerEntry) -> list[str]:
+    if entry.command:
+        return [Path(entry.command).stem, *entry.args]
+    return [(entry.url or "").rstrip("/")]

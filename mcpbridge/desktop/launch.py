@@ -3,8 +3,7 @@
 import os
 import re
 import shlex
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.machinery import PathFinder
@@ -12,28 +11,30 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS
-
-from mcpbridge.client.toolset import MCPToolset
-from mcpbridge.config.models import ServerEntry
+from mcpbridge.config.edits.secrets import references_in
+from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.reader import read_config
-from mcpbridge.config.targets import Target, parse_target
+from mcpbridge.config.targets import TARGET_KINDS, Target, command_words, parse_target
+from mcpbridge.config.variables import input_variable
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import remember_secret
 from mcpbridge.core.runtime.system import DESKTOP_PATH, find_program
 from mcpbridge.core.secrets.credentials import expand, names_a_credential, read_env_file
-from mcpbridge.desktop.clients import Client, programs_off_path
-from mcpbridge.gateway.targets import load_toolset
+from mcpbridge.core.secrets.settings import literal_names
+from mcpbridge.desktop.clients import ALWAYS_SET, Client, programs_off_path
+from mcpbridge.desktop.interpreter import lasting_python
+from mcpbridge.desktop.paths import absolute, with_absolute_paths
 
 # -P keeps the client's working folder, which may hold anything, off the import path.
 MCPBRIDGE = ("-P", "-m", "mcpbridge")
-_REFERENCE = re.compile(r"(?<!\$)\$\{([A-Za-z_]\w*)(:-[^}]*)?\}")
 _STARTUP_SECONDS = 60
 
 
 @dataclass
 class Launch:
+    """How to start `mcpbridge serve` on a target."""
+
     target: Target
     """With absolute paths."""
     flags: list[str]
@@ -42,31 +43,54 @@ class Launch:
     variables: dict[str, bool] = field(default_factory=dict)
     """Variables to pass on from the client's environment, and whether each must be set."""
     literal_secrets: list[str] = field(default_factory=list)
+    config: Config | None = None
+    """The target, if it is a config."""
+
+    @property
+    def location(self) -> str:
+        """The target as one argument."""
+        target = self.target
+        return f"{target.location}:{target.name}" if target.name else target.location
 
     @property
     def arguments(self) -> list[str]:
-        target = self.target
-        return [*MCPBRIDGE, "serve", target.location + (f":{target.name}" if target.name else ""), *self.flags]
+        """What follows the interpreter on the command line."""
+        return [*MCPBRIDGE, "serve", self.location, *self.flags]
 
     def environment(self) -> dict[str, str]:
-        """Raises ConfigError if a variable that must be set is not."""
+        """The entry's variables, with this shell's values.
+
+        Raises:
+            ConfigError: One that must be set is not.
+        """
         for name, is_required in self.variables.items():
             if is_required and name not in os.environ:
                 raise ConfigError(f"The target needs the environment variable {name}, which is not set.")
         passed_on = {name: expand(f"${{{name}}}", os.environ) for name in self.variables if name in os.environ}
         return {**passed_on, **self.values}
 
-    def entry(self, client: Client, *, write_secrets: bool) -> Json:
-        """Raises ConfigError if it would hold a secret in clear, unless that is asked for."""
+    def entry(self, client: Client, *, write_secrets: bool = False, inputs: Sequence[str] = ()) -> Json:
+        """The entry for a client's file.
+
+        Args:
+            client: Whose file it is.
+            write_secrets: Allow a secret in clear.
+            inputs: The values that the client asks its user for.
+
+        Raises:
+            ConfigError: It would hold a secret in clear, or name a Python that will not last.
+        """
         env, secrets = dict(self.values), list(self.literal_secrets)
         if client.reference is not None:
             for name, is_required in self.variables.items():
-                form = client.reference if is_required else client.optional_reference or client.reference
-                env[name] = form.replace("NAME", name)
+                env[name] = client.reference_to(name, optional=not is_required)
+            for name in inputs:
+                if input_variable(name) in env:
+                    env[input_variable(name)] = f"${{input:{name}}}"
         elif not client.lists_variables:
             env = self.environment()
             for name in env.keys() - self.values.keys():
-                if names_a_credential(name) or not Path(env[name]).is_absolute():
+                if not holds_a_path(name):
                     remember_secret(env[name])
                     secrets.append(name)
         if secrets and not write_secrets:
@@ -76,122 +100,170 @@ class Launch:
             raise ConfigError(
                 f"The entry would hold {', '.join(sorted(secrets))} in clear. {fix}, or allow it with --write-secrets."
             )
-        entry = {
-            "type": client.needs_type and "stdio",
-            "command": sys.executable,  # not resolved: a virtualenv is known by where its link lies
-            "args": self.arguments,
-            "startup_timeout_sec": client.start_seconds and _STARTUP_SECONDS,
-            "env_vars": client.lists_variables and sorted(self.variables),
-            "env": dict(sorted(env.items())),
-        }
-        return {key: value for key, value in entry.items() if value}
+        entry: Json = {"type": "stdio"} if client.needs_type else {}
+        entry |= {"command": lasting_python(), "args": self.arguments}
+        if client.start_seconds:
+            entry["startup_timeout_sec"] = _STARTUP_SECONDS
+        if client.lists_variables and self.variables:
+            entry["env_vars"] = sorted(self.variables)
+        if env:
+            entry["env"] = dict(sorted(env.items()))
+        return entry
+
+    def need(self, variables: Iterable[tuple[str, bool]]) -> None:
+        """Pass these on. Each comes with whether it must be set."""
+        for name, is_required in variables:
+            if name not in ALWAYS_SET:
+                self.variables[name] = is_required or self.variables.get(name, False)
+
+
+def holds_a_path(variable: str) -> bool:
+    """Whether one of this shell's variables is plainly no secret, so that its value may be written out."""
+    return not names_a_credential(variable) and Path(os.environ.get(variable, "")).is_absolute()
 
 
 def plan_launch(target: Target, flags: Sequence[str], env: Sequence[str]) -> Launch:
-    """Each of `env` is NAME, to pass that variable on, or NAME=value."""
-    launch = Launch(_absolute(target), list(flags))
-    commands, modules, is_remote = [], [target], target.kind == "url"
+    """Work out what a target needs.
+
+    Args:
+        target: What to serve.
+        flags: More arguments for `serve`.
+        env: Each is NAME, to pass that variable on, or NAME=value.
+
+    Raises:
+        ConfigError: The target is missing or broken.
+    """
+    target = _absolute(target)
     if target.kind == "config":
-        config = read_config(launch.target.path)
-        entries = [entry for entry in config.servers.values() if not entry.disabled]
-        _need(launch, _references([each.model_dump() for each in config.middleware]))
-        for entry in entries:
-            _need(launch, _variables_of(entry))
-            with suppress(ConfigError):
-                commands += [expand(entry.command, os.environ)] if entry.command else []
-        modules, is_remote = [parse_target(each) for each in config.local], any(entry.url for entry in entries)
-    elif target.kind in ("url", "command"):
-        toolset = load_toolset(launch.target)
-        assert isinstance(toolset, MCPToolset)
-        launch.literal_secrets = toolset.server_info.literal_credentials()
-        _need(launch, _references(target.location))
-        commands = shlex.split(launch.target.location)[:1] if target.kind == "command" else []
-    found = {
-        "PATH": _path_for(commands),
-        "PYTHONPATH": os.pathsep.join(dict.fromkeys(_import_folders(modules))),
-        "MCPBRIDGE_DATA_DIR": is_remote and os.environ.get("MCPBRIDGE_DATA_DIR"),  # where a login's tokens are
-    }
-    launch.values = {name: value for name, value in found.items() if value}
-    for position, (name, has_value, value) in enumerate((each.partition("=") for each in env), 1):
-        if not re.fullmatch(r"[A-Za-z_]\w*", name):
-            raise ConfigError(f"--env number {position} must be NAME or NAME=value.")
+        launch = plan_gateway(read_config(target.path), flags)
+    elif "--watch" in flags:
+        raise ConfigError("--watch is for a config file.")
+    else:
+        launch = Launch(target, list(flags))
+        words = shlex.split(target.location) if target.kind == "command" else [target.location]
+        if target.kind in ("url", "command"):
+            launch.literal_secrets = literal_names("url" if target.kind == "url" else "args", words)
+            launch.need(_references(words))
+        commands = words[:1] if target.kind == "command" else []
+        launch.values = _values_for(commands, [target], is_remote=target.kind == "url")
+    for name, value in parse_variables(env).items():
         launch.values.pop(name, None)
         launch.variables.pop(name, None)
-        if has_value:
-            launch.values[name] = value
-        else:
+        if value is None:
             launch.variables[name] = True
+        else:
+            launch.values[name] = value
     return launch
 
 
+def plan_gateway(config: Config, flags: Sequence[str], unsaved: Mapping[str, Collection[str]] = {}) -> Launch:
+    """As `plan_launch`, for a config that need not be saved yet.
+
+    Args:
+        config: What to serve.
+        flags: More arguments for `serve`.
+        unsaved: By server, the variables of an env file that is yet to be written.
+    """
+    launch = Launch(Target("config", str(config.path)), list(flags), config=config)
+    entries = {name: entry for name, entry in config.servers.items() if not entry.disabled}
+    launch.need(_references([each.model_dump() for each in config.middleware]))
+    commands = []
+    for name, entry in entries.items():
+        launch.need(each for each in variables_of(entry) if each[0] not in unsaved.get(name, ()))
+        if entry.command:
+            with suppress(ConfigError):
+                commands.append(expand(entry.command, os.environ))
+    modules = [parse_target(each) for each in config.local]
+    launch.values = _values_for(commands, modules, is_remote=any(entry.url for entry in entries.values()))
+    return launch
+
+
+def parse_variables(options: Sequence[str]) -> dict[str, str | None]:
+    """The `--env` options: None for NAME, and the value for NAME=value.
+
+    Raises:
+        ConfigError: One is neither.
+    """
+    variables: dict[str, str | None] = {}
+    for position, option in enumerate(options, 1):
+        name, has_value, value = option.partition("=")
+        if not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise ConfigError(f"--env number {position} must be NAME or NAME=value.")
+        variables[name] = value if has_value else None
+    return variables
+
+
+def variables_of(entry: ServerEntry) -> list[tuple[str, bool]]:
+    """The variables that a server takes from the gateway's environment, each with whether it must be set."""
+    optional = [*entry.env_vars, *entry.env_http_headers.values()]
+    used = [*_references(entry.model_dump(exclude={"descriptions"})), *((name, False) for name in optional)]
+    in_file = {}
+    with suppress(ConfigError):  # starting the server reports that
+        in_file = read_env_file(entry.env_file)
+    return [(name, is_required) for name, is_required in used if name not in in_file]
+
+
 def default_name(target: Target) -> str:
+    """What a client's entry for `target` is called unless the user says."""
     if target.kind == "url":
         name = urlsplit(target.location).hostname or ""
     elif target.kind == "module":
         name = target.location.rpartition(".")[2]
-    elif target.kind == "command":  # its script or package says more than `python` or `npx`
-        program, *words = target.location.split()
-        runs_another = re.fullmatch(r"python[\d.]*|node|npx|uvx|bunx|deno", Path(program).stem)
-        name = Path(next((word for word in words if runs_another and word[0] != "-"), program).strip("'\"")).stem
+    elif target.kind == "command":
+        name, *words = target.location.split()
+        operands = [word for word in words if not word.startswith("-")]
+        if operands and re.fullmatch(r"python[\d.]*|node|npx|uvx|bunx|deno", Path(name).stem):
+            name = operands[0]  # its script or package says more than `python` or `npx`
+        name = Path(name.strip("'\"")).stem
     else:
         name = target.path.stem
     return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-") or "mcpbridge"
+
+
+def require_visible_name(name: str) -> None:
+    """Raises ConfigError if `name` cannot be an entry's."""
+    if not name.strip() or not name.isprintable():
+        raise ConfigError("An entry's name must be one line of visible text.")
 
 
 def _absolute(target: Target) -> Target:
     if target.kind in ("file", "config"):
         if not target.path.is_file():
             raise ConfigError(f"There is no file {target.path.absolute()}.")
-        return replace(target, location=_from_root(target.location))
+        return replace(target, location=str(absolute(target.location)))
     if target.kind != "command":
         return target
-    endpoint = load_toolset(target).server_info  # type: ignore[attr-defined]
-    program = find_program(str(Path(endpoint.command).expanduser()))
+    command, *words = command_words(target.location)
+    program = find_program(os.path.expanduser(command))  # noqa: PTH111 - Path would drop a leading ./
+    if program is None and os.path.isdir(target.location):  # noqa: PTH112 - it may be long
+        raise ConfigError(f"{target.location!r} is a folder. {TARGET_KINDS}")
     if program is None:
-        raise ConfigError(f"The command {endpoint.command!r} was not found. Install it, or give its full path.")
-    words = [_from_root(word) if _is_path(word) else word for word in endpoint.args]
-    return replace(target, location=shlex.join([_from_root(program), *words]))
+        raise ConfigError(f"The command {command!r} was not found. Install it, or give its full path.")
+    return replace(target, location=shlex.join([str(absolute(program)), *with_absolute_paths(words)]))
 
 
-def _is_path(word: str) -> bool:
-    """A plain word, such as `run`, is not taken for a folder that happens to have its name."""
-    return bool(re.search(r"[./\\]", word)) and os.path.exists(word)  # noqa: PTH110 - Path raises for a long word
+def _references(value: Any) -> list[tuple[str, bool]]:
+    return [(name, default is None) for name, default in references_in(value)]
 
 
-def _from_root(path: str | Path) -> str:
-    return os.path.abspath(Path(path).expanduser())  # noqa: PTH100 - links stay links
-
-
-def _need(launch: Launch, variables: Iterator[tuple[str, bool]]) -> None:
-    for name, is_required in variables:
-        if name not in DEFAULT_INHERITED_ENV_VARS:
-            launch.variables[name] = is_required or launch.variables.get(name, False)
-
-
-def _variables_of(entry: ServerEntry) -> Iterator[tuple[str, bool]]:
-    in_file = read_env_file(entry.env_file)
-    optional = [*entry.env_vars, *entry.env_http_headers.values()]
-    used = [*_references(entry.model_dump(exclude={"descriptions"})), *((name, False) for name in optional)]
-    return (each for each in used if each[0] not in in_file)
-
-
-def _references(value: Any) -> Iterator[tuple[str, bool]]:
-    if isinstance(value, str):
-        yield from ((name, not default) for name, default in _REFERENCE.findall(value))
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _references(item)
+def _values_for(commands: Sequence[str], targets: Sequence[Target], *, is_remote: bool) -> dict[str, str]:
+    values = {"PATH": _path_for(commands), "PYTHONPATH": os.pathsep.join(dict.fromkeys(_import_folders(targets)))}
+    if is_remote:
+        values["MCPBRIDGE_DATA_DIR"] = os.environ.get("MCPBRIDGE_DATA_DIR", "")  # where a login's tokens are
+    return {name: value for name, value in values.items() if value}
 
 
 def _path_for(commands: Sequence[str]) -> str:
     """Only the folders that are needed, so that the entry is the same from any shell. Empty if none is."""
-    needed = {str(program.parent) for command in commands for program in programs_off_path(command)}
-    in_order = dict.fromkeys(folder for folder in map(_from_root, os.get_exec_path()) if folder in needed)
+    needed = {program.parent for command in commands for program in programs_off_path(command)}
+    in_order = dict.fromkeys(str(folder) for folder in map(absolute, os.get_exec_path()) if folder in needed)
     return os.pathsep.join([*in_order, DESKTOP_PATH]) if in_order else ""
 
 
 def _import_folders(targets: Sequence[Target]) -> Iterator[str]:
     """Where the modules are that are importable only from here."""
-    folders = [_from_root(each) for each in (*os.environ.get("PYTHONPATH", "").split(os.pathsep), ".")]
-    for package in (each.location.partition(".")[0] for each in targets if each.kind == "module"):
-        yield from [folder for folder in folders if PathFinder.find_spec(package, [folder])][:1]
+    folders = [str(absolute(each)) for each in (*os.environ.get("PYTHONPATH", "").split(os.pathsep), ".")]
+    for target in targets:
+        if target.kind == "module":
+            package = target.location.partition(".")[0]
+            yield from [folder for folder in folders if PathFinder.find_spec(package, [folder])][:1]

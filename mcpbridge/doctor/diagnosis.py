@@ -11,29 +11,37 @@ from mcpbridge.chains.toolset import build_chains
 from mcpbridge.client.lock import Servers
 from mcpbridge.client.toolset import MCPToolset
 from mcpbridge.config import dialects
+from mcpbridge.config.clients import mapping_at
 from mcpbridge.config.documents import read_document
 from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.reader import config_of
 from mcpbridge.config.targets import Target, parse_target
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
 from mcpbridge.desktop import clients
 from mcpbridge.desktop.clients import Client
 from mcpbridge.doctor.servers import Report, examine_python, examine_server
-from mcpbridge.gateway.auth import auth_providers
+from mcpbridge.doctor.settings import check_audit_files, check_auth, ignored_keys, unmatched_allowances
 from mcpbridge.gateway.building import require_content
 from mcpbridge.gateway.entries import build_local, build_server, current_lock
 from mcpbridge.gateway.middleware import build_middlewares, unmatched_globs
+from mcpbridge.gateway.routing.names import uri_prefix
 from mcpbridge.gateway.targets import load_toolset
+from mcpbridge.tools.prompt import Prompt
+from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
-from mcpbridge.tools.toolset import Toolset
+from mcpbridge.tools.toolset import Item, Toolset
 
 _SECONDS = 30
+_LISTED_ON_REQUEST: tuple[Kind, ...] = ("resources", "prompts")
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What `diagnose` found."""
+
     servers: list[Report]
     files: list[Path]
     """The config files that were read."""
@@ -44,14 +52,20 @@ class Diagnosis:
         return all(report.status != "broken" for report in self.servers)
 
     def to_dict(self) -> Json:
+        """As `doctor --json` prints it."""
         servers = [{"name": report.name, "status": report.status, **asdict(report)} for report in self.servers]
         return {"ok": self.ok, "files": list(map(str, self.files)), "servers": servers}
 
 
 def diagnose(target: str | os.PathLike[str] | Target | None = None, *, timeout: float | None = None) -> Diagnosis:
-    """Start each server, list its tools and stop it. Without a target, those of the installed clients.
+    """Start each server, list its tools and stop it. What is wrong with one is reported, and not raised.
 
-    `timeout` is the seconds that each gets. By default it is the entry's own `connection_timeout`, or 30.
+    Args:
+        target: A Python file or module, a config file or a URL. By default, the installed clients' files.
+        timeout: The seconds that each server gets. By default, its entry's own `connection_timeout`, or 30.
+
+    Raises:
+        ConfigError: `target` is none of those.
     """
     return run_blocking(diagnose_async(target, timeout=timeout))
 
@@ -59,6 +73,7 @@ def diagnose(target: str | os.PathLike[str] | Target | None = None, *, timeout: 
 async def diagnose_async(
     target: str | os.PathLike[str] | Target | None = None, *, timeout: float | None = None
 ) -> Diagnosis:
+    """The async variant of `diagnose`."""
     files: dict[Path, Client | None] = dict(clients.installed_files())
     if target is not None:
         target = target if isinstance(target, Target) else parse_target(target)
@@ -82,7 +97,8 @@ async def _examine_target(target: Target, seconds: float) -> Report:
         return report
     toolset = load_toolset(target, connection_timeout=seconds)
     assert isinstance(toolset, MCPToolset)
-    await examine_server(report := Report(toolset.name), toolset)
+    report = Report(toolset.name)
+    await examine_server(report, toolset)
     return report
 
 
@@ -107,8 +123,10 @@ class _FileCheck:
         document = read_document(self.path)
         projects = document.get("projects")  # Claude Code keeps a project's private servers here
         project = projects.get(str(Path.cwd())) if isinstance(projects, dict) else None
-        here = {"mcpServers": project.get("mcpServers")} if isinstance(project, dict) else {}
-        return [*self._configs(document, self.path), *(self._configs(here, Path.cwd() / ".mcp.json") if here else ())]
+        configs = self._configs(document, self.path)
+        if isinstance(project, dict):
+            configs += self._configs({"mcpServers": project.get("mcpServers")}, Path.cwd() / ".mcp.json")
+        return configs
 
     def _configs(self, document: Json, path: Path) -> list[Config]:
         """The whole, or if that is refused, each entry alone, so that a wrong one hides no other's faults."""
@@ -118,7 +136,7 @@ class _FileCheck:
             whole = error
         configs, refused = [], []
         for section in dialects.SERVER_SECTIONS:
-            for name, entry in entries.items() if isinstance(entries := document.get(section), dict) else ():
+            for name, entry in mapping_at(document, section).items():
                 try:
                     configs.append(config_of({section: {name: entry}, "inputs": document.get("inputs")}, path))
                 except ConfigError as error:
@@ -132,6 +150,8 @@ class _FileCheck:
         for warning in config.warnings:
             if not any(f"{name} is not served: " in warning for name in config.broken):
                 self.own.warn("config", warning)
+        for warning in ignored_keys(config, is_a_clients=self.client is not None or config.is_clients_file):
+            self.own.warn("config", warning)
         for name in config.broken:
             self._report(name).fail("config", config.refused[name])
         locked = None
@@ -140,14 +160,27 @@ class _FileCheck:
         except ConfigError as error:
             self.own.fail("lock", str(error))
         enabled = {name: entry for name, entry in config.servers.items() if not entry.disabled}
-        checks: list[Awaitable[list[Tool]]] = [
-            self._examine_local(config, [self._report(each) for each in config.local]),
-            *(self._examine_entry(self._report(name), entry, config, locked) for name, entry in enabled.items()),
+        allowances = check_auth(self.own, config)
+        also: list[Kind] = [kind for kind in _LISTED_ON_REQUEST if any(each.get(kind) for each in allowances.values())]
+        checks: list[Awaitable[list[Item]]] = [
+            self._examine_local(config, [self._report(each) for each in config.local])
         ]
-        tools = {tool.name: tool for each in reversed(await gather(checks)) for tool in each}
+        for name, entry in enabled.items():
+            checks.append(self._examine_entry(self._report(name), entry, config, locked, also))
+        local, *by_server = await gather(checks)
+        items = [*local, *(item for each in by_server for item in each)]
+        tools = {item.name: item for item in reversed(items) if isinstance(item, Tool)}
         middlewares = build_middlewares(config)
-        if all(report.status != "broken" for report in self.reports):
-            for warning in unmatched_globs(middlewares, [*tools, *config.pipelines]):
+        check_audit_files(self.own, middlewares)
+        if all(report.status != "broken" for report in self.reports if report is not self.own):
+            served = {
+                "tools": [*tools, *config.pipelines],
+                "prompts": [item.name for item in items if isinstance(item, Prompt)],
+                "resources": [item.uri for item in items if isinstance(item, Resource)],
+            }
+            for name, offered in zip(enabled, by_server, strict=True):
+                served["resources"] += [uri_prefix(name) + each.uri for each in offered if isinstance(each, Resource)]
+            for warning in (*unmatched_globs(middlewares, served["tools"]), *unmatched_allowances(allowances, served)):
                 self.own.warn("config", warning)
         chains = build_chains(config.pipelines, Toolset(tools.values()))
         chains.loaded()
@@ -155,18 +188,17 @@ class _FileCheck:
             self._report(name).fail("chain", problem)
         if self.client is None:
             require_content(config)
-            auth_providers(config)
 
-    async def _examine_local(self, config: Config, reports: list[Report]) -> list[Tool]:
-        tools = []
+    async def _examine_local(self, config: Config, reports: list[Report]) -> list[Item]:
+        items = []
         for report in reports:  # in turn, since they may import each other
             load = partial(build_local, report.name, config.base)
-            tools += await examine_python(report, load, self.timeout or _SECONDS)
-        return tools
+            items += await examine_python(report, load, self.timeout or _SECONDS)
+        return items
 
     async def _examine_entry(
-        self, report: Report, entry: ServerEntry, config: Config, locked: Servers | None
-    ) -> list[Tool]:
+        self, report: Report, entry: ServerEntry, config: Config, locked: Servers | None, also: list[Kind]
+    ) -> list[Item]:
         client = self.client
         if entry.on_demand and report.name not in (locked or {}):
             command = shlex.join(["mcpbridge", "lock", str(config.path)])
@@ -180,8 +212,9 @@ class _FileCheck:
         except ValueError as error:
             report.fail("config", str(error))
             return []
-        tools = await examine_server(report, toolset, locked, client)
-        patience = client.start_seconds if client and "connection_timeout" not in entry.model_fields_set else None
-        if client and patience and (report.start_seconds or 0) > patience:
-            report.warn("slow", f"{client.title} waits only {patience:g} s for it. Set startup_timeout_sec.")
-        return tools
+        items = await examine_server(report, toolset, locked, client, also)
+        if client is not None and "connection_timeout" not in entry.model_fields_set:
+            patience = client.start_seconds
+            if patience and (report.start_seconds or 0) > patience:
+                report.warn("slow", f"{client.title} waits only {patience:g} s for it. Set startup_timeout_sec.")
+        return items

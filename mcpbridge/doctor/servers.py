@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -11,21 +11,24 @@ from typing import Literal
 from mcpbridge.client import lock
 from mcpbridge.client.endpoints import SSEServerInfo, StdioServerInfo
 from mcpbridge.client.toolset import MCPToolset
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.errors import ConfigError, describe
 from mcpbridge.core.redaction import redact
 from mcpbridge.core.runtime.system import DESKTOP_PATH, search_path
 from mcpbridge.core.runtime.threads import in_thread
-from mcpbridge.desktop.clients import Client, programs_off_path
+from mcpbridge.desktop.clients import CLIENTS, Client, programs_off_path
 from mcpbridge.doctor.schemas import refusals
 from mcpbridge.gateway.routing.sources import cause_of
 from mcpbridge.tools.tool import Tool
-from mcpbridge.tools.toolset import Toolset
+from mcpbridge.tools.toolset import Item, Toolset
 
 _CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that is wrong."""
+
     level: Literal["error", "warning"]
     kind: str
     message: str
@@ -48,25 +51,42 @@ class Report:
 
     @property
     def status(self) -> Literal["ok", "warning", "broken"]:
+        """The level of its worst finding."""
         if any(each.level == "error" for each in self.findings):
             return "broken"
         return "warning" if self.findings else "ok"
 
     def warn(self, kind: str, message: str) -> None:
+        """Add a finding that does not stop it from being served."""
         self.findings.append(Finding("warning", kind, redact(message)))
 
     def fail(self, kind: str, message: str) -> None:
+        """Add a finding that does."""
         self.findings.append(Finding("error", kind, redact(message)))
 
 
 async def examine_server(
-    report: Report, toolset: MCPToolset, locked: lock.Servers | None = None, client: Client | None = None
-) -> list[Tool]:
-    """Fills in `report`. Returns the tools that it offers, less those that the lock would withhold."""
+    report: Report,
+    toolset: MCPToolset,
+    locked: lock.Servers | None = None,
+    client: Client | None = None,
+    also: Collection[Kind] = (),
+) -> list[Item]:
+    """Start a server, list it and stop it.
+
+    Args:
+        report: Is filled in.
+        toolset: The server.
+        locked: The lock file's content, if there is one.
+        client: The desktop client that starts it, if any.
+        also: What to list besides its tools.
+
+    Returns:
+        What it offers, less the tools that the lock would withhold.
+    """
     endpoint, began = toolset.server_info, time.monotonic()
-    is_stdio = isinstance(endpoint, StdioServerInfo)
-    report.transport = "stdio" if is_stdio else "sse" if isinstance(endpoint, SSEServerInfo) else "http"
-    tools: list[Tool] = []
+    report.transport = {StdioServerInfo: "stdio", SSEServerInfo: "sse"}.get(type(endpoint), "http")
+    items: list[Item] = []
     try:
         await toolset.warm_up_async()
         session = toolset.connection.current
@@ -86,26 +106,31 @@ async def examine_server(
                 "Some clients disconnect at that. Have it print to stderr.",
             )
         withheld = set() if locked is None else await _check_lock(report, toolset, locked)
-        tools = [tool for name, tool in offered.items() if name not in withheld]
+        items += [tool for name, tool in offered.items() if name not in withheld]
+        for other in also:
+            await toolset.ensure_listed(other)
+        items += [item for item in toolset.loaded() if not isinstance(item, Tool)]
     except Exception as error:
         report.fail("connection", cause_of(describe(error), toolset.name))
     finally:
         await toolset.close_async()
     if isinstance(endpoint, StdioServerInfo) and not (client and client.runs_in_terminal):
         _check_path(report, endpoint, client)
-    if names := ", ".join(dict.fromkeys(endpoint.literal_credentials())):
+    names = ", ".join(dict.fromkeys(endpoint.literal_credentials()))
+    if names:
         fix = "Put it in an environment variable, and refer to that."
-        if client is not None and not client.passes_variables:
-            fix = "Move the server to an mcpbridge config with an envFile, and install that."
+        if client is not None and client in CLIENTS and not client.passes_variables:
+            fix = f"`mcpbridge import {client.name} servers.yaml` moves it to a file that only you can read."
         report.warn("secret", f"A credential is written out: {names}. {fix}")
-    return tools
+    return items
 
 
-async def examine_python(report: Report, load: Callable[[], Toolset], seconds: float) -> list[Tool]:
+async def examine_python(report: Report, load: Callable[[], Toolset], seconds: float) -> list[Item]:
+    """As `examine_server`, for a Python target that `load` imports within `seconds`."""
     report.transport, began = "python", time.monotonic()
     try:
         async with asyncio.timeout(seconds), await in_thread(load) as toolset:
-            tools = [item for item in toolset.loaded() if isinstance(item, Tool)]
+            items = list(toolset.loaded())
             report.start_seconds = round(time.monotonic() - began, 2)
     except TimeoutError:
         report.fail(
@@ -114,10 +139,11 @@ async def examine_python(report: Report, load: Callable[[], Toolset], seconds: f
     except Exception as error:
         report.fail("import", describe(error))
     else:
+        tools = [item for item in items if isinstance(item, Tool)]
         _measure(report, tools)
         for kind, message in refusals({tool.name: tool.parameters for tool in tools}):
             report.warn(kind, message)
-        return tools
+        return items
     return []
 
 
@@ -131,9 +157,11 @@ async def _check_lock(report: Report, toolset: MCPToolset, locked: lock.Servers)
     drift = lock.drift({name: locked[name]} if name in locked else {}, {name: await toolset.lock_entry()})
     if drift:
         listed = ", ".join(f"{each.tool or 'instructions'} {each.kind}" for each in drift[:5])
+        if len(drift) > 5:
+            listed += f" and {len(drift) - 5} more"
         report.warn(
             "lock",
-            f"It differs from the lock file: {listed}{f' and {len(drift) - 5} more' * (len(drift) > 5)}. What is new "
+            f"It differs from the lock file: {listed}. What is new "
             "or changed is withheld. Review it with `mcpbridge lock --check`, and approve it with `mcpbridge lock`.",
         )
     return {each.tool for each in drift}

@@ -6,9 +6,11 @@ from typing import Any, Self
 
 from mcpbridge.chains.toolset import build_chains
 from mcpbridge.config.reader import read_config
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
-from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.errors import ConfigError, MCPToolNotFoundError
 from mcpbridge.core.serialization import from_dict
+from mcpbridge.core.text import shorten
 from mcpbridge.gateway.building import build, warn_of_unmatched
 from mcpbridge.gateway.recipes import BuildOptions
 from mcpbridge.gateway.routing.aggregate import AggregateToolset
@@ -35,6 +37,7 @@ class ConfigToolset(Toolset):
         self._own = [self._with_middleware(aggregate)]
         self._chains = build_chains(self.pipelines, self._own[0])
         self._own.append(self._with_middleware(self._chains))
+        self._is_whole = True
         super().__init__(self._own)
 
     def _with_middleware(self, tools: Toolset) -> Toolset:
@@ -45,7 +48,26 @@ class ConfigToolset(Toolset):
         await super()._open()
         if was_cold:
             await self._chains.ensure_listed("tools")  # which tells of the chains that lack a tool
-            warn_of_unmatched(self.middlewares, self._aggregate, self.pipelines)
+            if self._is_whole:
+                warn_of_unmatched(self.middlewares, self._aggregate, self.pipelines)
+
+    def narrowed_to(self, kind: Kind, name: str) -> "ConfigToolset":
+        """A toolset with just the sources that the tool, resource or prompt of that name could need.
+
+        Raises:
+            MCPToolNotFoundError: No source could have the name.
+        """
+        chains = self._chains.reached_from([name]) if kind == "tools" else {}
+        names = [tool for plan in chains.values() for tool in plan.tools if tool not in chains] if chains else [name]
+        needed = self._aggregate.needed_for(kind, names)
+        if not needed and not chains:
+            prefixes = [source.prefix for source in self._aggregate.sources]
+            hint = f" Names here start with a server's prefix: {', '.join(prefixes)}." if prefixes else ""
+            raise MCPToolNotFoundError(f"There is no {kind.removesuffix('s')} named {shorten(name)!r}.{hint}")
+        pipelines = {each: spec for each, spec in self.pipelines.items() if each in chains}
+        narrowed = ConfigToolset({source.name: source.toolset for source in needed}, pipelines, self.middlewares)
+        narrowed._is_whole = False
+        return narrowed
 
     def __repr__(self) -> str:
         return f"ConfigToolset({self.sources!r})"

@@ -37,5 +37,5 @@ def load_toolset(target: str | os.PathLike[str] | Target, **options: Unpack[Tool
         command, *arguments = command_words(target.location)
         return MCPToolset(StdioServerInfo(command, arguments), **options)
     if re.search(r"/sse/?(\?|$)", target.location):
-        return MCPToolset(SSEServerInfo(target.location), **options)
-    return MCPToolset(StreamableHttpServerInfo(target.location, sse_fallback=True), **options)
+        return MCPToolset(SSEServerInfo(target.location, **target.credentials), **options)
+    return MCPToolset(StreamableHttpServerInfo(target.location, sse_fallback=True, **target.credentials), **options)

@@ -1,1 +1,1 @@
-"""Changing one entry of a file, and no other character."""
+"""Changing some values of a file, and no other character."""

@@ -1,10 +1,12 @@
-"""Changing one entry of a JSON file with comments, and no other character."""
+"""Changing one value of a JSON file with comments, and no other character."""
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mcpbridge.config import jsonc
+from mcpbridge.config.edits.key_paths import nested
 
 _GAP = re.compile(r"[\s:,]*")
 _DECODER = json.JSONDecoder()
@@ -17,28 +19,25 @@ class _Member(NamedTuple):
     end: int
 
 
-def parse(text: str) -> Any:
-    return jsonc.loads(text)
-
-
-def with_entry(text: str, key: str, name: str, entry: Any) -> str:
+def with_value(text: str, path: Sequence[str], value: Any) -> str:
+    """`text` with `value` at that path of keys. Objects on the way are made if they are missing."""
     newline = "\r\n" if "\r\n" in text else "\n"
     if not jsonc.as_plain_json(text).strip():
-        text += f"{newline if text.strip() and not text.endswith(newline) else ''}{{}}{newline}"
-    plain = jsonc.as_plain_json(text)
-    root = plain.index("{")
-    servers = _find(plain, root, key)
-    if servers is None or plain[servers.value] != "{":
-        return _with_member(text, root, key, {name: entry}, newline)
-    return _with_member(text, servers.value, name, entry, newline)
+        if text.strip() and not text.endswith(newline):
+            text += newline
+        text += "{}" + newline
+    opening, depth = _deepest_object(jsonc.as_plain_json(text), path[:-1])
+    return _with_member(text, opening, path[depth], nested(path[depth + 1 :], value), newline)
 
 
-def without_entry(text: str, key: str, name: str) -> str:
+def without_value(text: str, path: Sequence[str]) -> str:
+    """`text` without the key at that path."""
     plain = jsonc.as_plain_json(text)
-    servers = _find(plain, plain.index("{"), key)
-    if servers is None or (member := _find(plain, servers.value, name)) is None:
+    opening, depth = _deepest_object(plain, path[:-1])
+    member = _find(plain, opening, path[-1])
+    if depth < len(path) - 1 or member is None:
         return text
-    members, _ = _members(plain, servers.value)
+    members, _ = _members(plain, opening)
     start, end = member.start, member.end
     comma = _comma_after(text, end)
     if comma is not None:
@@ -48,23 +47,38 @@ def without_entry(text: str, key: str, name: str) -> str:
     if re.match(r"[ \t]*\r?\n", text[end:]) or jsonc.without_comments(text)[lead - 1] != " ":
         start = lead
     text = text[:start] + text[end:]
-    if comma is None and len(members) > 1 and (comma := _comma_after(text, members[-2].end)) is not None:
-        text = text[:comma] + text[comma + 1 :]
-    text = text[: servers.value] + re.sub(r"\A\{\s+\}", "{}", text[servers.value :])
-    return without_entry(text, key, name)  # a key may be repeated
+    if comma is None and len(members) > 1:
+        comma = _comma_after(text, members[-2].end)
+        if comma is not None:
+            text = text[:comma] + text[comma + 1 :]
+    text = text[:opening] + re.sub(r"\A\{\s+\}", "{}", text[opening:])
+    return without_value(text, path)  # a key may be repeated
+
+
+def _deepest_object(plain: str, path: Sequence[str]) -> tuple[int, int]:
+    """Where the last object along `path` opens, and how many keys lead to it."""
+    opening = plain.index("{")
+    for depth, key in enumerate(path):
+        member = _find(plain, opening, key)
+        if member is None or plain[member.value] != "{":
+            return opening, depth
+        opening = member.value
+    return opening, len(path)
 
 
 def _with_member(text: str, opening: int, key: str, value: Any, newline: str) -> str:
     plain = jsonc.as_plain_json(text)
     members, closing = _members(plain, opening)
-    unit = found[1] if (found := re.search(r'\n([ \t]+)"', plain)) else "  "
+    first_indented = re.search(r'\n([ \t]+)"', plain)
+    unit = first_indented[1] if first_indented else "  "
     on_one_line = bool(members) and "\n" not in text[opening:closing]
     indent = _indent_at(text, opening) + unit
     if members and "\n" in text[opening : members[-1].start]:
         indent = _indent_at(text, members[-1].start)
     written = json.dumps(value, indent=None if on_one_line else unit, ensure_ascii=False)
     written = written.replace("\n", newline + indent)
-    if old := _find(plain, opening, key):
+    old = _find(plain, opening, key)
+    if old is not None:
         return text[: old.value] + written + text[old.end :]
     added = f"{' ' if on_one_line else newline + indent}{json.dumps(key, ensure_ascii=False)}: {written}"
     at = len(text[:closing].rstrip())  # after any comment, which stays with what it follows

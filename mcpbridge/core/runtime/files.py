@@ -37,17 +37,17 @@ def replace_file(path: Path, content: bytes, *, private: bool = False) -> None:
 
 
 @contextmanager
-def editing(*paths: Path) -> Iterator[None]:
+def editing(*paths: Path, dry_run: bool = False) -> Iterator[None]:
     """Keep every other edit by mcpbridge, in any process, away from these files. Read them inside the block.
 
-    Their folders are made if they are missing.
+    Their folders are made if they are missing. A `dry_run` takes no lock, since even that would write.
 
     Raises:
         ConfigError: A folder cannot be written, or another edit does not end.
     """
     with ExitStack() as held:
         # Always in one order, so that two edits never wait for each other.
-        for path in sorted({Path(os.path.realpath(each)) for each in paths}):
+        for path in sorted({Path(os.path.realpath(each)) for each in paths if not dry_run}):
             marker = path.with_name(f".{path.name}.editing")
             deadline = time.monotonic() + _LOCK_SECONDS
             try:

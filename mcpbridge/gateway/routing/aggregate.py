@@ -10,7 +10,7 @@ from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPConnectionError
 from mcpbridge.core.runtime.concurrency import gather
-from mcpbridge.gateway.routing.names import NameRegistry, prefixed_by, uri_prefix
+from mcpbridge.gateway.routing.names import NameRegistry, default_prefix, prefixed_by, uri_prefix
 from mcpbridge.gateway.routing.sources import Source
 from mcpbridge.protocol.uris import match_resource
 from mcpbridge.tools.lifecycle import close_once
@@ -84,6 +84,17 @@ class AggregateToolset(Toolset):
             listed = None
             while listed != self.sources:  # a reload meanwhile brings sources that have yet to start
                 await self._list(kind, name, listed := self.sources)
+
+    def needed_for(self, kind: Kind, names: Sequence[str]) -> list[Source]:
+        """The sources that must start before it is known whose these names are."""
+        if kind == "resources":
+            named = [self._named(prefixed_by(uri)) for uri in names]
+            return [each for each in self.sources if None in named or each in named]
+        for source in self.sources:
+            fallback = default_prefix(source.name if source.server else "local")
+            if fallback != source.prefix and any(name.startswith(fallback) for name in names):
+                return list(self.sources)  # a tool gets such a name only when another source has its own
+        return [each for each in self.sources if any(map(each.could_offer, names))]
 
     async def _wait_for_name(self, kind: Kind, name: str) -> None:
         """Waits for the sources that could have it, however slow, and for no others."""

@@ -1,0 +1,71 @@
+"""What an edit to one's servers did, and what is left for the user to do."""
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcpbridge.config.models import Config
+from mcpbridge.core.errors import ConfigError
+from mcpbridge.desktop.client_file import ClientFile
+from mcpbridge.desktop.clients import CLIENTS, installed_files, project_files
+from mcpbridge.desktop.launch import plan_gateway
+from mcpbridge.gateway.routing.names import default_prefix
+
+
+@dataclass
+class Change:
+    """What was done, or would be without `dry_run`."""
+
+    summary: str
+    """One sentence."""
+    diff: str = ""
+    """With secrets masked. Empty if no file changes."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should know or do."""
+    backup: Path | None = None
+
+
+def command_line(*words: object) -> str:
+    """An mcpbridge command to show to the user."""
+    return f"`{shlex.join(['mcpbridge', *map(str, words)])}`"
+
+
+def lock_notes(config: Config, names: Iterable[str]) -> Iterator[str]:
+    """How to approve these servers, which the config's lock file does not know."""
+    names = list(names)
+    if names and os.path.lexists(config.lock_path):
+        options = []
+        for name in names:
+            prefix = config.servers[name].prefix
+            options += ["--only", f"{default_prefix(name) if prefix is None else prefix}*"]
+        command = command_line("lock", config.path, *options)
+        yield f"The lock file withholds new tools. To approve them, run {command}."
+
+
+def gateway_notes(config: Config, apart_from: Path | None = None) -> Iterator[str]:
+    """What the installed clients' entries for this config lack, now that its servers have changed."""
+    launch = plan_gateway(config, [])
+    for path, client in (installed_files() | project_files()).items():
+        if path == apart_from or client not in CLIENTS:
+            continue
+        with suppress(ConfigError):  # another client's broken file is not this command's business
+            file = ClientFile(client, path)
+            for name in file.gateways_of(config.path):
+                entry = file.servers[name]
+                env = entry.get("env") or {}
+                passed_on = [*env, *entry.get("env_vars", ())]
+                lacking = [each for each, is_required in launch.variables.items() if is_required]
+                lacking = [each for each in lacking if each not in passed_on]
+                if lacking and not client.passes_variables:
+                    yield f"{client.title} cannot pass {', '.join(lacking)} on. Give that server an envFile."
+                    lacking = []
+                if "PATH" in launch.values and ("PATH" in env or not client.runs_in_terminal):
+                    has = str(env.get("PATH", "")).split(os.pathsep)
+                    if any(folder not in has for folder in launch.values["PATH"].split(os.pathsep)):
+                        lacking.append("a folder on its PATH")
+                if lacking:
+                    command = command_line("import", client.name, config.path, "--config-path", path)
+                    yield f"{client.title}'s entry {name!r} lacks {', '.join(lacking)}. To update it, run {command}."
