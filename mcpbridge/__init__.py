@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         ResourceContents as ResourceContents,
         ResourceLink as ResourceLink,
         TextContent as TextContent,
+        UnknownContent as UnknownContent,
     )
     from mcpbridge.core.context import Context as Context
     from mcpbridge.core.errors import (

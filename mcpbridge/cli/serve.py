@@ -4,17 +4,16 @@ import logging
 import os
 import threading
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mcpbridge.cli.options import TargetArgument, TimeoutOption
+from mcpbridge.cli.options import TargetArgument
 from mcpbridge.cli.terminal import fail, wants_traceback
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.limits import Limits
 
 if TYPE_CHECKING:
-    from mcpbridge.client.options import ConnectionOptions
     from mcpbridge.server.auth.providers import Auth
 
 
@@ -52,7 +51,14 @@ def serve(
     allow_unauthenticated: Annotated[
         bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback without authorization.")
     ] = False,
-    timeout: TimeoutOption = 30,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            min=0.001,
+            metavar="SECONDS",
+            help="How long a server may take to start or answer. By default 30 to start, and 600 of silence in a call.",
+        ),
+    ] = None,
     max_message_bytes: Annotated[
         int, typer.Option(help="The largest message to take from a caller or an upstream.")
     ] = Limits.max_message_bytes,
@@ -95,14 +101,13 @@ def serve(
             )
 
     from mcpbridge.config.targets import parse_target
+    from mcpbridge.gateway.recipes import with_default_timeout
     from mcpbridge.gateway.targets import load_toolset
 
     parsed = parse_target(target, commands=True)
-    upstreams: ConnectionOptions = {
-        "connection_timeout": timeout or 30,
-        "invocation_timeout": timeout,
-        "max_message_bytes": max_message_bytes,
-    }
+    upstreams: dict[str, Any] = {"max_message_bytes": max_message_bytes}
+    if timeout is not None:
+        upstreams |= {"connection_timeout": timeout, "invocation_timeout": timeout}
     gateway = None
     if parsed.kind == "config":
         from mcpbridge.gateway.gateway import open_gateway
@@ -112,7 +117,7 @@ def serve(
             auth += gateway.auth or ()
     elif watch:
         fail("--watch is for a config file.")
-    tools = gateway.tools if gateway else load_toolset(parsed, safe_names=True, **upstreams)
+    tools = gateway.tools if gateway else load_toolset(parsed, safe_names=True, **with_default_timeout(upstreams))
     if search:
         from mcpbridge.invoker.search.toolset import SearchableToolset
 

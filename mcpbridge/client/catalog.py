@@ -1,6 +1,8 @@
 """What a server offers now: its listings, kept current, filtered, and held against the lock."""
 
 import asyncio
+import re
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +17,7 @@ from mcpbridge.core.errors import MCPToolNotFoundError, ToolInvocationError, des
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.schema.validation import Validator
 from mcpbridge.core.text import printable, shorten, suggest
+from mcpbridge.protocol import apps, hops
 
 logger = get_logger("mcpbridge.client")
 Updated = Callable[[str], Any]
@@ -33,7 +36,14 @@ class Catalog:
         self.withheld: dict[str, str] = {}
         self.locked: Json | None = None
         self.instructions: str | None = None
+        self.extensions: Json = {}
+        """The server's, as far as we can carry them."""
+        self.is_app = False
+        self.on_listed: Callable[[Session, str, list[Json]], None] = lambda *_: None
+        """Told each listing, with its method, as the server gave it."""
         self.warnings: list[str] = []
+        self._ttl_ms: float | None = None
+        self._listed_at = 0.0
         self._stale: set[Kind] = set()
         self._refreshes: dict[tuple[Session, Kind], asyncio.Task[None]] = {}
         self._followers: dict[str, list[Updated]] = {}
@@ -41,6 +51,7 @@ class Catalog:
 
     async def session_opened(self, session: Session) -> None:
         definitions = await self._listed(session, "tools/list")
+        self.extensions = hops.servers_extensions(session.capabilities)
         try:
             self.set_tools(definitions, session.instructions, first="tools" not in self.items)
         except (ValueError, MCPToolNotFoundError) as error:
@@ -86,17 +97,48 @@ class Catalog:
         if kind == "tools":
             self.set_tools(await self._listed(session, "tools/list"), session.instructions)
         elif kind == "prompts":
-            self._set(kind, {each["name"]: each for each in await self._listed(session, "prompts/list")}, RemotePrompt)
+            self.set_prompts(await self._listed(session, "prompts/list"))
         else:
             listed = await self._listed(session, "resources/list")
-            listed += await self._listed(session, "resources/templates/list")
-            self._set(kind, {each.get("uriTemplate") or each["uri"]: each for each in listed}, RemoteResource)
+            self.set_resources([*listed, *await self._listed(session, "resources/templates/list")])
 
     async def _listed(self, session: Session, method: str) -> list[Json]:
         listing = await session.list_all(method)
         for warning in listing.warnings:
             self._warn(warning)
+        if method == "tools/list":
+            self._note_lifetime(session, listing.ttl_ms)
+        self.on_listed(session, method, listing)
         return listing
+
+    def _note_lifetime(self, session: Session, ttl_ms: float | None) -> None:
+        # Zero is the SDK's default. A server that also announces its changes means no more by it.
+        announces = session.capabilities.get("tools", {}).get("listChanged")
+        self._ttl_ms = None if ttl_ms == 0 and announces else ttl_ms
+        self._listed_at = time.monotonic()
+
+    def has_expired(self, *, least_ms: float = 0) -> bool:
+        """Whether the listing of tools has outlived its `ttlMs`, and `least_ms` too."""
+        return self._ttl_ms is not None and (time.monotonic() - self._listed_at) * 1000 >= max(self._ttl_ms, least_ms)
+
+    def set_prompts(self, definitions: list[Json]) -> None:
+        self._set("prompts", {each["name"]: each for each in definitions}, RemotePrompt)
+
+    def set_resources(self, definitions: list[Json]) -> None:
+        self._set("resources", {each.get("uriTemplate") or each["uri"]: each for each in definitions}, RemoteResource)
+
+    def set_from_lock(self, entry: Json) -> None:
+        """Offer what the lock file says, for a server that has not been started."""
+        self.extensions = entry.get("extensions", {})
+        definitions = [lock.definition_of(each) for each in entry["tools"].values()]
+        self.set_tools(definitions, entry.get("instructions"), first=True, filtered=True)
+        if "pages" in entry and "resources" not in self.items:
+            self.set_resources(entry["pages"])
+
+    def forget(self) -> None:
+        """Offer nothing, as before the first listing."""
+        self.items, self.offered, self.withheld, self.instructions, self.extensions = {}, {}, {}, None, {}
+        self._toolset.change_feed.lists_changed()
 
     def set_tools(
         self, definitions: list[Json], instructions: str | None, *, first: bool = False, filtered: bool = False
@@ -114,7 +156,8 @@ class Catalog:
         taken: set[str] = set()
         for definition in filter(selection.offers, definitions):
             name = selection.tool_name(definition["name"])
-            if fault := "another tool has that name." if name in taken else self._fault(definition):
+            fault = "another tool has that name." if name in taken else self._fault(definition)
+            if fault:
                 self._warn(f"Skipped the tool {definition['name']!r}: {fault}")
             else:
                 offered[definition["name"]] = definition
@@ -122,16 +165,21 @@ class Catalog:
                 for warning in selection.misfits(definition):
                     self._warn(warning)
         self.offered = offered
-        self.withheld = {name: reason for name, each in offered.items() if (reason := self._drift(each))}
-        for name, reason in self.withheld.items():
-            self._warn(f"Withheld the tool {name!r}: {reason}")
-        if self.locked is not None and any(lock.differences(self.locked.get("instructions"), instructions)):
+        self.is_app = any(apps.pages_of(each.get("_meta")) for each in definitions)
+        approved, withheld = {}, {}
+        for name, definition in offered.items():
+            definition, reason = self._held_to_lock(definition)
+            if reason is None:
+                approved[name] = definition
+            else:
+                withheld[name] = reason
+                self._warn(f"Withheld the tool {name!r}: {reason}")
+        self.withheld = withheld
+        if self.locked is not None and not lock.approves_instructions(self.locked, instructions):
             self._warn("Withheld its instructions, which differ from the lock file.")
             instructions = None
         self.instructions = instructions
-        self._set(
-            "tools", {name: each for name, each in offered.items() if name not in self.withheld}, RemoteTool, first
-        )
+        self._set("tools", approved, RemoteTool, first)
 
     def _fault(self, definition: Json) -> str | None:
         if self.offered.get(definition["name"]) == definition:
@@ -143,18 +191,23 @@ class Catalog:
                 return f"its {key} is not a valid JSON Schema: {error}"
         return None if definition["name"] else "it has no name."
 
-    def _drift(self, definition: Json) -> str | None:
+    def _held_to_lock(self, definition: Json) -> tuple[Json, str | None]:
+        """The definition to offer, and why it must be withheld, if it must."""
         if self.locked is None:
-            return None
+            return definition, None
         fix = "Review it with `mcpbridge lock --check`, and approve it with `mcpbridge lock`."
-        if definition["name"] not in self.locked["tools"]:
-            return f"it is not in the lock file. {fix}"
-        # Only where it changed: the new text is what a model must not read.
-        changed = lock.differences(self.locked["tools"][definition["name"]], lock.locked_form(definition))
-        places = {change.partition(":")[0].partition(".")[0].partition("[")[0] for change in changed}
-        if not places <= _NAMED_FIELDS:  # the name of a field that we do not know is the server's text too
-            places = places & _NAMED_FIELDS or {"definition"}
-        return f"its {' and '.join(sorted(places))} changed since the lock file was written. {fix}" if places else None
+        entry = self.locked["tools"].get(definition["name"])
+        if entry is None:
+            return definition, f"it is not in the lock file. {fix}"
+        approved, changes = lock.review(entry, definition)
+        if changes:
+            # Only where it changed: the new text, and even the name of a new field, is what a model must not read.
+            places = {re.split(r"[:.\[]", change)[0] for change in changes} & _NAMED_FIELDS
+            where = " and ".join(sorted(places)) or "definition"
+            return definition, f"its {where} changed since the lock file was written. {fix}"
+        if approved != definition:
+            self._warn("Left out fields of its tools that the lock file is too old to hold. Run `mcpbridge lock`.")
+        return approved, None
 
     def _set(self, kind: Kind, definitions: dict[str, Json], make: Callable[..., Any], strict: bool = False) -> None:
         known, items = self.items.get(kind, {}), {}

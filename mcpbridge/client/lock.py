@@ -13,16 +13,34 @@ from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import is_masked_form, redact
 from mcpbridge.core.runtime.files import replace_file
 
-LOCK_VERSION = 1
+LOCK_VERSION = 2
+# Our own keys in a tool's entry.
+_VARIANT = "mcpbridge/withoutCapabilities"
+"""What the server says of the tool to a caller who declares nothing, if that is something else."""
+_LOCKED_BY = "mcpbridge/lockVersion"
+"""Set on an entry that format 1 wrote, until the tool is approved again."""
+_OURS = (_VARIANT, _LOCKED_BY)
+_INSTRUCTIONS_VARIANT = "instructionsWithoutCapabilities"
+# Format 1 recorded only the fields that the SDK had models for.
+_FORMAT_1_FIELDS = {"name", "title", "description", "inputSchema", "outputSchema", "annotations", "icons", "_meta"}
+_FORMAT_1_PARTS = {
+    "annotations": {"title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"},
+    "execution": {"taskSupport"},
+    "icons": {"src", "mimeType", "sizes", "theme"},
+}
 _DEEPEST = 256
 _ABSENT: Any = object()
-_FIELDS = {"description": str, "title": str, "outputSchema": dict, "annotations": dict, "icons": list}
+_FIELDS = {
+    **dict.fromkeys(("description", "title"), str),
+    **dict.fromkeys(("outputSchema", "annotations", "_meta", _VARIANT), dict),
+    "icons": list,
+}
 # What Python calls printable and a screen shows as nothing: fillers, joiners and variation selectors.
 _BLANK = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
 Servers = Mapping[str, Json]
-"""By server name: `{"tools": {name: definition}, "instructions": text or None}`."""
+"""By server name: `{"tools": {name: definition}, "instructions": text or None}`. An App also has `pages`."""
 
 
 @dataclass(frozen=True)
@@ -39,9 +57,61 @@ class Drift:
         return "\n  ".join([_visible(f"{self.kind} {self.server}: {what}"), *self.details])
 
 
-def locked_form(definition: Json) -> Json:
-    """A definition without `_meta`, which is for programs and never shown to a model."""
-    return {key: value for key, value in definition.items() if key != "_meta"}
+def definition_of(entry: Json) -> Json:
+    """A tool's entry without our own keys. A server that uses them can never be approved."""
+    return {key: value for key, value in entry.items() if key not in _OURS}
+
+
+def with_variants(full: Json, bare: Json) -> Json:
+    """One server's entry, from what it tells a caller with every capability and one with none."""
+    tools = dict(full["tools"])
+    for name, definition in bare["tools"].items():
+        if name not in tools:
+            tools[name] = definition
+        elif any(differences(_held(tools[name]), _held(definition))):
+            tools[name] = {**tools[name], _VARIANT: _held(definition)}
+    entry = {**full, "tools": tools}
+    if bare["instructions"] != full["instructions"]:
+        entry[_INSTRUCTIONS_VARIANT] = bare["instructions"]
+    return entry
+
+
+def approves_instructions(server: Json, instructions: str | None) -> bool:
+    approved = [server.get("instructions"), server.get(_INSTRUCTIONS_VARIANT, server.get("instructions"))]
+    return any(not any(differences(each, instructions)) for each in approved)
+
+
+def review(entry: Json, definition: Json) -> tuple[Json, list[str]]:
+    """A tool's definition as its entry lets it be offered, and the changes that forbid that, if any."""
+    if _LOCKED_BY in entry:
+        definition = _as_format_1_saw_it(definition, entry)
+    if _VARIANT in entry and not any(differences(entry[_VARIANT], _held(definition))):
+        return definition, []
+    return definition, list(differences(_held(definition_of(entry)), _held(definition, entry)))
+
+
+def _held(definition: Json, entry: Json | None = None) -> Json:
+    """The part that must not change. `_meta` is for programs, and is recorded only for a start on demand."""
+    free = {"_meta"}
+    if entry is not None and _LOCKED_BY in entry and "icons" not in entry:
+        free.add("icons")
+    return {key: value for key, value in definition.items() if key not in free}
+
+
+def _as_format_1_saw_it(definition: Json, entry: Json) -> Json:
+    """Nobody has approved the rest, so it is left out."""
+    seen = {key: value for key, value in definition.items() if key in _FORMAT_1_FIELDS or key in definition_of(entry)}
+    for key in seen.keys() & _FORMAT_1_PARTS.keys():
+        seen[key] = _only(seen[key], _FORMAT_1_PARTS[key])
+    return seen
+
+
+def _only(value: Any, keys: set[str]) -> Any:
+    if isinstance(value, list):
+        return [_only(item, keys) for item in value]
+    if isinstance(value, dict):
+        return {key: item for key, item in value.items() if key in keys and item is not None}
+    return value
 
 
 def without_secrets(value: Any) -> Any:
@@ -70,13 +140,20 @@ def read_lock(path: str | os.PathLike[str]) -> Servers:
     version, servers = (data.get("version"), data.get("servers")) if isinstance(data, dict) else (None, None)
     if type(version) is int and version > LOCK_VERSION:
         raise ConfigError(f"The lock file {path} has format version {version}, which needs a newer mcpbridge.")
-    if type(version) is not int or version != LOCK_VERSION or not isinstance(servers, dict):
+    if type(version) is not int or version < 1 or not isinstance(servers, dict):
         fault = f'it must have "version": {LOCK_VERSION} and "servers"'
     elif damaged := [name for name, entry in servers.items() if not _is_entry(entry) or _is_too_deep(entry)]:
         fault = f"its entry for {_shown(damaged[0])} is damaged"
     else:
-        return servers
+        return _from_format_1(servers) if version == 1 else servers
     raise ConfigError(f"{path} is not a valid lock file: {fault}. {fix}")
+
+
+def _from_format_1(servers: Servers) -> Servers:
+    return {
+        server: {**entry, "tools": {name: {**tool, _LOCKED_BY: 1} for name, tool in entry["tools"].items()}}
+        for server, entry in servers.items()
+    }
 
 
 def _is_entry(entry: Any) -> bool:
@@ -84,6 +161,9 @@ def _is_entry(entry: Any) -> bool:
     return (
         isinstance(tools, dict)
         and isinstance(entry.get("instructions"), str | None)
+        and isinstance(entry.get("extensions", {}), dict)
+        and isinstance(entry.get("pages", []), list)
+        and all(isinstance(page, dict) and isinstance(page.get("uri"), str) for page in entry.get("pages", ()))
         and all(
             isinstance(tool, dict)
             and tool.get("name") == name
@@ -116,16 +196,23 @@ def drift(locked: Servers, live: Servers) -> list[Drift]:
     found = []
     for server in sorted(locked.keys() | live.keys()):
         old, new = (each.get(server, {"tools": {}}) for each in (locked, live))
-        if details := tuple(differences(old.get("instructions"), new.get("instructions"), "instructions")):
+        told = [{key: each.get(key) for key in ("instructions", _INSTRUCTIONS_VARIANT)} for each in (old, new)]
+        if details := tuple(differences(told[0], told[1])):
             found.append(Drift(server, None, "changed", details))
         for name in sorted(old["tools"].keys() | new["tools"].keys()):
             if name not in new["tools"]:
                 found.append(Drift(server, name, "removed"))
-            elif name not in old["tools"]:
-                fields = sorted(new["tools"][name].items())
-                details = tuple(f"{_visible(key)}: {_shown(value)}" for key, value in fields if key != "name")
+                continue
+            before = old["tools"].get(name)
+            now = _held(new["tools"][name], before)
+            if before is None:
+                del now["name"]
+                details = tuple(f"{_visible(key)}: {_shown(value)}" for key, value in sorted(now.items()))
                 found.append(Drift(server, name, "added", details))
-            elif details := tuple(differences(old["tools"][name], new["tools"][name])):
+                continue
+            before = {key: value for key, value in _held(before).items() if key != _LOCKED_BY}
+            now.pop(_LOCKED_BY, None)
+            if details := tuple(differences(before, now)):
                 found.append(Drift(server, name, "changed", details))
     return found
 

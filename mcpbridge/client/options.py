@@ -36,6 +36,7 @@ class ByToolOptions(TypedDict, total=False):
 class ConnectionOptions(TypedDict, total=False):
     connection_timeout: float
     invocation_timeout: float | None
+    progress_extends_timeout: bool
     eager_connect: bool
     protocol: Literal["auto", "legacy"]
     max_message_bytes: int

@@ -11,11 +11,11 @@ from mcpbridge.client.connection.connection import Connection
 from mcpbridge.client.connection.session import Session
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.selection import MAPPINGS, Selection
-from mcpbridge.core.content import Json, ResourceContents, TextContent
+from mcpbridge.core.content import Content, EmbeddedResource, Json, ResourceContents, ResourceLink, TextContent
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ResourceNotFoundError, ToolArgumentError
 from mcpbridge.core.names import matches
-from mcpbridge.core.redaction import redact
+from mcpbridge.core.redaction import redact, redact_json
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.schema.reshaping import is_result_wrapper, without_properties
@@ -43,6 +43,9 @@ class RemoteSource(Protocol):
 
     @property
     def change_feed(self) -> ChangeFeed: ...
+
+    @property
+    def is_app(self) -> bool: ...
 
     async def request(
         self,
@@ -88,9 +91,12 @@ def _is_plain(value: Any) -> bool:
 
 
 class RemoteTool(Tool):
+    _checks_patterns = False  # the server reads them in its own regex dialect
+
     def __init__(self, toolset: RemoteSource, definition: Json) -> None:
         self.toolset, self.definition = toolset, definition
-        self.remote_name = name = definition["name"]
+        self.remote_name: str = definition["name"]
+        name = self.remote_name
         selection = toolset.selection
         self._fixed = selection.of_tool("fixed_arguments", name) or {}
         described = selection.of_tool("descriptions", name)
@@ -104,6 +110,11 @@ class RemoteTool(Tool):
             }
         )
         self._unwraps = self._wraps or is_result_wrapper(definition.get("outputSchema"))
+        self.extra = wire.extra_of(definition, wire.TOOL_KEYS.values())
+
+    @property
+    def name_in_app(self) -> str | None:
+        return self.remote_name if self.toolset.is_app else None
 
     def _make_runner(self, function: Callable[..., Any] | None, async_function: Callable[..., Any] | None) -> Runner:
         return RemoteRunner(self.toolset, self.remote_name, self._fixed)
@@ -120,9 +131,10 @@ class RemoteTool(Tool):
     async def _run(self, arguments: Mapping[str, Any], context: Context) -> Any:
         result: ToolResult = await super()._run(arguments, context)
         if result.is_error:
-            result.content = [
-                replace(b, text=redact(b.text)) if isinstance(b, TextContent) else b for b in result.content
-            ]
+            result.content = list(map(_masked, result.content))
+            result.structured, result.meta, result.extra = map(
+                redact_json, (result.structured, result.meta, result.extra)
+            )
             if not result.text:
                 result.content = [TextContent(f"Tool {self.name!r} failed and gave no reason.")]
         elif self._unwraps:
@@ -155,6 +167,18 @@ class RemoteTool(Tool):
         return {"type": "mcpbridge.MCPTool", "version": FORMAT_VERSION, "data": data}
 
 
+def _masked(block: Content) -> Content:
+    """A server's error may repeat the credential that it was sent."""
+    block = replace(block, extra=redact_json(block.extra))
+    if isinstance(block, TextContent):
+        block.text = redact(block.text)
+    elif isinstance(block, EmbeddedResource) and block.resource.text is not None:
+        block.resource.text = redact(block.resource.text)
+    elif isinstance(block, ResourceLink):
+        block.uri = redact(block.uri)
+    return block
+
+
 class _Remote:
     toolset: RemoteSource
 
@@ -184,6 +208,7 @@ class RemoteResource(_Remote, Resource):
         attributes = wire.attributes_from(definition, wire.RESOURCE_KEYS)
         super().__init__(uri, self.read, **{**attributes, "description": ""})
         self.description = attributes["description"]
+        self.extra = wire.extra_of(definition, {"uri", "uriTemplate", *wire.RESOURCE_KEYS.values()})
 
     async def read_async(
         self, uri: str | None = None, variables: Mapping[str, Any] | None = None, context: Context | None = None
@@ -193,9 +218,12 @@ class RemoteResource(_Remote, Resource):
             data = await self.toolset.request("resources/read", params, context, repeatable=True)
         except RemoteError as error:
             if error.code in (INVALID_PARAMS, _LEGACY_NOT_FOUND):
-                raise ResourceNotFoundError(str(error)) from None
+                raise ResourceNotFoundError(str(error)) from error
             raise
-        return [wire.decode_contents({**each, "uri": self.uri_prefix + each["uri"]}) for each in data["contents"]]
+        contents = wire.decode_read_result(data)
+        for each in contents:
+            each.uri = self.uri_prefix + each.uri
+        return contents
 
     async def follow(self, uri: str) -> Callable[[], None]:
         # The catalog tells the toolset of each update, so only the subscription is needed.
@@ -214,6 +242,7 @@ class RemotePrompt(_Remote, Prompt):
         name = toolset.selection.prefixed(definition["name"])
         super().__init__(self.get, **{**attributes, "name": name, "description": ""})
         self.description = attributes["description"]
+        self.extra = wire.extra_of(definition, wire.PROMPT_KEYS.values())
 
     async def get_async(
         self, arguments: Mapping[str, str] | None = None, context: Context | None = None

@@ -5,6 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, Self, Unpack
 
 from mcpbridge.client import lock as locks
@@ -22,9 +23,11 @@ from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, describe
 from mcpbridge.core.names import matches
-from mcpbridge.core.runtime.concurrency import run_blocking
+from mcpbridge.core.runtime.concurrency import run_blocking, running_loop
+from mcpbridge.core.runtime.files import editing
 from mcpbridge.core.serialization import deserialize_callable, from_dict, serialize_callable
 from mcpbridge.core.text import suggest
+from mcpbridge.protocol import apps
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.framing import MAX_MESSAGE_BYTES
 from mcpbridge.tools.prompt import PromptResult
@@ -33,6 +36,7 @@ from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Item, Toolset
 
 _SELECTION = [each.name for each in fields(Selection)]
+_LEAST_TTL_MS = 1000
 _CALLBACKS = [each.name for each in fields(Callbacks)]
 
 
@@ -122,21 +126,41 @@ class MCPToolset(Toolset):
     def instructions(self) -> str | None:
         return self.catalog.instructions
 
+    @property
+    def is_app(self) -> bool:
+        return self.catalog.is_app
+
+    def carried_extensions(self) -> Json:
+        return self.catalog.extensions
+
     def read_resource(self, uri: str) -> list[ResourceContents]:
+        """Read any URI of the server's, listed or not.
+
+        Raises:
+            ResourceNotFoundError: The server has nothing there.
+            ToolInvocationError: It cannot be reached, or it failed.
+        """
         return run_blocking(self.read_resource_async(uri))
 
     async def read_resource_async(self, uri: str) -> list[ResourceContents]:
-        """Read any URI of the server's, listed or not."""
+        """The async variant of `read_resource`."""
         return await RemoteResource(self, {"uri": uri, "name": uri}).read_async()
 
     def get_prompt(self, name: str, arguments: Mapping[str, str] | None = None) -> PromptResult:
+        """Fill in one of the server's prompts.
+
+        Raises:
+            ToolInvocationError: The server cannot be reached, or refuses the name or the arguments.
+        """
         return run_blocking(self.get_prompt_async(name, arguments))
 
     async def get_prompt_async(self, name: str, arguments: Mapping[str, str] | None = None) -> PromptResult:
+        """The async variant of `get_prompt`."""
         own_name = name.removeprefix(self.selection.prefixed(""))
         return await RemotePrompt(self, {"name": own_name}).get_async(arguments)
 
     def subscribe(self, uri: str, callback: Callable[[str], Any]) -> Callable[[], None]:
+        """The sync variant of `subscribe_async`."""
         return run_blocking(self.subscribe_async(uri, callback))
 
     async def subscribe_async(self, uri: str, callback: Callable[[str], Any]) -> Callable[[], None]:
@@ -161,22 +185,33 @@ class MCPToolset(Toolset):
     def write_lock(self, path: str | os.PathLike[str]) -> None:
         """Approve the server's tools as they are now. Other servers in the file stay as they are."""
         entry = run_blocking(self.lock_entry())
-        others = locks.read_lock(path) if os.path.exists(path) else {}  # noqa: PTH110
-        locks.write_lock(path, {**others, self.name: entry})
+        with editing(Path(path)):
+            others = locks.read_lock(path) if os.path.exists(path) else {}  # noqa: PTH110
+            locks.write_lock(path, {**others, self.name: entry})
         if self._warm:
-            run_blocking(self._read_lock(again=True), self.connection.loop)
+            run_blocking(self.read_lock(again=True), self.connection.loop)
 
     async def lock_entry(self) -> Json:
         """What a lock file would hold for this server, freshly listed."""
 
-        async def fetch() -> None:
-            session = await self.connection.session()
-            await self.catalog.refreshed(session, "tools")
+        catalog = self.catalog
 
-        await self.connection.run(fetch())
-        tools = {name: locks.locked_form(each) for name, each in self.catalog.offered.items()}
-        session = self.connection.current
-        return locks.without_secrets({"tools": tools, "instructions": session and session.instructions})  # type: ignore[no-any-return]
+        async def fetch() -> Json:
+            session = await self.connection.session()
+            await catalog.refreshed(session, "tools")
+            tools = {name: locks.definition_of(each) for name, each in catalog.offered.items()}
+            entry: Json = {"tools": tools, "instructions": session.instructions}
+            if catalog.extensions:
+                entry["extensions"] = catalog.extensions
+            if catalog.is_app:
+                catalog.list_changed(session, "resources")
+                await catalog.refreshed(session, "resources")
+                listed = catalog.items.get("resources", {}).values()
+                entry["pages"] = [each.definition for each in listed if apps.is_page(each.definition.get("uri"))]
+            return entry
+
+        masked: Json = locks.without_secrets(await self.connection.run(fetch()))
+        return masked
 
     def __repr__(self) -> str:
         return f"MCPToolset({self.server_info!r})"
@@ -192,18 +227,24 @@ class MCPToolset(Toolset):
 
         async def fetch() -> None:
             session = self.connection.live
-            if (
-                kind != "tools"
-                and not self.on_demand
-                and (session is None or name is None or kind not in self.catalog.items)
-            ):
+            if kind == "tools":
+                if session is not None and self.catalog.has_expired():
+                    self.catalog.list_changed(session, kind)
+            elif not self.on_demand and (session is None or name is None or kind not in self.catalog.items):
                 with suppress(MCPBridgeError):  # what was listed before still stands
-                    self.catalog.list_changed(session := await self.connection.session(), kind)
+                    session = await self.connection.session()
+                    self.catalog.list_changed(session, kind)
             if session is not None:
                 await self.catalog.refreshed(session, kind)
 
         await self._ensure_warm()
         await self.connection.run(fetch())
+
+    def load_if_cold(self) -> None:
+        super().load_if_cold()
+        # A program reads its tools over and over, so not every reading may cost a listing.
+        if self.catalog.has_expired(least_ms=_LEAST_TTL_MS) and running_loop() is not self.connection.loop:
+            run_blocking(self.ensure_listed("tools"), self.connection.loop)
 
     def claim_resource(self, uri: str) -> Resource | None:
         session = self.connection.current
@@ -248,7 +289,7 @@ class MCPToolset(Toolset):
         self._requests.add(mine := object())
         try:
             if not self._warm:
-                await self.connection.run(self._read_lock())
+                await self.connection.run(self.read_lock())
             timeout, extends = self.invocation_timeout, self.progress_extends_timeout
             return await Exchange(
                 self.connection, method, params, context or Context(), timeout, repeatable, guard, extends
@@ -287,7 +328,7 @@ class MCPToolset(Toolset):
 
     async def _open(self) -> None:
         async def connect() -> None:
-            await self._read_lock()
+            await self.read_lock()
             if not self.on_demand:
                 await self.connection.session()
                 self._restart_idle_timer()
@@ -296,7 +337,7 @@ class MCPToolset(Toolset):
         if not self._warm:
             await self.connection.run(connect())
 
-    async def _read_lock(self, *, again: bool = False) -> None:
+    async def read_lock(self, *, again: bool = False) -> None:
         catalog = self.catalog
         if self.lock is not None and (again or catalog.locked is None or not self.connection.in_use):
             servers = locks.read_lock(self.lock)
@@ -307,7 +348,7 @@ class MCPToolset(Toolset):
                 catalog.list_changed(session, "tools")
                 await catalog.refreshed(session, "tools")
             elif self.on_demand and entry is not None:
-                catalog.set_tools(list(entry["tools"].values()), entry.get("instructions"), first=True, filtered=True)
+                catalog.set_from_lock(entry)
         if self.on_demand and "tools" not in catalog.items:
             raise ConfigError(
                 f"{self.name} starts on demand, so its tools are listed from a lock file, and none holds them. "

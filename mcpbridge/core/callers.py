@@ -55,7 +55,7 @@ class Channel:
     session: object = None
     """Equal for calls that come from the same connection."""
     replay: Replay | None = None
-    """Set when the caller answers questions by calling again."""
+    """Set when the caller answers input requests by calling again."""
     wants_progress = False
     log_level: str | None = None
 
@@ -88,4 +88,8 @@ class Audience:
 
     def on_roots_changed(self, listener: Callable[[], object]) -> Callable[[], object]:
         """Call `listener`, on the server's loop, when the sole caller's roots change. Returns the way to stop."""
+        return lambda: None
+
+    def follow_log_level(self, listener: Callable[[str], object]) -> Callable[[], object]:
+        """Call `listener` with the level that the sole caller has chosen, now and when it chooses another."""
         return lambda: None

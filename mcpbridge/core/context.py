@@ -26,6 +26,9 @@ class Invoker(Protocol):
     def holds(self, tool: Any) -> bool:
         """Whether a call to that tool's name reaches that tool, whoever may make it."""
 
+    async def resolve(self, name: str, caller: Caller) -> Any:
+        """The tool that a call to that name reaches. Raises MCPToolNotFoundError."""
+
     async def call_nested(self, name: str, arguments: Mapping[str, Any], context: "Context") -> ToolResult: ...
 
 

@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import Any
 
 _NAMES_BY_MODULE = {
-    "core.content": "AudioContent EmbeddedResource ImageContent ResourceContents ResourceLink TextContent",
+    "core.content": """AudioContent EmbeddedResource ImageContent ResourceContents ResourceLink TextContent
+        UnknownContent""",
     "core.callers": "Caller",
     "core.context": "Context",
     "core.errors": """ConfigError MCPBridgeError MCPConnectionError MCPToolNotFoundError

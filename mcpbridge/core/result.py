@@ -11,7 +11,16 @@ UNSET: Any = object()
 
 @dataclass
 class ToolResult:
-    """All that a tool answered. Any tool may return one."""
+    """All that a tool answered. Any tool may return one.
+
+    Args:
+        content: The blocks that a model reads.
+        structured: The structured content, as JSON.
+        is_error: Whether the call failed.
+        meta: MCP's `_meta`.
+        value: The Python object behind the result.
+        extra: Fields from a server that we have no attribute for.
+    """
 
     content: list[Content] = field(default_factory=list)
     structured: Any = None
@@ -20,6 +29,7 @@ class ToolResult:
     _: KW_ONLY
     value: Any = field(default=UNSET, repr=False, compare=False)
     """The Python object behind the result, where there is one. `plain` prefers it."""
+    extra: Json | None = field(default=None, repr=False, compare=False)
 
     @property
     def text(self) -> str:

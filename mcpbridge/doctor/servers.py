@@ -11,7 +11,7 @@ from typing import Literal
 from mcpbridge.client import lock
 from mcpbridge.client.endpoints import SSEServerInfo, StdioServerInfo
 from mcpbridge.client.toolset import MCPToolset
-from mcpbridge.core.callers import Kind
+from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.errors import ConfigError, describe
 from mcpbridge.core.redaction import redact
 from mcpbridge.core.runtime.system import DESKTOP_PATH, search_path
@@ -87,6 +87,7 @@ async def examine_server(
     endpoint, began = toolset.server_info, time.monotonic()
     report.transport = {StdioServerInfo: "stdio", SSEServerInfo: "sse"}.get(type(endpoint), "http")
     items: list[Item] = []
+    toolset.serve_to(Audience())  # so that it lists what a gateway would be offered
     try:
         await toolset.warm_up_async()
         session = toolset.connection.current

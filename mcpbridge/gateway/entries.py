@@ -14,7 +14,7 @@ from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.secrets.settings import declared_ordinary, passed_on
 from mcpbridge.gateway.auth import client_auth
 from mcpbridge.gateway.python_files import load_python
-from mcpbridge.gateway.recipes import BuildOptions, Recipe
+from mcpbridge.gateway.recipes import BuildOptions, Recipe, with_default_timeout
 from mcpbridge.gateway.routing.names import default_prefix
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.tools.toolset import Toolset
@@ -22,6 +22,7 @@ from mcpbridge.tools.toolset import Toolset
 _TOOLSET_OPTIONS = {
     *("include", "exclude", "read_only", "rename", "descriptions", "fixed_arguments", "retry"),
     *("connection_timeout", "invocation_timeout", "on_demand", "idle_timeout", "protocol", "max_message_bytes"),
+    "progress_extends_timeout",
 }
 _SETTINGS = {"command", "args", "cwd", "url", "headers", "token", "fixed_arguments"}
 
@@ -63,7 +64,13 @@ def build_server(name: str, entry: ServerEntry, base: Path, lock: Path | None, *
     try:
         entry = _with_declarations(entry)
         own = {key: getattr(entry, key) for key in _TOOLSET_OPTIONS & entry.model_fields_set}
-        options = {**defaults, **own, "name": name, "prefix": prefix, "safe_names": True, "lock": lock}
+        options = {
+            **with_default_timeout({**defaults, **own}),
+            "name": name,
+            "prefix": prefix,
+            "safe_names": True,
+            "lock": lock,
+        }
         return Upstream(build_endpoint(entry, base), **options)
     except ConfigError as error:
         raise ConfigError(f"The server {name!r}: {error}") from None

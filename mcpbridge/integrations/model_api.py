@@ -18,6 +18,8 @@ class ModelAPI:
     def _by_safe_name(self) -> dict[str, Tool]:
         named: dict[str, Tool] = {}
         for tool in flatten_tools_or_toolsets(self._tools):
+            if not tool.is_visible_to("model"):
+                continue
             other = named.setdefault(safe_name(tool.name), tool)
             if other is not tool:
                 raise ValueError(f"The tools {other.name!r} and {tool.name!r} would have the same name. Rename one.")

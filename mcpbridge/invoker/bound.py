@@ -56,7 +56,14 @@ class MiddlewareTool(ProxyTool):
         message = await self._call(ToolCall(context.call_id, self.name, decoded, tool=self._tool, context=context))
         if message.error is not None:
             raise message.error
-        return ToolResult(message.content, message.structured, message.is_error, message.meta, value=message.value)
+        return ToolResult(
+            message.content,
+            message.structured,
+            message.is_error,
+            message.meta,
+            value=message.value,
+            extra=message.extra,
+        )
 
     def _identity(self) -> tuple[Any, ...]:
         return (self._tool, self._call)

@@ -190,12 +190,16 @@ class ToolInvoker(Lifecycle, Serializable):
 
     async def resolve(self, name: str, caller: Caller) -> Tool:
         """Like `find`, but waits for a source that is still loading."""
+        if tool := self.find(name, caller):
+            return tool
         await self.tools.ensure_listed("tools", self.aliases.get(name, name))
         self._reindex()
         if (tool := self.find(name, caller)) is None:
             if caller.may_use("tools", name) and (reason := self.tools.why_missing(name)):
                 raise MCPToolNotFoundError(f"The tool {shorten(name)!r} is not offered now. {reason}")
-            usable = [known for known, each in self._index.items() if each.usable_by(caller)]
+            usable = [
+                known for known, each in self._index.items() if each.usable_by(caller) and each.is_visible_to("model")
+            ]
             raise MCPToolNotFoundError(f"There is no tool named {shorten(name)!r}.{suggest(name, usable)}")
         return tool
 

@@ -59,6 +59,7 @@ class ToolMessage(ToolResult):
             result.is_error,
             result.meta,
             value=result.value,
+            extra=result.extra,
             tool_call_id=call.id,
             name=call.name,
         )

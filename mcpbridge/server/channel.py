@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import secrets
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,19 +14,24 @@ from mcp import MCPError
 from mcp.server.context import ServerRequestContext
 from mcp.server.session import ServerSession
 from mcp.shared.message import ServerMessageMetadata
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from mcpbridge.core.callers import LOG_LEVELS, Caller, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError, describe
-from mcpbridge.core.input_requests import Question
+from mcpbridge.core.input_requests import CAPABILITY_OF, Question
 from mcpbridge.core.replay import Replay
 from mcpbridge.core.runtime.concurrency import running_loop
+from mcpbridge.protocol import hops
+from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.tools.outputs import json_value, text_of
 
 Request = ServerRequestContext[Any, Any]
 ANSWER_SECONDS = 600.0
 _MOST_UNSENT = 1000
+_PROGRESS, _LOG = "notifications/progress", "notifications/message"
+_ELICITATION_COMPLETE = "notifications/elicitation/complete"
 RawNotification = types.Notification[dict[str, Any], str]
 _RawRequest = types.Request[dict[str, Any], str]
 
@@ -40,12 +46,20 @@ class Peer:
 
     session: ServerSession
     connection: object
-    modern: bool
+    version: str
     caller: Caller
-    capabilities: Json
+    declared: Json
+    """Its capabilities, as it sent them."""
     log_level: str | None
     closed: bool = False
     subscriptions: dict[str, Callable[[], None]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.modern = self.version in MODERN_PROTOCOL_VERSIONS
+        self.capabilities = {
+            name: self.declared[name] for name in CAPABILITY_OF.values() if isinstance(self.declared.get(name), dict)
+        }
+        self.extensions = hops.callers_extensions(self.declared)
 
 
 class WireChannel(Channel):
@@ -55,39 +69,55 @@ class WireChannel(Channel):
     _reached: float = 0
     _request_id: types.RequestId | None = None
 
-    def __init__(self, peer: Peer, token: Any, send: Callable[[str, Json], None]) -> None:
-        self.peer, self._token, self._send = peer, token, send
-        self.caller, self.capabilities, self.session = peer.caller, peer.capabilities, peer.connection
+    def __init__(self, peer: Peer, meta: Json, send: Callable[[str, Json], None]) -> None:
+        self.peer, self._token, self._send = peer, meta.get("progressToken"), send
+        self.caller, self.session = peer.caller, peer.connection
+        self.capabilities, self.extensions = peer.capabilities, peer.extensions
         self._session, self.log_level = peer.session, peer.log_level
-        self.wants_progress = token is not None
+        self.wants_progress = self._token is not None
+        if not hops.REQUEST_META.issuperset(meta):
+            self.meta = {key: value for key, value in meta.items() if key not in hops.REQUEST_META}
         self._loop = asyncio.get_running_loop()
         self.ended = False
         if peer.modern and peer.capabilities:
             self.replay = Replay()
 
     def progress(self, progress: float, total: float | None, message: str | None) -> None:
-        if self._token is not None:
-            self._has_steps = True
-            self._advance(progress, total, message)
+        self.relay(_PROGRESS, {"progress": progress, "total": total, "message": message})
 
     def chunk(self, value: Any) -> None:
         """MCP has no partial results, so each chunk is progress: a whole step, unless the tool counts its own."""
         if self._token is not None:
             self._has_chunks = True
-            self._advance(self._reached if self._has_steps else self._reached + 1, None, text_of(value))
+            reached = self._reached if self._has_steps else self._reached + 1
+            self._advance({"progress": reached, "message": text_of(value)})
 
-    def _advance(self, progress: float, total: float | None, message: str | None) -> None:
+    def _advance(self, params: Json) -> None:
+        progress = params["progress"]
         if self._has_chunks and progress <= self._reached:  # chunks and steps share one number, which must rise
             progress = math.nextafter(self._reached, math.inf)
         self._reached = progress
-        params = {"progressToken": self._token, "progress": progress, "total": total, "message": message}
-        self._notify("notifications/progress", {key: value for key, value in params.items() if value is not None})
+        given = {key: value for key, value in params.items() if value is not None}
+        self._notify(_PROGRESS, {**given, "progressToken": self._token, "progress": progress})
 
     def log(self, level: str, data: Any, logger: str | None) -> None:
-        if self.log_level is not None and LOG_LEVELS.index(level) >= LOG_LEVELS.index(self.log_level):
-            self._notify(
-                "notifications/message", {"level": level, "data": data, **({"logger": logger} if logger else {})}
-            )
+        params = {"level": level, "data": data}
+        self.relay(_LOG, {**params, "logger": logger} if logger else params)
+
+    def relay(self, method: str, params: Json) -> None:
+        if method == _PROGRESS:
+            if self._token is not None:
+                self._has_steps = True
+                self._advance(params)
+        elif method == _LOG:
+            if self.log_level is not None and LOG_LEVELS.index(params["level"]) >= LOG_LEVELS.index(self.log_level):
+                self._notify(method, params)
+        elif method != _ELICITATION_COMPLETE:
+            self._notify(method, params)
+        elif not self.peer.modern:  # it may come after the call has ended, so it goes to the session
+            notification: Any = RawNotification(method=method, params=json_value(params))
+            with suppress(RuntimeError):  # the loop has closed
+                asyncio.run_coroutine_threadsafe(self.peer.session.send_notification(notification), self._loop)
 
     def _notify(self, method: str, params: Json) -> None:
         if running_loop() is self._loop:
@@ -101,21 +131,28 @@ class WireChannel(Channel):
             self._send(method, params)
 
     async def ask(self, question: Question) -> Json:
-        request: Any = _RawRequest(method=question.method, params=json_value(question.params))
+        params = json_value(question.params)
+        if question.method == "elicitation/create" and params.get("mode") == "url":
+            params.setdefault("elicitationId", secrets.token_urlsafe())  # 2026-07-28 has none; older callers need one
+        request: Any = _RawRequest(method=question.method, params=params)
         metadata = ServerMessageMetadata(related_request_id=self._request_id)
         try:
             reply = await self._session.send_request(request, _RawResult, ANSWER_SECONDS, metadata)
-        except (MCPError, ValidationError) as error:
-            reason = "its answer is malformed" if isinstance(error, ValidationError) else describe(error)
-            raise ToolInvocationError(f"The caller did not answer the question: {reason}.") from None
+        except ValidationError:
+            raise ToolInvocationError("The caller did not answer the input request: its answer is malformed.") from None
+        except MCPError as error:
+            message = f"The caller did not answer the input request: {describe(error)}."
+            if type(error) is MCPError:  # its own error, which a server that asked may act on
+                raise RemoteError(message, error.code, error.data, error.message) from None
+            raise ToolInvocationError(message) from None
         return reply.model_dump()
 
 
 class SessionChannel(WireChannel):
-    """Sends through the SDK, in order. If the caller stops reading, the oldest news is dropped."""
+    """Sends through the SDK, in order. If the caller stops reading, the oldest notifications are dropped."""
 
     def __init__(self, peer: Peer, request: Request) -> None:
-        super().__init__(peer, (request.meta or {}).get("progress_token"), self._enqueue)
+        super().__init__(peer, (request.params or {}).get("_meta") or {}, self._enqueue)
         self._session, self._request_id = request.session, request.request_id
         self._unsent: deque[Any] = deque(maxlen=_MOST_UNSENT)
         self._sending: asyncio.Task[None] | None = None

@@ -9,13 +9,12 @@ from typing import Any
 
 import mcp_types as types
 from mcp import MCPError
-from mcp_types.methods import serialize_server_result
 from opentelemetry import trace
-from pydantic import ValidationError
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.redaction import get_logger
-from mcpbridge.protocol.framing import cleaned, dumps, error_message
+from mcpbridge.protocol.framing import dumps, error_message
+from mcpbridge.server.answers import in_envelope
 from mcpbridge.server.channel import Peer, Request, WireChannel
 from mcpbridge.server.handlers import Handlers
 
@@ -31,12 +30,12 @@ _NO_META: Json = {}
 
 
 def is_traced() -> bool:
-    """Whether anyone records spans, which the SDK's path makes. Asked anew whenever the SDK vets a call."""
+    """Whether anyone records spans, which the SDK's path makes. Asked anew whenever the SDK checks a call."""
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
 
 
 class FastPath:
-    """A caller whose call the SDK has accepted."""
+    """Answers the calls of one caller whose first call the SDK has accepted."""
 
     def __init__(self, handlers: Handlers, request: Request, peer: Peer) -> None:
         self._handlers, self._service, self.peer = handlers, handlers.service, peer
@@ -72,40 +71,20 @@ class FastPath:
         try:
             result = await service.run(service.call_tool, request_id, params, channel)
             if self.peer.modern:
-                result.setdefault("resultType", "complete")
-            if not _is_plain_text(result):
-                result = await self._shaped(result, params)
-            if self.peer.modern:
-                result["_meta"] = {**self._stamp, **result["_meta"]} if "_meta" in result else self._stamp
+                result = in_envelope("tools/call", result, self._stamp)
+                if result["resultType"] == "input_required":
+                    result = await self._sealed(result, params)
             return dumps({"jsonrpc": "2.0", "id": request_id, "result": result})
         except MCPError as error:
             return dumps(error_message(request_id, error.code, error.message, error.data))
-        except Exception as error:
+        except Exception:
             logger.exception("The answer to a call could not be sent.")
-            invalid = isinstance(error, ValidationError)
-            reason = "Handler returned an invalid result" if invalid else "Internal server error"
-            return dumps(error_message(request_id, types.INTERNAL_ERROR, reason))
+            return dumps(error_message(request_id, types.INTERNAL_ERROR, "Internal server error"))
         finally:
             channel.ended = True
 
-    async def _shaped(self, result: Json, params: Json) -> Any:
-        checked = serialize_server_result("tools/call", self._request.protocol_version, cleaned(result))
-        if "requestState" not in checked:
-            return checked
-
+    async def _sealed(self, result: Json, params: Json) -> Any:
         async def finished(_: object) -> Json:
-            return checked
+            return result
 
         return await self._handlers.boundary(replace(self._request, params=params), finished)
-
-
-def _is_plain_text(result: Json) -> bool:
-    content = result.get("content")
-    return (
-        content is not None
-        and len(content) == 1
-        and len(content[0]) == 2
-        and type(content[0].get("text")) is str
-        and type(result["isError"]) is bool
-        and "_meta" not in result
-    )

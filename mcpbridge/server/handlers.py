@@ -19,13 +19,14 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from mcpbridge.core.callers import LOG_LEVELS, Caller
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, ResourceNotFoundError
-from mcpbridge.core.input_requests import CAPABILITY_OF
 from mcpbridge.core.version import __version__
-from mcpbridge.protocol import wire
+from mcpbridge.protocol import apps, wire
 from mcpbridge.protocol.framing import cleaned
+from mcpbridge.server.answers import in_envelope, protocol_error, require_valid
+from mcpbridge.server.audience import StdioAudience
 from mcpbridge.server.channel import ANSWER_SECONDS, Peer, Request, SessionChannel
 from mcpbridge.server.notifications import Notifier
-from mcpbridge.server.service import Handler, Service, protocol_error
+from mcpbridge.server.service import Handler, ItemT, Service
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
@@ -36,8 +37,14 @@ ON_CHECKED = "mcpbridge.on_checked"
 """The key under which a transport asks to hear of a `tools/call` that the SDK has found in order."""
 ON_SESSION = "mcpbridge.on_session"
 """The key under which a transport asks for the exit stack of the session that its request opens."""
-_UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 _MOST_SUBSCRIPTIONS = 1024
+
+
+class _Answered(Exception):
+    """Takes a handler's result past the SDK's models, once the SDK has checked the request."""
+
+    def __init__(self, result: Json) -> None:
+        self.result = result
 
 
 class Handlers(Server[Any]):
@@ -52,7 +59,8 @@ class Handlers(Server[Any]):
         except ValueError as error:
             raise ConfigError(f"MCPBRIDGE_STATE_KEYS: {error}") from None
         self.boundary = RequestStateBoundary(security, default_audience=name)
-        self.middleware += [self._on_handshake, self.boundary]
+        self.middleware += [self._on_handshake, self.boundary, self._send_whole]
+        self._sole_caller = service.audience if isinstance(service.audience, StdioAudience) else None
         page = types.PaginatedRequestParams
         methods: dict[str, tuple[Any, Callable[[Request, Any], Awaitable[Any]]]] = {
             "tools/list": (page, self._list_tools),
@@ -72,44 +80,87 @@ class Handlers(Server[Any]):
             self.add_request_handler(method, params_type, partial(_answer, handler))
 
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
-        self._update_instructions()
         return super().create_initialization_options(NotificationOptions(True, True, True))
 
     def end_listening(self) -> None:
         self._listen.close()
 
-    def _update_instructions(self) -> None:
-        self.instructions = self._own_instructions or self.service.tools.instructions
-
     async def _on_handshake(self, ctx: Request, call_next: CallNext) -> HandlerResult:
-        if ctx.method == "server/discover":
-            self._update_instructions()
-        elif ctx.method == "initialize":
-            self.peer_of(ctx)
-        return await call_next(ctx)
+        """Meet the caller, and tell it what the servers behind us say of themselves."""
+        if ctx.request_id is None:
+            self._on_notification(ctx.method)
+            return await call_next(ctx)
+        is_handshake = ctx.method in ("initialize", "server/discover")
+        if not is_handshake:
+            if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:  # which needs none
+                self._introduce(ctx)
+            return await call_next(ctx)
+
+        result: Any = await call_next(ctx)
+        if ctx.method == "initialize":
+            self._open_session(ctx, result["protocolVersion"], (ctx.params or {})["capabilities"])
+        self._introduce(ctx)
+        await self.service.ensure_described()
+        tools = self.service.tools
+        if instructions := self._own_instructions or tools.instructions:
+            result["instructions"] = instructions
+        if extensions := tools.carried_extensions():
+            result["capabilities"]["extensions"] = extensions
+        return cleaned(result)
+
+    def _introduce(self, ctx: Request) -> None:
+        if self._sole_caller is not None and self._sole_caller.is_waiting:
+            self._sole_caller.introduce(self.peer_of(ctx), ctx)
+
+    def _on_notification(self, method: str) -> None:
+        if self._sole_caller is None:
+            return
+        if method == "notifications/initialized":
+            self._sole_caller.note_initialized()
+        elif method == "notifications/roots/list_changed":
+            self._sole_caller.note_roots_changed()
+
+    async def _send_whole(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+        try:
+            return await call_next(ctx)
+        except _Answered as answered:
+            result = cleaned(answered.result)
+        if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            return in_envelope(ctx.method, result, {types.SERVER_INFO_META_KEY: self.server_info_stamp})
+        return result
+
+    def _open_session(self, ctx: Request, version: str, declared: Json) -> None:
+        connection = _connection_of(ctx)
+        if "peer" in connection.state:  # it has begun again
+            self._forget(connection.state["peer"])
+        elif on_session := getattr(ctx.request, "scope", {}).get(ON_SESSION):
+            on_session(connection.exit_stack)
+        connection.state["peer"] = peer = Peer(ctx.session, connection, version, Caller(), declared, "debug")
+        self.notifier.sessions.add(peer)
+        connection.exit_stack.callback(self._forget, peer)
 
     def peer_of(self, ctx: Request) -> Peer:
-        # The SDK gives handlers no public way to their connection, whose end we have to hear of.
-        connection, session = ctx.session._connection, ctx.session
-        modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
-        scope = getattr(ctx.request, "scope", {})
-        caller = scope.get(CALLER) or Caller()
+        connection, session = _connection_of(ctx), ctx.session
+        caller = getattr(ctx.request, "scope", {}).get(CALLER) or Caller()
         caller = replace(caller, client=session.client_params and session.client_params.client_info.name)
-        declared = session.client_capabilities.model_dump(exclude_none=True) if session.client_capabilities else {}
-        capabilities = {name: declared[name] for name in CAPABILITY_OF.values() if name in declared}
-        if modern:
-            level = (ctx.meta or {}).get(types.LOG_LEVEL_META_KEY)
-            shared = connection.outbound if connection.has_standalone_channel else connection
-            return Peer(session, shared, True, caller, capabilities, level if level in LOG_LEVELS else None)
-        if "peer" not in connection.state:
-            connection.state["peer"] = peer = Peer(session, connection, False, caller, capabilities, "debug")
-            self.notifier.sessions.add(peer)
-            connection.exit_stack.callback(self._forget, peer)
-            if on_session := scope.get(ON_SESSION):
-                on_session(connection.exit_stack)
-        peer = connection.state["peer"]
-        peer.caller, peer.capabilities = caller, capabilities  # a refreshed token may allow other things
-        return peer  # type: ignore[no-any-return]
+        if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            if "peer" not in connection.state:  # the SDK lets a caller in on `initialized` alone
+                self._open_session(ctx, ctx.protocol_version, {})
+                if self._sole_caller is not None:
+                    self._sole_caller.stop_waiting()
+            peer: Peer = connection.state["peer"]
+            peer.caller = caller  # a refreshed token may allow other things
+            return peer
+        envelope = (ctx.params or {}).get("_meta") or {}
+        declared, level = envelope.get(types.CLIENT_CAPABILITIES_META_KEY), envelope.get(types.LOG_LEVEL_META_KEY)
+        return Peer(
+            session,
+            connection.outbound if connection.has_standalone_channel else connection,
+            ctx.protocol_version,
+            caller,
+            declared if isinstance(declared, dict) else {},
+            level if level in LOG_LEVELS else None,
+        )
 
     def _forget(self, peer: Peer) -> None:
         peer.closed = True
@@ -133,20 +184,24 @@ class Handlers(Server[Any]):
             await channel.flush()
         finally:
             channel.end()
-        return {**result, **_UNCACHED} if "contents" in result else result
+        return result
 
     async def _list_tools(self, ctx: Request, _: Any) -> Json:
-        tools = await self.service.listed("tools", Tool, self.peer_of(ctx).caller)
-        return {"tools": [wire.encode_tool(tool) for tool in tools], **_UNCACHED}
+        peer = self.peer_of(ctx)
+        tools = await self.service.listed("tools", Tool, peer.caller)
+        if self._sole_caller is None and apps.EXTENSION not in peer.extensions.get("extensions", ()):
+            # Shared servers are told that Apps work. This caller would show a model what is only for their pages.
+            tools = [tool for tool in tools if tool.extra is None or tool.is_visible_to("model")]
+        return _listing(ctx, "tools", tools, wire.encode_tool)
 
     async def _list_prompts(self, ctx: Request, _: Any) -> Json:
         prompts = await self.service.listed("prompts", Prompt, self.peer_of(ctx).caller)
-        return {"prompts": [wire.encode_prompt(prompt) for prompt in prompts], **_UNCACHED}
+        return _listing(ctx, "prompts", prompts, wire.encode_prompt)
 
     async def _list_resources(self, key: str, ctx: Request, _: Any) -> Json:
         resources = await self.service.listed("resources", Resource, self.peer_of(ctx).caller)
         wanted = [each for each in resources if each.is_template == (key == "resourceTemplates")]
-        return {key: [wire.encode_resource(each) for each in wanted], **_UNCACHED}
+        return _listing(ctx, key, wanted, wire.encode_resource)
 
     async def _follow(self, uri: str, peer: Peer) -> Callable[[], None]:
         await self.service.started.wait()
@@ -186,15 +241,28 @@ class Handlers(Server[Any]):
 
     async def _set_level(self, ctx: Request, params: types.SetLevelRequestParams) -> Json:
         self.peer_of(ctx).log_level = params.level
+        if self._sole_caller is not None:
+            self._sole_caller.note_log_level(params.level)
         return {}
 
 
+def _connection_of(ctx: Request) -> Any:
+    return ctx.session._connection  # the SDK gives handlers no public way to it, and we have to hear of its end
+
+
+def _listing(ctx: Request, key: str, items: Sequence[ItemT], encode: Callable[[ItemT], Json]) -> Json:
+    encoded = [encode(item) for item in items]
+    made_here = [each for item, each in zip(items, encoded, strict=True) if item.extra is None]
+    require_valid(ctx.method, ctx.protocol_version, {key: made_here})
+    return {key: encoded}
+
+
 async def _answer(handler: Callable[[Request, Any], Awaitable[Any]], ctx: Request, params: Any) -> Any:
-    modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
     try:
         result = await handler(ctx, params)
     except MCPBridgeError as error:
+        modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
         raise protocol_error(error, dict(ctx.params or {}), modern=modern) from None
-    if not isinstance(result, dict):
-        return result
-    return cleaned({"resultType": "complete", **result} if modern else result)
+    if isinstance(result, dict):
+        raise _Answered(result)
+    return result

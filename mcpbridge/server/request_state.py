@@ -1,4 +1,4 @@
-"""A call's memory between rounds, as the request state that goes out to a 2026-07-28 caller and comes back.
+"""A call's memory between round trips, as the request state that goes out to a 2026-07-28 caller and comes back.
 
 The SDK's `RequestStateBoundary` seals it on the way out and opens it on the way in.
 """

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
+from mcpbridge.core.callers import Audience
 from mcpbridge.core.errors import ConfigError, root_cause
 from mcpbridge.core.names import as_globs
 from mcpbridge.core.redaction import get_logger, remember_secret
@@ -14,6 +15,7 @@ from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.state import State
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import Middleware
+from mcpbridge.server.audience import StdioAudience
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.handlers import Handlers
 from mcpbridge.server.limits import Limits
@@ -39,7 +41,7 @@ class HttpOptions(TypedDict, total=False):
 
 
 class ToolServer:
-    """Serves tools, resources and prompts to callers of both protocol eras.
+    """Serves tools, resources and prompts to callers of every protocol version.
 
     Args:
         tools: A Toolset, or a list of tools, toolsets, resources and prompts.
@@ -50,8 +52,13 @@ class ToolServer:
         auth: A `TokenAuth` or `JWTAuth`, or a list of them, any of which admits a caller over HTTP. On stdio the
             caller is whoever started the process, and is not checked.
         limits: What the server takes on.
-        state_keys: Secrets that seal a call's state between rounds; replicas must share them. The first seals and
+        state_keys: Secrets that seal a call's state between round trips; replicas must share them. The first seals and
             all open. By default they are MCPBRIDGE_STATE_KEYS, separated by commas, or else one made at random.
+
+    Raises:
+        ConfigError: `auth` is none of those.
+        TypeError: `tools` holds something that cannot be served, or a middleware is not callable.
+        ValueError: Two tools have the same name.
     """
 
     def __init__(
@@ -125,8 +132,8 @@ class ToolServer:
         return HttpApp(self._serving, [*hosts, *bearer_auth.public_hosts] if hosts else ["*"], origins, bearer_auth)
 
     @asynccontextmanager
-    async def _serving(self) -> AsyncIterator[Handlers]:
-        service = Service(self.invoker, self._state, self.limits)
+    async def _serving(self, audience: Audience | None = None) -> AsyncIterator[Handlers]:
+        service = Service(self.invoker, self._state, self.limits, audience or Audience())
         handlers = Handlers(service, self.name, self.instructions, self._state_keys)
         try:
             with handlers.notifier.running():
@@ -135,8 +142,9 @@ class ToolServer:
             await self.invoker.close_async()
 
     async def _serve_stdio(self, stopped: asyncio.Event) -> None:
-        async with self._serving() as handlers:
-            connection, service = StdioConnection(handlers, *claim_stdio()), handlers.service
+        audience = StdioAudience()
+        async with self._serving(audience) as handlers:
+            connection, service = StdioConnection(handlers, audience, *claim_stdio()), handlers.service
 
             async def start() -> None:
                 await service.start()

@@ -3,13 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
 
 import mcp_types as types
 from mcp import MCPError
 
 from mcpbridge.core.callers import Audience, Caller, Kind
-from mcpbridge.core.content import Json
+from mcpbridge.core.content import Json, TextContent
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import (
     ConfigError,
@@ -17,19 +19,20 @@ from mcpbridge.core.errors import (
     MCPToolNotFoundError,
     MissingCapabilityError,
     ResourceNotFoundError,
-    ToolArgumentError,
 )
 from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.core.redaction import get_logger
+from mcpbridge.core.result import ToolResult
 from mcpbridge.core.state import State
 from mcpbridge.core.text import printable, shorten, suggest
 from mcpbridge.invoker.invoker import ToolInvoker
-from mcpbridge.invoker.messages import ToolCall
-from mcpbridge.protocol import wire
+from mcpbridge.invoker.messages import ToolCall, ToolMessage
+from mcpbridge.protocol import apps, wire
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.uris import find_resource
 from mcpbridge.server import request_state
-from mcpbridge.server.channel import WireChannel
+from mcpbridge.server.answers import can_pass_on, details_of, protocol_error, require_valid
+from mcpbridge.server.channel import Peer, WireChannel
 from mcpbridge.server.limits import Limits
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
@@ -38,11 +41,12 @@ from mcpbridge.tools.tool import Tool
 logger = get_logger("mcpbridge.server")
 ItemT = TypeVar("ItemT", Tool, Resource, Prompt)
 Handler = Callable[[Json, Context, WireChannel], Awaitable[Json]]
-_LEGACY_NOT_FOUND = -32002
+_HANDSHAKE_SECONDS = 5.0
 
 
 class Service:
-    def __init__(self, invoker: ToolInvoker, state: State, limits: Limits) -> None:
+    def __init__(self, invoker: ToolInvoker, state: State, limits: Limits, audience: Audience) -> None:
+        self.audience = audience
         self.invoker, self.tools, self.limits = invoker, invoker.tools, limits
         self._state = state
         self.in_flight = 0
@@ -50,7 +54,7 @@ class Service:
         self.started = asyncio.Event()
 
     async def start(self) -> None:
-        self.tools.serve_to(Audience())
+        self.tools.serve_to(self.audience)
         await self.invoker.warm_up_async()
         tools = [item for item in self.tools.loaded() if isinstance(item, Tool)]
         for tool in tools:
@@ -61,6 +65,13 @@ class Service:
                         f"Pass state={{{key!r}: ...}} to ToolServer, or give the parameter a default."
                     )
         self.started.set()
+
+    async def ensure_described(self) -> None:
+        """Give a handshake the chance to carry the instructions. One that cannot start is not answered at all."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HANDSHAKE_SECONDS):
+                await self.started.wait()
+                await self.tools.ensure_described()
 
     async def drain(self, seconds: float) -> None:
         """Refuse new calls, and give those in flight some time to end."""
@@ -92,30 +103,43 @@ class Service:
             self.in_flight -= 1
 
     async def call_tool(self, params: Json, context: Context, channel: WireChannel) -> Json:
-        name, arguments = params["name"], params.get("arguments") or {}
-        if self.invoker.find(name, channel.caller) is None:
-            await self.invoker.resolve(name, channel.caller)
+        name, arguments, peer = params["name"], params.get("arguments") or {}, channel.peer
+        tool = self.invoker.find(name, channel.caller) or await self._resolve(name, channel.caller)
         if self.limits.is_too_deep(arguments):
             raise MCPError(types.INVALID_PARAMS, self.limits.refusal("max_depth"))
-        message = await self.invoker.call(ToolCall(context.call_id, name, arguments), context)
-        modern, error = channel.peer.modern, message.error
-        if error is not None:
-            if isinstance(error, MissingCapabilityError) and modern:
-                raise error
-            if isinstance(error, RemoteError) and error.code == types.URL_ELICITATION_REQUIRED:
-                raise error
-            cause = error.__cause__ if logger.isEnabledFor(logging.DEBUG) else None
-            logger.info("%s", printable(shorten(message.text, 1000)), exc_info=cause)
-        return wire.encode_result(message, objects_only=not modern)
+        message = await self.invoker.call(ToolCall(context.call_id, tool.name, arguments), context)
+        if message.error is not None:
+            message = _as_error_result(message, message.error, tool, peer)
+        if not _is_plain_text(message):
+            made_here = replace(message, content=[block for block in message.content if block.extra is None])
+            if message.extra is None or made_here.content:
+                require_valid("tools/call", peer.version, wire.encode_result(made_here, peer.version))
+        return wire.encode_result(message, peer.version)
+
+    async def _resolve(self, name: str, caller: Caller) -> Tool:
+        """A served name, or else the name by which an App's page knows a tool."""
+        try:
+            return await self.invoker.resolve(name, caller)
+        except MCPToolNotFoundError:
+            tool = apps.tool_for_page([*self.tools.loaded(), *self.tools.unlisted()], name)
+            if tool is None or not tool.usable_by(caller):
+                raise
+            return tool
 
     async def read_resource(self, params: Json, context: Context, channel: WireChannel) -> Json:
         resource, variables = await self.resource_at(params["uri"], channel.caller)
-        contents = await resource.read_async(params["uri"], variables, context)
-        return {"contents": [wire.encode_contents(each) for each in contents]}
+        result = wire.encode_read_result(await resource.read_async(params["uri"], variables, context))
+        if resource.extra is None:
+            require_valid("resources/read", channel.peer.version, result)
+        return result
 
     async def get_prompt(self, params: Json, context: Context, channel: WireChannel) -> Json:
         prompt = await self._named("prompts", Prompt, params["name"], channel.caller)
-        return wire.encode_prompt_result(await prompt.get_async(params.get("arguments"), context))
+        answer = await prompt.get_async(params.get("arguments"), context)
+        result = wire.encode_prompt_result(answer, channel.peer.version)
+        if answer.extra is None:
+            require_valid("prompts/get", channel.peer.version, result)
+        return result
 
     async def complete(self, params: Json, context: Context, channel: WireChannel) -> Json:
         reference, argument = params["ref"], params["argument"]
@@ -155,15 +179,23 @@ class Service:
         return usable
 
 
-def protocol_error(error: MCPBridgeError, params: Json, *, modern: bool) -> MCPError:
-    code = types.INTERNAL_ERROR
-    details: Any = None
-    if isinstance(error, ResourceNotFoundError):
-        code, details = types.INVALID_PARAMS if modern else _LEGACY_NOT_FOUND, {"uri": params.get("uri")}
-    elif isinstance(error, MCPToolNotFoundError | ToolArgumentError):
-        code = types.INVALID_PARAMS
-    elif isinstance(error, MissingCapabilityError) and modern:
-        code, details = types.MISSING_REQUIRED_CLIENT_CAPABILITY, {"requiredCapabilities": error.capabilities}
-    elif isinstance(error, RemoteError) and error.code in (types.INVALID_PARAMS, types.URL_ELICITATION_REQUIRED):
-        code, details = error.code, error.data
-    return MCPError(code, printable(str(error)), details)
+def _as_error_result(message: ToolMessage, error: BaseException, tool: Tool, peer: Peer) -> ToolMessage:
+    """Raises `error` where the caller is to get it as a JSON-RPC error instead."""
+    if isinstance(error, MissingCapabilityError) and peer.modern:
+        raise error
+    if can_pass_on(error) and tool.extra is not None:  # as the caller would have had it from the tool's own server
+        raise error
+    if isinstance(error, RemoteError) and error.code == types.URL_ELICITATION_REQUIRED:
+        raise error
+    cause = error.__cause__ if logger.isEnabledFor(logging.DEBUG) else None
+    logger.info("%s", printable(shorten(message.text, 1000)), exc_info=cause)
+    details = details_of(error)
+    return replace(message, meta={**(message.meta or {}), **details}) if details else message
+
+
+def _is_plain_text(result: ToolResult) -> bool:
+    """Most results are, and need no check."""
+    if len(result.content) != 1 or result.meta is not None or type(result.is_error) is not bool:
+        return False
+    block = result.content[0]
+    return type(block) is TextContent and type(block.text) is str and block.annotations is None and block.meta is None

@@ -1,7 +1,7 @@
 """Serving one caller over stdin and stdout."""
 
 import asyncio
-from contextlib import suppress
+import os
 from typing import Any
 
 import mcp_types as types
@@ -12,17 +12,22 @@ from pydantic_core import from_json
 from mcpbridge.core.content import Json
 from mcpbridge.protocol.framing import Inbox, Outbox, dumps, error_message, line_of, salvage_id, typed_message
 from mcpbridge.protocol.pipes import LineReader, Writer
+from mcpbridge.server.audience import StdioAudience
+from mcpbridge.server.batches import Batches, batch_fault
 from mcpbridge.server.channel import Peer, Request, WireChannel
 from mcpbridge.server.fast_path import FastPath, is_traced
 from mcpbridge.server.handlers import ON_CHECKED, Handlers
 
 _HIGH_WATER = 4 * 1024 * 1024
-_HANDSHAKE_WAIT = 2.0  # for warm-up, so that the handshake can carry what it loads, or not be answered if it fails
 _LAST_ANSWERS_WAIT = 1.0
+_NO_META: Json = {}
 
 
 class StdioConnection:
-    def __init__(self, handlers: Handlers, read_from: int, write_to: int) -> None:
+    def __init__(self, handlers: Handlers, audience: StdioAudience, read_from: int, write_to: int) -> None:
+        self._audience = audience
+        if os.isatty(read_from):
+            audience.stop_waiting()
         self._handlers, self._limits = handlers, handlers.service.limits
         self._loop = asyncio.get_running_loop()
         self.ended = asyncio.Event()
@@ -30,6 +35,7 @@ class StdioConnection:
         self._fast_path: FastPath | None = None
         self._calls: dict[int | str, asyncio.Task[None]] = {}
         self._with_sdk: set[int | str] = set()
+        self._batches = Batches(self._write)
         self._reader = LineReader(
             read_from, self._limits.max_message_bytes, self._on_line, self._on_too_long, self.ended.set
         )
@@ -38,11 +44,10 @@ class StdioConnection:
     async def serve(self) -> None:
         """Runs until it is cancelled."""
         try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._handlers.service.started.wait(), _HANDSHAKE_WAIT)
             state = {ON_CHECKED: self._on_checked}
             await serve_dual_era_loop(self._handlers, self._inbox, Outbox(self._send_for_sdk), lifespan_state=state)
         finally:
+            self._audience.end()
             self._reader.stop()
             for task in self._calls.values():
                 task.cancel()
@@ -51,6 +56,8 @@ class StdioConnection:
 
     async def finish(self) -> None:
         """Give quick requests that came just before the end of input their answers."""
+        if not self._with_sdk:
+            self._audience.stop_waiting()
         deadline = self._loop.time() + _LAST_ANSWERS_WAIT
         while (self._calls or self._with_sdk or self._writer.backlog) and self._loop.time() < deadline:
             await asyncio.sleep(0.005)
@@ -62,6 +69,9 @@ class StdioConnection:
             if b'"method"' in line and (request_id := salvage_id(line)) is not None:
                 self._refuse(request_id, types.PARSE_ERROR, self._limits.parse_refusal(error))
             return
+        if type(message) is list:
+            self._on_batch(message)
+            return
         method = message.get("method") if type(message) is dict else None
         if method == "tools/call" and (fast_path := self._fast_path) is not None and fast_path.covers(message):
             key = coerce_request_id(message["id"])
@@ -69,10 +79,18 @@ class StdioConnection:
         else:
             self._pass_to_sdk(message, method)
 
+    def _on_batch(self, messages: list[Any]) -> None:
+        version = next((peer.version for peer in self._handlers.notifier.sessions), None)
+        if fault := batch_fault(messages, version, self._limits):
+            if any(isinstance(each, dict) and "id" in each for each in messages):  # else nobody waits
+                self._refuse(None, types.INVALID_REQUEST, fault)
+            return
+        self._batches.expect(messages)
+        for message in messages:
+            self._pass_to_sdk(message, message.get("method"))
+
     async def _call(self, fast_path: FastPath, key: int | str, request_id: int | str, params: Json) -> None:
-        channel = WireChannel(
-            fast_path.peer, params["_meta"].get("progressToken") if "_meta" in params else None, self._notify
-        )
+        channel = WireChannel(fast_path.peer, params.get("_meta", _NO_META), self._notify)
         answer = await fast_path.answer(request_id, params, channel)
         if self._calls.pop(key, None) is not None or not asyncio.current_task().cancelling():  # type: ignore[union-attr]
             self._write(answer + b"\n")
@@ -92,7 +110,9 @@ class StdioConnection:
         elif method == "notifications/cancelled":
             cancelled = as_request_id((message.get("params") or {}).get("requestId"))
             if cancelled is not None:
-                self._with_sdk.discard(key := coerce_request_id(cancelled))
+                key = coerce_request_id(cancelled)
+                self._with_sdk.discard(key)
+                self._batches.take(key, None)
                 if task := self._calls.pop(key, None):
                     task.cancel()
         self._inbox.put(typed)
@@ -104,12 +124,17 @@ class StdioConnection:
         self._refuse(salvage_id(ends), types.INVALID_REQUEST, self._limits.refusal("max_message_bytes"))
 
     def _refuse(self, request_id: int | str | None, code: int, reason: str) -> None:
-        self._write(dumps(error_message(request_id, code, reason)) + b"\n")
+        self._answer(request_id, dumps(error_message(request_id, code, reason)) + b"\n")
+
+    def _answer(self, request_id: int | str | None, line: bytes) -> None:
+        if request_id is None or not self._batches.take(coerce_request_id(request_id), line):
+            self._write(line)
 
     def _send_for_sdk(self, message: types.JSONRPCMessage) -> None:
         if isinstance(message, types.JSONRPCResponse | types.JSONRPCError) and message.id is not None:
             self._with_sdk.discard(coerce_request_id(message.id))
-        if not isinstance(message, types.JSONRPCNotification) or self._has_room(message.method):
+            self._answer(message.id, line_of(message))
+        elif not isinstance(message, types.JSONRPCNotification) or self._has_room(message.method):
             self._write(line_of(message))
 
     def _notify(self, method: str, params: Json) -> None:

@@ -1,7 +1,7 @@
 """Messages that a user picks by name and fills in."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Unpack, overload
 
@@ -25,6 +25,7 @@ class PromptMessage:
 
     content: Content
     role: Literal["user", "assistant"]
+    extra: Json | None = field(default=None, repr=False, compare=False)
 
     def __init__(self, content: Content | str, role: Literal["user", "assistant"] = "user") -> None:
         self.content = TextContent(content) if isinstance(content, str) else content
@@ -39,11 +40,14 @@ class PromptResult:
         messages: The messages, in order.
         description: What they are for.
         meta: MCP's `_meta`.
+        extra: Fields from a server that we have no attribute for.
     """
 
     messages: list[PromptMessage]
     description: str | None = None
     meta: Json | None = None
+    _: KW_ONLY
+    extra: Json | None = field(default=None, repr=False, compare=False)
 
 
 class Prompt(Templated):

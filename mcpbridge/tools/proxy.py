@@ -47,6 +47,14 @@ class ProxyTool(Tool):
     def call_signature(self) -> Signature:
         return self.target().call_signature
 
+    @property
+    def extra(self) -> Json | None:  # type: ignore[override]
+        return self.target().extra
+
+    @property
+    def name_in_app(self) -> str | None:
+        return None if self.is_described_lazily else self.target().name_in_app
+
     def required_state(self) -> dict[str, str]:
         return self.target().required_state() if self.inputs_from_state else {}
 

@@ -21,6 +21,12 @@ class ResourceOptions(TemplatedOptions, total=False):
     annotations: Json | None
 
 
+class RelayedContents(list[ResourceContents]):
+    """The contents that a server gave, with the other fields of its result."""
+
+    extra: Json
+
+
 class Resource(Templated, Changing):
     """A URI, or a URI template such as `notes://{name}` whose variables are the function's parameters.
 

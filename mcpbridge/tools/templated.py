@@ -31,6 +31,9 @@ class TemplatedOptions(TypedDict, total=False):
 
 
 class Templated(Serializable):
+    extra: Json | None = None
+    """For a server's own, the fields of its definition that we have no attribute for."""
+
     def __init__(
         self,
         function: Callable[..., Any],

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from copy import copy, deepcopy
-from typing import Any, Self, TypedDict
+from typing import Any, Literal, Self, TypedDict
 
 from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Content, Json
@@ -74,6 +74,11 @@ class Tool(Lifecycle, Serializable, Changing):
 
     is_described_lazily = False
     """True where reading the description or a schema may connect to a server."""
+
+    extra: Json | None = None
+    """For a server's tool, the fields of its definition that we have no attribute for."""
+
+    _checks_patterns = True
 
     def __init__(
         self,
@@ -163,7 +168,7 @@ class Tool(Lifecycle, Serializable, Changing):
                     raise ValueError(f"{option} must be plain JSON: {error}.") from None
 
     def _set_parameters(self, parameters: Json) -> None:
-        self._validator = _compiled("parameters", parameters)
+        self._validator = _compiled("parameters", parameters, self._checks_patterns)
         if parameters.get("type", "object") != "object":
             raise ValueError("parameters must be the schema of an object.")
         known = {*self.call_signature.parameters, *parameters.get("properties", ())}
@@ -174,7 +179,7 @@ class Tool(Lifecycle, Serializable, Changing):
         self.parameters = parameters
         if self.hidden:
             self.parameters = without_properties(parameters, self.hidden)
-            self._validator = Validator(self.parameters)
+            self._validator = Validator(self.parameters, check_patterns=self._checks_patterns)
 
     def _set_output(self, schema: Json | None) -> None:
         self._output_validator = None
@@ -202,6 +207,17 @@ class Tool(Lifecycle, Serializable, Changing):
     def uses_context(self) -> bool:
         """Whether a call can send its caller anything besides the result."""
         return self._runner.uses_context or type(self).call_async is not Tool.call_async
+
+    def is_visible_to(self, audience: Literal["model", "app"]) -> bool:
+        """MCP Apps keep some tools for their pages, and others from them."""
+        ui = (self.meta or {}).get("ui")
+        visibility = ui.get("visibility") if isinstance(ui, dict) else None
+        return not isinstance(visibility, list) or audience in visibility
+
+    @property
+    def name_in_app(self) -> str | None:
+        """If its server is an MCP App, what that App's pages call it: the name that the server gave it."""
+        return None
 
     def usable_by(self, caller: Caller) -> bool:
         """Whether that caller may see and call this tool."""
@@ -416,8 +432,8 @@ def _converting_handlers(options: Json, convert: Callable[[Any], Any]) -> Json:
     return {**options, **{key: mappings.with_handlers(options[key], convert) for key in keys}}
 
 
-def _compiled(what: str, schema: Json) -> Validator:
+def _compiled(what: str, schema: Json, check_patterns: bool = True) -> Validator:
     try:
-        return Validator(schema)
+        return Validator(schema, check_patterns=check_patterns)
     except ValueError as error:
         raise ValueError(f"{what} is not a valid JSON Schema: {error}") from None

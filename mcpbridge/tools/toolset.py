@@ -181,6 +181,14 @@ class Toolset(Lifecycle, Serializable, Changing):
         """Wait until `loaded` is worth reading for that kind: all of it, or just for the given name or URI."""
         await gather([part.ensure_listed(kind, name) for part in self._parts()])
 
+    async def ensure_described(self) -> None:
+        """Wait until `instructions` and `carried_extensions` are worth reading. A handshake does."""
+        await gather([part.ensure_described() for part in self._parts()])
+
+    def carried_extensions(self) -> Json:
+        """By name, the protocol extensions of the servers behind this toolset that work through us."""
+        return {name: each for part in self._parts() for name, each in part.carried_extensions().items()}
+
     def claim_resource(self, uri: str) -> Resource | None:
         """What can read a URI that no listing covers, such as a link in a server's result."""
         for part in self._parts():

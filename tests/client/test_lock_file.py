@@ -14,6 +14,7 @@ from tests.support.locking import definition
 from tests.support.processes import ROOT
 
 SAMPLE = (ROOT / "tests" / "samples" / "v1.lock.json").read_bytes()
+CURRENT_SAMPLE = (ROOT / "tests" / "samples" / "v2.lock.json").read_bytes()
 quick = settings(max_examples=40, derandomize=True, database=None, deadline=None)
 texts = st.text(st.sampled_from('ab é"\\\n\x1b\x7f\x85\u200b\u2028\u202e\ufe0f\ud800\U000e0041'), max_size=5)
 values = st.recursive(
@@ -70,16 +71,24 @@ def test_the_order_of_keys_and_of_required_is_no_change():
 
 
 def test_the_sample_is_written_back_byte_for_byte_even_from_a_windows_checkout(path):
-    path.write_bytes(b"\xef\xbb\xbf" + SAMPLE.replace(b"\n", b"\r\n"))
+    path.write_bytes(b"\xef\xbb\xbf" + CURRENT_SAMPLE.replace(b"\n", b"\r\n"))
     write_lock(path, read_lock(path))
-    assert path.read_bytes() == SAMPLE
+    assert path.read_bytes() == CURRENT_SAMPLE
+
+
+def test_the_sample_of_format_1_is_migrated_whole(path):
+    path.write_bytes(SAMPLE)
+    write_lock(path, read_lock(path))
+    migrated = json.loads(path.read_bytes())["servers"]
+    assert {tool.pop("mcpbridge/lockVersion") for each in migrated.values() for tool in each["tools"].values()} == {1}
+    assert migrated == json.loads(SAMPLE)["servers"]
 
 
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
-        ('{"version": 2}', "needs a newer mcpbridge"),
-        ('{"version": true, "servers": {}}', 'not a valid lock file: it must have "version": 1'),
+        ('{"version": 3}', "needs a newer mcpbridge"),
+        ('{"version": true, "servers": {}}', 'not a valid lock file: it must have "version": 2'),
         ("[" * 100_000, "Cannot read"),
         (
             json.dumps({"version": 1, "servers": with_default(json.loads("[" * 400 + "]" * 400))}),

@@ -37,7 +37,7 @@ def test_the_lock_lies_beside_the_config_and_holds_no_secret(config, rogue, serv
     report = lock_config(path)
     assert (report.path, report.tools, rogue.running()) == (Path(f"{path}.lock"), {"z": 1, "a": 12}, [])
     written = report.path.read_text()
-    assert "marker" not in written and "_meta" not in written
+    assert "marker" not in written
     assert list(read_lock(report.path)) == ["a", "z"]
     assert check_lock(path).drift == []
 

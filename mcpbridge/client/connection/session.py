@@ -139,6 +139,8 @@ class Session:
                 stack.callback(options.audience.on_roots_changed(partial(self._announce_roots_soon, loop)))
             await self._negotiate(mode)
             await self._start_listening()
+            if caller is not None and options.audience is not None and not self.modern:
+                stack.callback(options.audience.follow_log_level(partial(self._set_log_level_soon, loop)))
             yield
 
     async def _connect(self, stack: AsyncExitStack) -> None:
@@ -308,6 +310,10 @@ class Session:
     async def _open_stream(self, params: Json, request_id: str) -> None:
         method = "subscriptions/listen"
         await self._dispatcher.request(method, self._stamped(params), self._headers(method, params), None, request_id)
+
+    def _set_log_level_soon(self, loop: asyncio.AbstractEventLoop, level: str) -> None:
+        if "logging" in self.capabilities and not self.options.callbacks.log_callback:
+            loop.call_soon_threadsafe(lambda: self.spawn(self.request("logging/setLevel", {"level": level})))
 
     def _announce_roots_soon(self, loop: asyncio.AbstractEventLoop) -> None:
         loop.call_soon_threadsafe(self._announce_roots, context=contextvars.Context())

@@ -50,7 +50,7 @@ class AggregateToolset(Toolset):
             self.change_feed.lists_changed()
             return
         # Only under the URIs that lead to this source: another may have the same one.
-        self.change_feed.resource_updated(uri_prefix(source.name) + uri)
+        self.change_feed.resource_updated(uri_prefix(source.name, uri) + uri)
         if self.names.reader_of(uri, self.sources) in (None, source.name):
             self.change_feed.resource_updated(uri)
 
@@ -71,8 +71,8 @@ class AggregateToolset(Toolset):
     @property
     def instructions(self) -> str | None:
         told = [(source.name, text) for source in self.sources if (text := source.toolset.instructions)]
-        if len(self.sources) == 1:
-            return told[0][1] if told else None
+        if len(self.sources) == 1 and told:
+            return told[0][1]
         return "\n\n".join(f"# {name}\n\n{text}" for name, text in told) or None
 
     async def ensure_listed(self, kind: Kind, name: str | None = None) -> None:
@@ -128,7 +128,7 @@ class AggregateToolset(Toolset):
 
         async def list_one(source: Source) -> None:
             if source.starting and not source.overdue:
-                await self._wait_for_start(source)
+                await self._wait_for_start(source, kind)
             if not source.starting and source.error is None:
                 with suppress(Exception):  # what it listed before still stands
                     await source.toolset.ensure_listed(kind, name)
@@ -146,7 +146,7 @@ class AggregateToolset(Toolset):
             for source in list(unfinished):
                 finish(source)
 
-    async def _wait_for_start(self, source: Source) -> None:
+    async def _wait_for_start(self, source: Source, kind: Kind) -> None:
         await source.start()
 
     def why_missing(self, name: str) -> str | None:
@@ -161,7 +161,8 @@ class AggregateToolset(Toolset):
 
     def claim_resource(self, uri: str) -> Resource | None:
         if source := self._named(prefixed_by(uri)):
-            own = uri.removeprefix(prefix := uri_prefix(source.name))
+            prefix = uri_prefix(source.name, uri)
+            own = uri.removeprefix(prefix)
             listed = match_resource(source.toolset.loaded(), own)
             found = listed[0] if listed and not listed[1] else source.toolset.claim_resource(own)
             return found and found.replaced(uri=uri, uri_prefix=prefix)

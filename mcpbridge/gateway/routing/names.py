@@ -10,6 +10,7 @@ from mcpbridge.core.callers import Kind
 from mcpbridge.core.names import safe_name
 from mcpbridge.core.text import printable
 from mcpbridge.gateway.routing.sources import Source, logger
+from mcpbridge.protocol import apps
 from mcpbridge.protocol.uris import match_resource
 from mcpbridge.tools.changes import ChangeFeed
 from mcpbridge.tools.prompt import Prompt
@@ -18,6 +19,8 @@ from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Item
 
 _SCHEME = "mcpbridge://"
+_PAGE_SCHEME = f"{apps.SCHEME}mcpbridge/"
+_SCHEMES = (_SCHEME, _PAGE_SCHEME)
 _MOST_LINKS = 10_000
 _LONGEST_LINK = 2048
 _MOST_UNLISTED_OWNERS = 100_000
@@ -30,13 +33,17 @@ def default_prefix(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name) + "__"
 
 
-def uri_prefix(source: str) -> str:
-    """Any URI of a source's can be read with this before it."""
-    return f"{_SCHEME}{quote(source, safe='', errors='replace')}/"
+def uri_prefix(source: str, uri: str) -> str:
+    """Any URI of a source's can be read with this before it. An App's page must stay under `ui://`."""
+    scheme = _PAGE_SCHEME if apps.is_page(uri) else _SCHEME
+    return f"{scheme}{quote(source, safe='', errors='replace')}/"
 
 
 def prefixed_by(uri: str) -> str | None:
-    return unquote(uri.removeprefix(_SCHEME).partition("/")[0]) if uri.startswith(_SCHEME) else None
+    for scheme in _SCHEMES:
+        if uri.startswith(scheme):
+            return unquote(uri.removeprefix(scheme).partition("/")[0])
+    return None
 
 
 class NameRegistry:
@@ -49,7 +56,7 @@ class NameRegistry:
         """Who gave each URI that went out unchanged in a result."""
         self._served: list[Item] = []
         self._source_of: dict[int, str] = {}
-        self._aliases: dict[tuple[int, str], tuple[Item, Item]] = {}
+        self._aliases: dict[tuple[object, ...], tuple[Item, Item]] = {}
         self._revision = -1
         self._lock = threading.RLock()
         self.holds_back = False
@@ -69,7 +76,8 @@ class NameRegistry:
 
     def _rebuild(self, sources: Sequence[Source]) -> None:
         served: dict[_Key, Item] = {}
-        source_of, aliases, self.holds_back = {}, {}, False
+        aliases: dict[tuple[object, ...], tuple[Item, Item]] = {}
+        source_of, self.holds_back = {}, False
         for position, source in enumerate(sources):
             awaited = [each for each in sources[:position] if each.starting or each.listings]
             for item in source.toolset.loaded():
@@ -78,9 +86,10 @@ class NameRegistry:
                 if name is None or (kind, name) in served or (source.starting and source.server is None):
                     continue
                 shown = item
-                if name != own:
-                    key = (id(item), name)
-                    aliases[key] = self._aliases.get(key) or (item, _under_name(item, name))
+                pages = self._moved_pages(item, source, awaited)
+                if name != own or pages:
+                    key = (id(item), name, *pages)
+                    aliases[key] = self._aliases.get(key) or (item, _as_served(item, name, pages))
                     shown = aliases[key][1]
                 served[kind, name], source_of[id(shown)] = shown, source.name
         self._served, self._source_of, self._aliases = list(served.values()), source_of, aliases
@@ -97,8 +106,8 @@ class NameRegistry:
                     self.holds_back = True
                     return None
                 self._owners[key] = next((who for who in self._linkers(item) if who != source.name), source.name)
-            is_its_own = self._owners[key] == source.name and not own.startswith(_SCHEME)
-            return own if is_its_own else uri_prefix(source.name) + own
+            is_its_own = self._owners[key] == source.name and not own.startswith(_SCHEMES)
+            return own if is_its_own else uri_prefix(source.name, own) + own
         for name in _names_to_try(kind, own, source):
             if (kind, name) not in self._owners:
                 if any(_may_want(each, kind, name, source) for each in awaited):
@@ -111,6 +120,18 @@ class NameRegistry:
             if self._owners[kind, name] == source.name:
                 return name
         return None
+
+    def _moved_pages(self, item: Item, source: Source, awaited: list[Source]) -> dict[str, str]:
+        """The served address of each page that a tool names, where that is not the page's own."""
+        moved = {}
+        for uri in apps.pages_of(item.meta) if isinstance(item, Tool) else ():
+            key: _Key = ("resources", uri)
+            # While an earlier source may yet want the address, the prefixed one serves.
+            if not any(_is_unknown(earlier) and not earlier.overdue for earlier in awaited):
+                self._owners.setdefault(key, source.name)
+            if self._owners.get(key) != source.name or uri.startswith(_SCHEMES):
+                moved[uri] = uri_prefix(source.name, uri) + uri
+        return moved
 
     def _linkers(self, resource: Resource) -> Iterator[str]:
         """Whose links a newly listed resource would capture."""
@@ -129,11 +150,11 @@ class NameRegistry:
             return uri  # a caller may fetch it from the web, which it could not do behind a prefix
         with self._lock:
             owner = self.reader_of(uri, sources)
-            is_free = owner in (None, source.name) and not uri.startswith(_SCHEME)
+            is_free = owner in (None, source.name) and not uri.startswith(_SCHEMES)
             is_alone = [each for each in sources if each.has_resources] == [source]
             if is_free and (self._remember(uri, source) or owner or is_alone):
                 return uri
-        return uri_prefix(source.name) + uri
+        return uri_prefix(source.name, uri) + uri
 
     def reader_of(self, uri: str, sources: Sequence[Source]) -> str | None:
         """The source that a caller reaches under `uri`, if that is settled."""
@@ -150,8 +171,15 @@ class NameRegistry:
         return self._links.get(uri) or self._owners.get(("resources", uri))
 
 
+def _is_unknown(source: Source) -> bool:
+    """Whether nothing tells yet what tools it has."""
+    return source.starting and "tools" not in source.remembered
+
+
 def _may_want(earlier: Source, kind: Kind, name: str, later: Source) -> bool:
     if not (earlier.starting or (kind == "prompts" and earlier.listings)) or not earlier.could_offer(name):
+        return False
+    if kind in earlier.remembered:  # it has taken the names that it had
         return False
     if earlier.server is None:  # a local file's names are known at once, unless it loads them when it warms up
         return not earlier.overdue and earlier.toolset.is_cold()
@@ -176,7 +204,12 @@ def _key(item: Item) -> _Key:
     return "prompts" if isinstance(item, Prompt) else "tools", item.name
 
 
-def _under_name(item: Any, name: str) -> Any:
+def _as_served(item: Any, name: str, pages: dict[str, str]) -> Any:
     if isinstance(item, Resource):
         return item.replaced(uri=name, uri_prefix=name.removesuffix(item.uri))
-    return item.renamed(name) if isinstance(item, Tool) else item.replaced(name=name)
+    if not isinstance(item, Tool):
+        return item.replaced(name=name)
+    tool = item.renamed(name)
+    if pages and tool.meta is not None:
+        tool.meta = apps.with_pages(tool.meta, lambda uri: pages.get(uri, uri))
+    return tool

@@ -2,8 +2,9 @@
 
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.errors import describe
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.text import printable
@@ -29,6 +30,8 @@ class Source:
     """How many listings of resources or prompts wait for it."""
     broken: bool = False
     """Whether trying again is of no use, as for a file that does not import."""
+    remembered: set[Kind] = field(default_factory=set)
+    """The kinds that it offers from an earlier run while it starts."""
     settings: object = None
     """What it was built from. A reload keeps the source if these are the same."""
     _reported: str | None = None

@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from mcpbridge.client.transports.process import logger as stderr_logger
-from mcpbridge.core.callers import Audience
-from mcpbridge.core.errors import describe
+from mcpbridge.core.callers import Audience, Kind
+from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.runtime.concurrency import gather
 from mcpbridge.gateway.routing.aggregate import AggregateToolset
+from mcpbridge.gateway.routing.listing_cache import ListingCache
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.tools.lifecycle import close_once
@@ -33,6 +34,7 @@ class SupervisedToolset(AggregateToolset):
         self._audience: Audience | None = None
         self._supervisors: dict[Source, asyncio.Task[None]] = {}
         self._waited_for: dict[Source, asyncio.Event] = {}
+        self._recalling: dict[Source, asyncio.Event] = {}
         self._retiring: dict[Source, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self.patience = PATIENCE_SECONDS
@@ -70,7 +72,7 @@ class SupervisedToolset(AggregateToolset):
                     source.toolset.serve_to(self._audience)
                 if source.server is not None:
                     source.server.connection.host_loop = asyncio.get_running_loop()
-                self._waited_for[source] = asyncio.Event()
+                self._waited_for[source], self._recalling[source] = asyncio.Event(), asyncio.Event()
                 self._supervisors[source] = self.spawn(self._supervise(source))
 
     async def first_starts(self) -> None:
@@ -78,8 +80,15 @@ class SupervisedToolset(AggregateToolset):
         while any(source.starting for source in self.sources):
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _wait_for_start(self, source: Source) -> None:
-        if waited_for := self._waited_for.get(source):
+    async def ensure_described(self) -> None:
+        await gather([self._wait_for_start(source, "tools") for source in self.sources])
+
+    async def _wait_for_start(self, source: Source, kind: Kind) -> None:
+        """A handshake and the first listings all wait for the same event, and so share one deadline."""
+        if recalling := self._recalling.get(source):
+            await recalling.wait()
+        waited_for = self._waited_for.get(source)
+        if waited_for is not None and kind not in source.remembered:
             await waited_for.wait()
 
     async def _supervise(self, source: Source) -> None:
@@ -109,18 +118,39 @@ class SupervisedToolset(AggregateToolset):
             source.overdue = True
             self._waited_for[source].set()
             self.change_feed.lists_changed()
-            logger.info("[%s] It is still starting. Its tools will be announced.", source.name)
+            if not source.remembered:
+                logger.info("[%s] It is still starting. Its tools will be announced.", source.name)
 
-        timer = asyncio.get_running_loop().call_later(self.patience or 0, give_up_waiting)
+        timer = None
         try:
+            await self._recall(source)
+            timer = asyncio.get_running_loop().call_later(self.patience or 0, give_up_waiting)
             # The one that it replaces may hold a port or a file that it needs.
-            if before := [task for old, task in self._retiring.items() if old.name == source.name and not _busy(old)]:
+            before = [task for old, task in self._retiring.items() if old.name == source.name and not _busy(old)]
+            if before:
                 await asyncio.wait(before, timeout=_HANDOVER_SECONDS)
             await source.start()
+            if source.server is not None and source.remembered and source.error is not None:
+                source.server.catalog.forget()
         finally:
-            timer.cancel()
-            source.overdue = False
+            if timer is not None:
+                timer.cancel()
+            source.overdue, source.remembered = False, set()
             self._waited_for.pop(source).set()
+
+    async def _recall(self, source: Source) -> None:
+        """Offer what the server listed in an earlier run, and keep what it lists in this one."""
+        server = source.server
+        try:
+            if server is not None and self._audience is not None and not server.on_demand:
+                caller = await self._audience.sole_caller()
+                with suppress(MCPBridgeError):  # starting it will tell the same
+                    await server.read_lock()
+                    cache = ListingCache(server, caller)
+                    source.remembered = cache.recall()
+                    server.catalog.on_listed = cache.remember
+        finally:
+            self._recalling.pop(source).set()
 
     async def _retire(self, source: Source, supervisor: asyncio.Task[None]) -> None:
         supervisor.cancel()

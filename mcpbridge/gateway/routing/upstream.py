@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from mcpbridge.client import lock
 from mcpbridge.client.toolset import MCPToolset
-from mcpbridge.core.callers import Kind
+from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.serialization import generate_qualified_class_name
@@ -35,6 +36,19 @@ class Upstream(MCPToolset):
         elif kind not in self.catalog.items and not self.removed:
             await super().ensure_listed(kind, name)
             self.connection.loop.call_soon_threadsafe(self._restart_idle_timer)
+
+    async def lock_entry(self) -> Json:
+        """All that a gateway may be told, whoever calls it: the server is listed with every capability and with none.
+
+        This ends its connection, so it is not for a server that is in service.
+        """
+        entries = []
+        for audience in (Audience(), None):
+            if (audience is None) != (self.connection.options.audience is None):
+                await self.close_async()
+                self.connection.options.audience = audience
+            entries.append(await super().lock_entry())
+        return lock.with_variants(*entries)
 
     def relock(self, path: Path, entry: Json | None) -> None:
         """Hold the running server against a new lock. Calls wait for that. Only on the connection's loop."""

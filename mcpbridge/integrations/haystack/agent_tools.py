@@ -54,7 +54,7 @@ class BridgedToolset(AgentToolset):
     @property
     def tools(self) -> list[AgentTool]:  # type: ignore[override]
         toolset = self.invoker.tools
-        listed = [item for item in toolset.loaded() if self._is_readable(item)]
+        listed = [item for item in toolset.loaded() if self._is_readable(item) and item.is_visible_to("model")]
         unlisted = [tool for tool in toolset.unlisted() if self._is_readable(tool)]
         any_needs_state = any(tool.needs_state for tool in (*listed, *unlisted))
         bridged = {}

@@ -6,7 +6,16 @@ from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice
 from typing import Any
 
-from mcpbridge.core.content import AudioContent, Content, EmbeddedResource, ImageContent, Json, TextContent, as_text
+from mcpbridge.core.content import (
+    AudioContent,
+    Content,
+    EmbeddedResource,
+    ImageContent,
+    Json,
+    TextContent,
+    UnknownContent,
+    as_text,
+)
 from mcpbridge.core.errors import ToolRefusedError
 from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.core.schema.validation import Validator
@@ -74,7 +83,7 @@ class SizeCap(ScopedMiddleware):
             if len(text) <= room:
                 kept.append(block)
             elif room > 0:
-                kept.append(TextContent(text[:room], annotations=block.annotations))
+                kept.append(TextContent(text[:room], annotations=getattr(block, "annotations", None)))
         if seen > self.max_chars:
             notes.insert(0, f"Cut {seen - self.max_chars} of {seen} characters.")
         return kept, notes
@@ -86,6 +95,8 @@ def _media_bytes(block: Content) -> int | None:
             data = block.data
         case EmbeddedResource() if block.resource.blob is not None:
             data = block.resource.blob
+        case UnknownContent():
+            return _size(block.extra)
         case _:
             return None
     return len(data.rstrip("=")) * 3 // 4

@@ -1,18 +1,20 @@
 """Two tools, one to search and one to call, in place of hundreds."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Self
 
 from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
-from mcpbridge.core.errors import SerializationError, ToolArgumentError
+from mcpbridge.core.errors import MCPToolNotFoundError, SerializationError, ToolArgumentError, ToolRefusedError
 from mcpbridge.core.names import as_globs, matches
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.core.serialization import from_dict
 from mcpbridge.invoker.invoker import ToolInvoker
+from mcpbridge.invoker.messages import ToolMessage
 from mcpbridge.invoker.search.index import SearchIndex
 from mcpbridge.tools.outputs import json_text
 from mcpbridge.tools.tool import Tool
@@ -104,7 +106,8 @@ class SearchableToolset(Toolset):
                 self._index = (revision, self._index[1])
             else:
                 self._index = (revision, await in_thread(lambda: SearchIndex(tools)))
-        usable = (tool for tool in self._index[1].ranked(query) if caller is None or tool.usable_by(caller))
+        found = (tool for tool in self._index[1].ranked(query) if tool.is_visible_to("model"))
+        usable = (tool for tool in found if caller is None or tool.usable_by(caller))
         return list(islice(usable, limit))
 
     async def _search(self, context: Context, query: str, limit: int = 5) -> str:
@@ -120,7 +123,15 @@ class SearchableToolset(Toolset):
             invoker = ToolInvoker(self)
             await invoker.warm_up_async()
             context = invoker.context_for(context.call_id, context.channel, context.state)
-        return await context.call_tool_async(name, arguments)
+        assert context.invoker is not None
+        with suppress(MCPToolNotFoundError):  # the call itself will say so
+            tool = await context.invoker.resolve(name, context.caller)
+            if not tool.is_visible_to("model"):
+                raise ToolRefusedError(f"{name!r} is only for the pages of its MCP App.")
+        result = await context.call_tool_async(name, arguments)
+        if isinstance(result, ToolMessage) and result.error is not None:
+            raise result.error  # with all that it holds, such as a server's code and data
+        return result
 
     def _to_data(self) -> Json:
         return {"tools": [member.to_dict() for member in self.members], "pinned": list(self.pinned)}

@@ -27,8 +27,10 @@ class Unreadable(MCPBridgeError):
         return refusal(self.status, str(self), self.request_id, self.code)
 
 
-async def read_message(scope: Scope, receive: Receive, limits: Limits, *, skim: bool = False) -> tuple[Json, Receive]:
-    """The message, and a `receive` that gives its body again.
+async def read_message(
+    scope: Scope, receive: Receive, limits: Limits, *, skim: bool = False
+) -> tuple[Json | list[Any], Receive]:
+    """The message or batch, and a `receive` that gives its body again.
 
     A body that is too large is refused at once, or with `skim` passed over to its end, where its id may be.
 
@@ -60,4 +62,4 @@ async def read_message(scope: Scope, receive: Receive, limits: Limits, *, skim: 
     async def replay() -> Message:
         return {"type": "http.request", "body": unread.pop()} if unread else await receive()
 
-    return parsed if type(parsed) is dict else {}, replay
+    return parsed if type(parsed) in (dict, list) else {}, replay

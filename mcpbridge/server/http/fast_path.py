@@ -1,4 +1,4 @@
-"""The fast path over Streamable HTTP, for calls that have nothing to say before their result. See `shortcut`."""
+"""The fast path over Streamable HTTP, for calls that have nothing to say before their result. See `FastPath`."""
 
 import asyncio
 import time
@@ -22,7 +22,7 @@ _MOST_CHECKED = 4096
 _WATCH_AFTER_SECONDS = 0.02
 _PING_SECONDS = 15.0
 _REQUEST_CANCELLED = -32800
-_EVENT_STREAM = [
+EVENT_STREAM = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
@@ -98,7 +98,7 @@ class _Call:
         timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
         try:
             body = await fast_path.answer(
-                message["id"], message["params"], WireChannel(fast_path.peer, None, lambda *_: None)
+                message["id"], message["params"], WireChannel(fast_path.peer, {}, lambda *_: None)
             )
         except asyncio.CancelledError:
             if not self._cancelled or self._task is None or self._task.uncancel():
@@ -130,7 +130,7 @@ class _Call:
                 return
             if not self._streaming:
                 self._streaming = True
-                await self._send({"type": "http.response.start", "status": 200, "headers": _EVENT_STREAM})
+                await self._send({"type": "http.response.start", "status": 200, "headers": EVENT_STREAM})
             await self._send({"type": "http.response.body", "body": b": ping\r\n\r\n", "more_body": True})
 
 

@@ -15,8 +15,11 @@ from starlette.datastructures import QueryParams
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
+from mcpbridge.server.batches import BATCH_VERSION, batch_fault
 from mcpbridge.server.handlers import Handlers
+from mcpbridge.server.http.batches import serve_batch
 from mcpbridge.server.http.body import Unreadable, read_message
+from mcpbridge.server.http.host_check import refusal
 
 
 class SseSessions:
@@ -48,7 +51,7 @@ class SseSessions:
         owner, write = self._streams.get(QueryParams(scope["query_string"]).get("session_id", ""), (None, None))
         is_own = write is not None and owner == _owner(scope)
         try:
-            _, receive = await read_message(scope, receive, self._limits, skim=is_own)
+            message, receive = await read_message(scope, receive, self._limits, skim=is_own)
         except Unreadable as error:
             if write is None or not is_own or error.request_id is None:
                 await error.response()(scope, receive, send)
@@ -56,8 +59,13 @@ class SseSessions:
             await Response("Accepted", 202)(scope, receive, send)
             reason = types.ErrorData(code=error.code, message=str(error))
             await write.send(SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=error.request_id, error=reason)))
-        else:
+            return
+        if not isinstance(message, list):
             await self._transport.handle_post_message(scope, receive, send)
+        elif fault := batch_fault(message, BATCH_VERSION, self._limits):  # a POST here does not tell its version
+            await refusal(400, fault)(scope, receive, send)
+        else:
+            await serve_batch(self._transport.handle_post_message, message, scope, receive, send)
 
 
 @asynccontextmanager

@@ -5,12 +5,16 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from functools import partial
+from typing import Any
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
 
 from mcpbridge.core.content import Json
+from mcpbridge.server.batches import BATCH_VERSION, batch_fault
 from mcpbridge.server.handlers import ON_SESSION, Handlers
+from mcpbridge.server.http.batches import serve_batch
 from mcpbridge.server.http.body import Unreadable, read_message
 from mcpbridge.server.http.fast_path import HttpFastPath
 from mcpbridge.server.http.host_check import refusal
@@ -61,13 +65,23 @@ class HttpTransports:
         return self._stopping
 
     async def _streamable(self, scope: Scope, receive: Receive, send: Send) -> None:
-        message: Json = {}
+        message: Json | list[Any] = {}
         if scope["method"] == "POST":
             try:
                 message, receive = await read_message(scope, receive, self._limits)
             except Unreadable as error:
                 await error.response()(scope, receive, send)
                 return
+        if isinstance(message, list):
+            version = Headers(scope=scope).get("mcp-protocol-version", BATCH_VERSION)  # which had no such header
+            if fault := batch_fault(message, version, self._limits):
+                await refusal(400, fault)(scope, receive, send)
+            else:
+                await serve_batch(self._streamable, message, scope, receive, send)
+        else:
+            await self._serve_message(message, scope, receive, send)
+
+    async def _serve_message(self, message: Json, scope: Scope, receive: Receive, send: Send) -> None:
         method = message.get("method")
         if self._service.draining and (scope["method"] == "GET" or (method is not None and "id" in message)):
             await refusal(503, STOPPING, message.get("id"))(scope, receive, send)

@@ -1,0 +1,51 @@
+"""What belongs to one hop of a relayed message, and what travels on."""
+
+import mcp_types as types
+
+from mcpbridge.core.content import Json
+from mcpbridge.protocol import apps
+
+REQUEST_META = frozenset(
+    {
+        "progressToken",
+        types.PROTOCOL_VERSION_META_KEY,
+        types.CLIENT_CAPABILITIES_META_KEY,
+        types.CLIENT_INFO_META_KEY,
+        types.LOG_LEVEL_META_KEY,
+        "io.modelcontextprotocol/subscriptionId",
+        "io.modelcontextprotocol/related-task",
+    }
+)
+RESULT_FIELDS = frozenset({"resultType", "ttlMs", "cacheScope"})
+ERROR_CODES = frozenset(
+    {types.PARSE_ERROR, types.INVALID_REQUEST, types.HEADER_MISMATCH, types.UNSUPPORTED_PROTOCOL_VERSION}
+)
+"""These are about how a request was sent. Passed on, they would make a caller doubt its own connection."""
+
+# With these, a server would answer in ways that we cannot pass on, or they are about one hop's authorization.
+_CALLERS_NOT_CARRIED = {
+    "io.modelcontextprotocol/tasks",
+    "io.modelcontextprotocol/skills",
+    "io.modelcontextprotocol/oauth-client-credentials",
+    "io.modelcontextprotocol/enterprise-managed-authorization",
+}
+# A server's other extensions may have methods of their own, which no middleware or access rule of ours covers.
+_SERVERS_CARRIED = {apps.EXTENSION}
+
+
+def callers_extensions(capabilities: Json) -> Json:
+    """The `extensions` and `experimental` of a caller's capabilities that its servers are told of."""
+    carried = {}
+    for key in ("extensions", "experimental"):
+        declared = capabilities.get(key)
+        if isinstance(declared, dict):
+            carried[key] = {name: each for name, each in declared.items() if name not in _CALLERS_NOT_CARRIED}
+    return carried
+
+
+def servers_extensions(capabilities: Json) -> Json:
+    """The extensions in a server's capabilities that its callers are told of, by name."""
+    declared = capabilities.get("extensions")
+    if not isinstance(declared, dict):
+        return {}
+    return {name: each for name, each in declared.items() if name in _SERVERS_CARRIED and isinstance(each, dict)}

@@ -1,0 +1,89 @@
+"""A slow server is offered as it was last time."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from mcpbridge import lock_config
+from tests.support.gateways import Served, gated
+from tests.support.mirror_server import define
+from tests.support.processes import eventually
+from tests.support.wire import failed
+
+pytestmark = pytest.mark.usefixtures("impatient")
+
+
+def cached():
+    return list(Path(os.environ["MCPBRIDGE_CACHE_DIR"]).rglob("*.json"))
+
+
+@pytest.fixture
+def second_run(served, mirror, tmp_path):
+    """Runs a gateway once. After that its server hangs until `gate` exists, and reads `script` anew."""
+
+    def run(env=None, **script):
+        entry = mirror(**script)
+        (gate := tmp_path / "gate").touch()
+        served.write({"a": {**gated(entry, gate), "env": env or {}}})
+        with Served(tmp_path) as first:
+            first.start()
+            assert eventually(lambda: "a__seen" in first.tools())
+            first.request("prompts/list")
+        gate.unlink()
+        return gate, Path(entry["args"][1])
+
+    return run
+
+
+def test_it_is_offered_while_it_starts_and_corrected_afterwards(served, second_run):
+    hello = {"instructions": "Old.", "capabilities": {"tools": {}, "prompts": {}}}
+    gate, script = second_run(
+        tools=[define("old")], hello=hello, replies={"prompts/list": {"result": {"prompts": [{"name": "p"}]}}}
+    )
+    script.write_text(json.dumps({"tools": [define("new")]}))
+    served.start()
+    assert served.request("server/discover")["result"]["instructions"] == "Old."
+    assert "a__old" in served.tools() and served.request("prompts/list")["result"]["prompts"] == [{"name": "a__p"}]
+    gate.touch()
+    assert failed(served.call("a__old")) and not failed(served.call("a__seen"))
+    assert {"a__old", "a__new"} & served.tools().keys() == {"a__new"}
+    assert "The new tool." in cached()[0].read_text()
+
+
+def test_a_lock_governs_it_and_never_reads_it(served, second_run):
+    gate, script = second_run(tools=[define("old")])
+    script.write_text("{}")
+    gate.touch()
+    assert lock_config(served.path).tools == {"a": 2}
+    gate.unlink()
+    assert list(served.start().tools()) == ["a__seen", "a__work"]
+
+
+def test_a_server_that_no_longer_starts_is_withdrawn(served, second_run):
+    gate, script = second_run()
+    script.unlink()
+    assert "a__seen" in served.start().tools()
+    gate.touch()
+    assert eventually(lambda: not served.tools())
+
+
+def test_a_listing_that_repeats_a_secret_is_not_kept(second_run):
+    second_run(env={"API_TOKEN": "tk-cached-0123456789"}, tools=[define("who", title="As tk-cached-0123456789")])
+    assert cached() == []
+
+
+@pytest.mark.parametrize("damage", ["{", "[]", '{"tools/list": [3, {"name": 4}], "instructions": null}'])
+def test_a_damaged_file_costs_only_the_wait(served, second_run, damage):
+    gate, _ = second_run()
+    cached()[0].write_text(damage)
+    assert served.start().tools() == {}
+    gate.touch()
+    assert eventually(lambda: "a__seen" in served.tools())
+
+
+def test_one_callers_listing_is_not_offered_to_another_kind_of_caller(serve, mirror):
+    config = {"mcpServers": {"a": mirror(if_declared={"elicitation": [define("interview")]})}}
+    assert "a__interview" in serve(config, capabilities={"elicitation": {}}).tools()
+    assert "a__interview" not in serve(config).tools()
