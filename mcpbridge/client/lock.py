@@ -76,6 +76,13 @@ def with_variants(full: Json, bare: Json) -> Json:
     return entry
 
 
+def with_tools(approved: Json, live: Json, tools: Json) -> Json:
+    """One server's entry with these tools, in which the instructions stay as they were approved."""
+    told = ("instructions", _INSTRUCTIONS_VARIANT)
+    entry = {key: value for key, value in live.items() if key not in told}
+    return {"instructions": None, **entry, **{key: approved[key] for key in told if key in approved}, "tools": tools}
+
+
 def approves_instructions(server: Json, instructions: str | None) -> bool:
     approved = [server.get("instructions"), server.get(_INSTRUCTIONS_VARIANT, server.get("instructions"))]
     return any(not any(differences(each, instructions)) for each in approved)

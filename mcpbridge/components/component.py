@@ -10,6 +10,15 @@ OUTPUT_TYPES = "__mcpbridge_output_types__"
 
 
 class _Component:
+    """Marks a class as a component, and declares inputs and outputs that its `run` does not show.
+
+    Args:
+        cls: A class with a `run` method.
+
+    Raises:
+        TypeError: It has none.
+    """
+
     def __call__(self, cls: type[T]) -> type[T]:
         """Mark a class as a component. This only checks it: any instance with a typed `run` will do."""
         if not callable(getattr(cls, "run", None)):

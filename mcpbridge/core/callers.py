@@ -17,15 +17,22 @@ LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert"
 
 @dataclass(frozen=True)
 class Caller:
-    """Who is calling. `name` is verified by authorization; `client` is only what the program says it is."""
+    """Who is calling.
+
+    Args:
+        name: The name that authorization has verified.
+        client: What the program says it is, which nobody has verified.
+        scopes: The scopes of its token.
+        allowed: Globs under `tools`, `resources` and `prompts`. None allows everything; a missing key allows nothing.
+    """
 
     name: str | None = None
     client: str | None = None
     scopes: tuple[str, ...] = ()
     allowed: Mapping[str, Sequence[str]] | None = field(default=None, hash=False)
-    """Globs under `tools`, `resources` and `prompts`. None allows everything; a missing key allows nothing."""
 
     def may_use(self, kind: Kind, name: str) -> bool:
+        """Whether `allowed` covers that tool, prompt or resource URI."""
         if self.allowed is None:
             return True
         globs = self.allowed.get(kind, ())

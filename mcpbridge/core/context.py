@@ -62,6 +62,7 @@ class Context:
 
     @property
     def caller(self) -> Caller:
+        """Who is calling."""
         return self.channel.caller
 
     def cancel(self) -> None:
@@ -69,17 +70,25 @@ class Context:
         self.cancelled = True
 
     def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
+        """Tell the caller how far the call has got, if it has asked to be told. It never blocks."""
         self.channel.progress(progress, total, message)
 
     def log(self, message: Any, level: str = "info", *, logger: str | None = None) -> None:
+        """Send the caller a log message, if it wants that level. It never blocks.
+
+        Raises:
+            ValueError: `level` is not one of MCP's.
+        """
         if level not in LOG_LEVELS:
             raise ValueError(f"{level!r} is not a log level. Use one of: {', '.join(LOG_LEVELS)}.")
         self.channel.log(level, message, logger)
 
     def can_ask(self, question: Question) -> bool:
+        """Whether the caller has declared that it can answer such a request."""
         return question.fits(self.channel.capabilities)
 
     def elicit(self, message: str, schema: Json | type | None = None, *, key: str | None = None) -> Answer:
+        """The sync variant of `elicit_async`."""
         return self._wait(self.elicit_async(message, schema, key=key))
 
     async def elicit_async(self, message: str, schema: Json | type | None = None, *, key: str | None = None) -> Answer:
@@ -98,10 +107,15 @@ class Context:
         return form.answer(replies[key])
 
     def ask(self, questions: Mapping[str, Question]) -> dict[str, Json]:
+        """The sync variant of `ask_async`."""
         return self._wait(self.ask_async(questions))
 
     async def ask_async(self, questions: Mapping[str, Question]) -> dict[str, Json]:
-        """Ask several things in one round. Returns MCP's result for each key."""
+        """Make several input requests in one round trip. Returns MCP's result for each key.
+
+        Raises:
+            MissingCapabilityError: The caller cannot answer one of them.
+        """
         replay = self.channel.replay
         if replay is None:
             return await self.relay(questions)
@@ -111,7 +125,7 @@ class Context:
         return replay.answers[place]
 
     async def relay(self, questions: Mapping[str, Question]) -> dict[str, Json]:
-        """Ask without keeping the answers for later rounds."""
+        """Ask without keeping the answers for later round trips."""
         for question in questions.values():
             if not self.can_ask(question):
                 raise question.refusal()
@@ -120,12 +134,13 @@ class Context:
         return {key: await self.channel.ask(question) for key, question in questions.items()}
 
     def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult:
+        """The sync variant of `call_tool_async`."""
         return self._wait(self.call_tool_async(name, arguments))
 
     async def call_tool_async(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult:
         """Call another tool of the same invoker, as the same caller and through the same middleware.
 
-        A failure is an error result. A call that finished in an earlier round is not run again.
+        A failure is an error result. A call that finished in an earlier round trip is not run again.
         """
         invoker = self.invoker
         if invoker is None:
@@ -136,13 +151,13 @@ class Context:
     async def run_step(
         self, name: str, arguments: Mapping[str, Any], step: Callable[["Context"], Awaitable[ToolResult]]
     ) -> ToolResult:
-        """Run part of this call under a context of its own, at most once however many rounds the call takes."""
+        """Run part of this call under a context of its own, at most once however many round trips it takes."""
         child = self.fork()
         child._counts = None
         replay = self.channel.replay
         if replay is None:
             return await self._run_child(name, child, step)
-        # Steps overlap, so their order cannot tell them apart between rounds.
+        # Steps overlap, so their order cannot tell them apart between round trips.
         spelled = json.dumps([name, dict(arguments)], skipkeys=True, default=lambda value: type(value).__name__)
         digest = sha256(spelled.encode()).hexdigest()
         child.path = f"{self.path}{digest[:12]}-{self._count(digest)}."
@@ -190,7 +205,7 @@ class Context:
 
 
 class _Fork(Context):
-    """What a tool's function receives. Cancelling it also ends the questions and calls that its thread waits for."""
+    """What a tool's function receives. Cancelling it also ends the requests and calls that its thread waits for."""
 
     __slots__ = ("_awaited",)
     _awaited: list[asyncio.Future[Any]]

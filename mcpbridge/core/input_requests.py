@@ -12,7 +12,12 @@ CAPABILITY_OF = {"elicitation/create": "elicitation", "sampling/createMessage": 
 
 @dataclass(frozen=True)
 class Question:
-    """A request for input, in MCP's own terms so that a relay loses nothing."""
+    """An input request, in MCP's own terms so that a relay loses nothing.
+
+    Args:
+        method: `elicitation/create`, `sampling/createMessage` or `roots/list`.
+        params: That method's parameters.
+    """
 
     method: str
     params: Json = field(default_factory=dict)
@@ -51,14 +56,19 @@ class Question:
         parts = {"url": self.params.get("mode") == "url", "tools": "tools" in self.params}
         needed: Json = {part: {} for part, used in parts.items() if used}
         return MissingCapabilityError(
-            f"This call has a question for its caller, who does not support {' '.join([*needed, self.capability])}.",
+            f"This call needs input from its caller, who does not support {' '.join([*needed, self.capability])}.",
             {self.capability: needed},
         )
 
 
 @dataclass(frozen=True)
 class Answer:
-    """A user's reply to `Context.elicit`. True when they accepted; `data` is what they filled in."""
+    """A user's reply to `Context.elicit`. It is true when they accepted.
+
+    Args:
+        action: What they chose.
+        data: What they filled in.
+    """
 
     action: Literal["accept", "decline", "cancel"]
     data: Any = None
@@ -68,7 +78,7 @@ class Answer:
 
 
 class InputRequired(BaseException):
-    """Ends this round of a call so that a 2026-07-28 caller can answer and call again.
+    """Ends this round trip of a call so that a 2026-07-28 caller can answer and call again.
 
     Like cancellation it is no `Exception`, so a tool's or a middleware's `except Exception` lets it through.
     """

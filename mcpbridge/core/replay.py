@@ -1,4 +1,4 @@
-"""What a call remembers between rounds, for callers who answer a question by calling again (2026-07-28)."""
+"""What a call remembers between round trips, for callers who answer an input request by calling again (2026-07-28)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,10 +10,10 @@ from mcpbridge.core.result import ToolResult
 
 @dataclass
 class Replay:
-    """The server seals all but `fresh` into the state that goes out with a question."""
+    """The server seals all but `fresh` into the state that goes out with an input request."""
 
     fresh: dict[str, Json] = field(default_factory=dict)
-    """This round's answers, by the key that each question went out under."""
+    """This round trip's answers, by the key that each request went out under."""
     answers: dict[str, Json] = field(default_factory=dict)
     """Earlier answers, by the place in the call that asked."""
     results: dict[str, ToolResult] = field(default_factory=dict)
@@ -22,7 +22,7 @@ class Replay:
     """Where each remote call stood when its server asked."""
 
     def take(self, path: str, questions: Mapping[str, Question]) -> Json:
-        """Use up this round's answers to `questions`, so that no answer serves two askers.
+        """Use up this round trip's answers to `questions`, so that no answer serves two askers.
 
         Raises:
             InputRequired: The caller has not answered them all yet.

@@ -59,7 +59,15 @@ class Serializable:
 
 
 def from_dict(data: Mapping[str, Any], *, allowed_modules: Iterable[str] = ()) -> Any:
-    """Rebuild any saved object. `allowed_modules` names the modules and packages whose code it may import."""
+    """Rebuild any saved object. Nothing connects or starts.
+
+    Args:
+        data: What its `to_dict` gave.
+        allowed_modules: The modules and packages whose code may be imported, besides our public classes.
+
+    Raises:
+        SerializationError: The data is malformed, is newer than this release, or names code that is not allowed.
+    """
     name = _type_name(data)
     with allowing(allowed_modules):
         cls = import_allowed(name)
@@ -70,7 +78,7 @@ def from_dict(data: Mapping[str, Any], *, allowed_modules: Iterable[str] = ()) -
 
 
 def generate_qualified_class_name(cls: type) -> str:
-    """The name that a class is saved under. Ours get the short public one, which survives moving a file."""
+    """The name that `cls` is saved under. Ours get the short public one, which survives moving a file."""
     home = EXPORTS.get(cls.__name__)
     if home is not None and f"{cls.__module__}.".startswith(f"{home}."):
         return f"mcpbridge.{cls.__name__}"

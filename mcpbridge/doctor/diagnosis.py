@@ -179,7 +179,9 @@ class _FileCheck:
                 "resources": [item.uri for item in items if isinstance(item, Resource)],
             }
             for name, offered in zip(enabled, by_server, strict=True):
-                served["resources"] += [uri_prefix(name) + each.uri for each in offered if isinstance(each, Resource)]
+                served["resources"] += [
+                    uri_prefix(name, each.uri) + each.uri for each in offered if isinstance(each, Resource)
+                ]
             for warning in (*unmatched_globs(middlewares, served["tools"]), *unmatched_allowances(allowances, served)):
                 self.own.warn("config", warning)
         chains = build_chains(config.pipelines, Toolset(tools.values()))

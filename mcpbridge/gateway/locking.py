@@ -117,7 +117,7 @@ class _Listing:
             elif any(self._is_chosen(name, tool) for tool in (*old["tools"], *live["tools"])):
                 kept = {tool: each for tool, each in old["tools"].items() if not self._is_chosen(name, tool)}
                 chosen = {tool: each for tool, each in live["tools"].items() if self._is_chosen(name, tool)}
-                approved[name] = {**live, "instructions": old.get("instructions"), "tools": kept | chosen}
+                approved[name] = lock.with_tools(old, live, kept | chosen)
         return approved
 
     def report(self, locked: lock.Servers, approved: lock.Servers) -> LockReport:

@@ -88,6 +88,7 @@ class ToolInvoker(Lifecycle, Serializable):
 
     @property
     def tools(self) -> Toolset:
+        """All that it was given, as one toolset."""
         return self._tools
 
     @tools.setter
@@ -107,6 +108,7 @@ class ToolInvoker(Lifecycle, Serializable):
         self._chain = compose(self._middlewares)
 
     def invoke(self, calls: Calls, state: State | None = None) -> list[ToolMessage]:
+        """The sync variant of `invoke_async`."""
         return run_blocking(self.invoke_async(calls, state))
 
     async def invoke_async(self, calls: Calls, state: State | None = None) -> list[ToolMessage]:
@@ -114,6 +116,7 @@ class ToolInvoker(Lifecycle, Serializable):
         return await self._run_batch(_calls_of(calls), state, None)
 
     def stream(self, calls: Calls, state: State | None = None) -> Generator[Event, None, None]:
+        """The sync variant of `stream_async`."""
         return blocking(self.stream_async(calls, state))
 
     def stream_async(self, calls: Calls, state: State | None = None) -> AsyncGenerator[Event, None]:
@@ -129,6 +132,7 @@ class ToolInvoker(Lifecycle, Serializable):
     async def run_async(
         self, messages: list[Message], state: State | None = None, context: Context | None = None
     ) -> Json:
+        """The async variant of `run`."""
         calls = [call for message in messages for call in _calls_of(message)]
         return {"tool_messages": await self._run_batch(calls, state, None, context)}
 

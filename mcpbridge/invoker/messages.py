@@ -13,9 +13,14 @@ from mcpbridge.tools.tool import Tool
 
 @dataclass(slots=True)
 class ToolCall:
-    """A model's request. `arguments` is a mapping or JSON text.
+    """A model's request. A middleware gets it with the tool's real name and decoded arguments.
 
-    A middleware gets the call with the tool's real name, decoded arguments, and `tool` and `context` set.
+    Args:
+        id: What its result is to be known by.
+        name: The tool's name.
+        arguments: A mapping, or JSON text.
+        tool: The tool. The invoker sets it.
+        context: The call's Context. The invoker sets it.
     """
 
     id: str
@@ -33,7 +38,13 @@ class ToolCall:
 
 @dataclass
 class Message:
-    """A chat message. Only an assistant's can hold tool calls."""
+    """A chat message.
+
+    Args:
+        role: Who says it. Only an `assistant`'s can hold tool calls.
+        content: Its text.
+        tool_calls: The calls that it makes.
+    """
 
     role: str
     content: str | None = None
@@ -42,12 +53,17 @@ class Message:
 
 @dataclass(kw_only=True)
 class ToolMessage(ToolResult):
-    """The result of one call."""
+    """The result of one call: a `ToolResult` that knows which.
+
+    Args:
+        tool_call_id: The call's `id`.
+        name: The tool's name.
+        error: The exception behind an error result, where there was one.
+    """
 
     tool_call_id: str
     name: str
     error: BaseException | None = field(default=None, repr=False, compare=False)
-    """The exception behind an error result, where there was one."""
 
     @classmethod
     def of(cls, call: ToolCall, result: ToolResult | str) -> Self:
@@ -74,7 +90,12 @@ class ToolMessage(ToolResult):
 
 @dataclass(frozen=True)
 class ToolChunk:
-    """One value that a generator tool yielded."""
+    """One value that a generator tool yielded.
+
+    Args:
+        tool_call_id: The call's `id`.
+        value: The value.
+    """
 
     tool_call_id: str
     value: Any
@@ -82,6 +103,15 @@ class ToolChunk:
 
 @dataclass(frozen=True)
 class ToolProgress:
+    """How far a call has got.
+
+    Args:
+        tool_call_id: The call's `id`.
+        progress: How much is done.
+        total: How much there is to do, if that is known.
+        message: What it is doing.
+    """
+
     tool_call_id: str
     progress: float
     total: float | None = None
@@ -89,5 +119,7 @@ class ToolProgress:
 
 
 CallNext = Callable[[ToolCall], Awaitable[ToolMessage]]
+"""The rest of a call's way to its tool. A failure comes back as an error result."""
 Middleware = Callable[[ToolCall, CallNext], Awaitable[ToolMessage]]
+"""An async function of a call and its next step."""
 Event = ToolChunk | ToolProgress | ToolMessage

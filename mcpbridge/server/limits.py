@@ -8,17 +8,24 @@ _DEEPEST = 150  # the JSON parser itself stops at 200, envelope included
 
 @dataclass(frozen=True)
 class Limits:
-    """Each is also a flag of `mcpbridge serve`, such as `--max-calls`."""
+    """What one server takes on. Each is also a flag of `mcpbridge serve`, such as `--max-calls`.
+
+    Args:
+        max_message_bytes: The largest message to take from a caller.
+        max_depth: How deeply arguments may nest. At most 150.
+        max_calls: Calls, reads and prompts in flight, over all callers.
+        max_sessions: Open sessions and SSE streams. As many subscription streams may be open besides.
+        shutdown_seconds: How long calls in flight may go on after SIGTERM.
+
+    Raises:
+        ValueError: One is not positive, or `max_depth` is too large.
+    """
 
     max_message_bytes: int = 32 * 1024 * 1024
     max_depth: int = 100
-    """How deeply arguments may nest."""
     max_calls: int = 1024
-    """Calls, reads and prompts in flight, over all callers."""
     max_sessions: int = 10_000
-    """Open sessions and SSE streams. As many subscription streams may be open besides."""
     shutdown_seconds: float = 10
-    """How long calls in flight may go on after SIGTERM."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

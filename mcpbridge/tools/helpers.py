@@ -11,14 +11,38 @@ from mcpbridge.tools.toolset import adopt, as_toolset
 
 
 def warm_up_tools(tools: Any = None) -> None:
+    """Warm up each tool and toolset, together.
+
+    Args:
+        tools: A Toolset, a mixed list or None.
+
+    Raises:
+        MCPConnectionError: A server cannot be started or reached.
+    """
     as_toolset(tools).warm_up()
 
 
 def flatten_tools_or_toolsets(tools: Any) -> list[Tool]:
+    """All the tools in one list. A lazy toolset is warmed up for it.
+
+    Args:
+        tools: A Toolset, a mixed list or None.
+
+    Raises:
+        ValueError: Two tools have the same name.
+    """
     return list(iter(as_toolset(tools)))
 
 
 def serialize_tools_or_toolset(tools: Any) -> Json | list[Json] | None:
+    """Save in the same shape: a mapping, a list of them, or None.
+
+    Args:
+        tools: A Toolset, a mixed list or None.
+
+    Raises:
+        SerializationError: One holds a literal credential, or code that has no import path.
+    """
     if isinstance(tools, list | tuple):
         return [adopt(each).to_dict() for each in tools]
     return None if tools is None else adopt(tools).to_dict()
@@ -27,7 +51,16 @@ def serialize_tools_or_toolset(tools: Any) -> Json | list[Json] | None:
 def deserialize_tools_or_toolset_inplace(
     data: Json, key: str = "tools", *, allowed_modules: Iterable[str] = ()
 ) -> None:
-    """Replace `data[key]`, as `serialize_tools_or_toolset` made it, with the objects."""
+    """Replace what `serialize_tools_or_toolset` made with the objects.
+
+    Args:
+        data: The mapping to change.
+        key: Where in it the saved tools are.
+        allowed_modules: As for `from_dict`.
+
+    Raises:
+        SerializationError: The data is malformed, or names code that is not allowed.
+    """
     allowed = [allowed_modules] if isinstance(allowed_modules, str) else list(allowed_modules)
 
     def load(saved: Any) -> Any:

@@ -89,6 +89,7 @@ class Prompt(Templated):
         self, arguments: Mapping[str, str] | None = None, context: Context | None = None
     ) -> PromptResult:
         # MCP sends every argument as text, so a list or an object arrives as JSON.
+        """The async variant of `get`."""
         value = await self._run(self._validator.decode_strings(dict(arguments or {})), context)
         if isinstance(value, PromptResult):
             return value

@@ -83,10 +83,12 @@ class Toolset(Lifecycle, Serializable, Changing):
 
     @property
     def resources(self) -> list[Resource]:
+        """The resources and resource templates. A server's are listed afresh."""
         return self._read("resources", Resource)
 
     @property
     def prompts(self) -> list[Prompt]:
+        """The prompts. A server's are listed afresh."""
         return self._read("prompts", Prompt)
 
     @property

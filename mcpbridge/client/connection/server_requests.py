@@ -114,7 +114,7 @@ class ServerRequestRouter:
             await self._change(None if certain else deadline)
 
     def _is_rival(self, other: InFlightCall, call: InFlightCall) -> bool:
-        # A 2026-07-28 caller sees each question as one call's, so even its own calls must not mix.
+        # A 2026-07-28 caller sees each input request as one call's, so even its own calls must not mix.
         shared = other.channel.session is call.channel.session and call.channel.replay is None
         return not shared and bool(other.capabilities) and self._asks.get(other.name, True)
 

@@ -36,7 +36,7 @@ class Form:
                 return Answer("accept", self._adapter.validate_python(data) if self._adapter else data)
             except ValidationError as error:
                 problems = [problem["msg"] for problem in error.errors()]
-        raise ToolInvocationError(f"The caller's answer does not fit the question: {'; '.join(problems)}")
+        raise ToolInvocationError(f"The caller's answer does not fit the form: {'; '.join(problems)}")
 
 
 def _without_null(field: Json) -> Json:

@@ -18,10 +18,15 @@ from mcpbridge.tools.outputs import json_text
 
 @dataclass(init=False)
 class Approval(ScopedMiddleware):
-    """Runs a call only if `callback(call)`, sync or async, agrees. Without a callback, the caller's user is asked.
+    """Runs a call only if a callback, or else the caller's user, agrees.
 
-    The callback returns True to allow the call, a mapping to run it with those arguments instead, or a text that
-    says why not. Anything else refuses. It may be given as an import path in an allowed module.
+    Args:
+        callback: Takes the call, sync or async. It returns True to allow it, a mapping to run it with those arguments
+            instead, or a text that says why not. Anything else refuses. It may be an import path in an allowed module.
+        tools: Globs of the tools that it applies to. None means all.
+
+    Raises:
+        ConfigError: `callback` is not callable.
     """
 
     callback: Callable[[ToolCall], Any] | None
@@ -50,7 +55,7 @@ class Approval(ScopedMiddleware):
 
 
 async def _ask_caller(call: ToolCall) -> bool | str:
-    # The arguments are shown whole: what is cut out of a question is approved unseen.
+    # The arguments are shown whole: what is cut out is approved unseen.
     question = printable(redact(f"Allow {call.name} to run with {json_text(call.arguments)}?"))
     try:
         return bool(await call.context.elicit_async(question, key="approval")) or "the user did not approve it."

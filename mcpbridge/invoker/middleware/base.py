@@ -15,6 +15,17 @@ from mcpbridge.invoker.messages import CallNext, ToolCall, ToolMessage
 
 @dataclass
 class ScopedMiddleware(Serializable):
+    """The base of a middleware that can be limited to some tools, named in a config, and saved.
+
+    A subclass is a dataclass whose fields are its options, and overrides `handle`.
+
+    Args:
+        tools: Globs of the tools that it applies to. None means all.
+
+    Raises:
+        ConfigError: `tools` is not a list of names or globs.
+    """
+
     tools: Sequence[str] | None = field(default=None, kw_only=True)
     """Globs of the tools that it applies to. None means all."""
 
@@ -29,6 +40,7 @@ class ScopedMiddleware(Serializable):
         return await self.handle(call, call_next)
 
     async def handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+        """Deal with a call to one of its tools: await `call_next(call)`, or answer in its place."""
         raise NotImplementedError
 
     def _require_number(self, option: str, value: Any, *, whole: bool = False, zero: bool = False) -> None:

@@ -15,7 +15,18 @@ _Key = tuple[str | None, str | None]
 
 @dataclass
 class RateLimit(ScopedMiddleware):
-    """Lets `calls` start in any `seconds`. Each verified caller has an allowance, which its tools share."""
+    """Refuses calls that come too fast, and says when to try again.
+
+    Args:
+        calls: How many may start in any `seconds`.
+        seconds: The length of the sliding window.
+        per_caller: Each verified caller has an allowance of their own.
+        per_tool: Each tool has an allowance of its own.
+        tools: Globs of the tools that it applies to. None means all.
+
+    Raises:
+        ConfigError: An option is out of range.
+    """
 
     calls: int
     seconds: float = 60

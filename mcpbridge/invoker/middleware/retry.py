@@ -14,9 +14,16 @@ _FINAL = (ToolArgumentError, ToolRefusedError, MissingCapabilityError)
 
 @dataclass
 class Retry(ScopedMiddleware):
-    """Tries the named `tools` up to `attempts` times in all. Name only tools that are safe to run twice.
+    """Runs a failed call again. Bad arguments and refusals are final.
 
-    The wait starts at up to `backoff` seconds and doubles. Bad arguments and refusals are not tried again.
+    Args:
+        tools: Globs of the tools that are safe to run twice. It must be given.
+        attempts: How many tries a call gets in all.
+        backoff: The longest first wait, in seconds. It doubles after each try.
+        max_backoff: The longest wait, in seconds.
+
+    Raises:
+        ConfigError: `tools` is missing, or an option is out of range.
     """
 
     _: KW_ONLY

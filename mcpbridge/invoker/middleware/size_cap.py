@@ -29,11 +29,18 @@ _SHORT = 200  # names, ids and records up to this long stay whole while dropping
 
 @dataclass
 class SizeCap(ScopedMiddleware):
-    """Cuts a result's text to `max_chars`, and adds a note of how much was cut.
+    """Cuts a long result, and adds a note of how much was cut. `plain`, which programs read, stays whole.
 
-    Longer structured content is dropped, unless the tool has an output schema. Then it is shortened so that it
-    still fits the schema; where that cannot be done, the result becomes an error, which clients do not check.
-    Images, sounds and blobs over `max_media_bytes` are left out. `plain`, which programs read, stays whole.
+    Long structured content is dropped, unless the tool has an output schema. Then it is shortened so that it still
+    fits the schema; where that cannot be done, the result becomes an error, which clients do not check.
+
+    Args:
+        max_chars: The most text, and the most structured content, that a result may have.
+        max_media_bytes: Larger images, sounds, blobs and unknown blocks are left out. None is no limit.
+        tools: Globs of the tools that it applies to. None means all.
+
+    Raises:
+        ConfigError: An option is out of range.
     """
 
     max_chars: int = 50_000

@@ -13,9 +13,17 @@ from mcpbridge.invoker.middleware.base import ScopedMiddleware
 
 @dataclass
 class Timeout(ScopedMiddleware):
-    """Cancels a call after `seconds`, or after the time of the first glob in `per_tool` that fits.
+    """Cancels a call that takes too long.
 
     A sync tool's thread cannot be stopped: it runs on, sees `Context.cancelled`, and its result is dropped.
+
+    Args:
+        seconds: How long a call may take.
+        per_tool: Other limits, by glob. The first that fits counts.
+        tools: Globs of the tools that it applies to. None means all.
+
+    Raises:
+        ConfigError: An option is out of range.
     """
 
     seconds: float = 30
