@@ -23,7 +23,7 @@ def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_
         watched_input: The descriptor whose closing must end the process, even if a tool blocks the loop.
     """
     # Stdio servers run many to a machine, so they do without uvloop's 2 MB.
-    loop = system.new_event_loop() if watched_input is None else asyncio.new_event_loop()
+    loop = system.new_event_loop(in_background=False) if watched_input is None else asyncio.new_event_loop()
     main = loop.create_task(work)
     told_to_end = threading.Event()
 

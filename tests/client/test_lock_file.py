@@ -13,6 +13,8 @@ from mcpbridge.client.lock import drift, read_lock, write_lock
 from tests.support.locking import definition
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.portable
+
 SAMPLE = (ROOT / "tests" / "samples" / "v1.lock.json").read_bytes()
 CURRENT_SAMPLE = (ROOT / "tests" / "samples" / "v2.lock.json").read_bytes()
 quick = settings(max_examples=40, derandomize=True, database=None, deadline=None)

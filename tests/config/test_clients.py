@@ -12,6 +12,8 @@ from mcpbridge.config.reader import read_config
 from mcpbridge.config.variables import Variables
 from mcpbridge.gateway.entries import build_servers
 
+pytestmark = pytest.mark.portable
+
 URL = "http://127.0.0.1:9/mcp"
 GOOD = {"command": "x"}
 SECRET = "hunter2-marker"

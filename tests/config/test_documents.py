@@ -7,6 +7,8 @@ import pytest
 from mcpbridge import ConfigError
 from mcpbridge.config.reader import read_config
 
+pytestmark = pytest.mark.portable
+
 SECRET = "hunter2-marker"
 CLEAN = {
     "c.json": '{\n "mcpServers": {\n  "a": {"command": "x", "env": {"V": "3.10", "ON": "true", "N": "7"}}\n }\n}\n',

@@ -20,6 +20,8 @@ from mcpbridge.config.edits.secrets import Extraction, env_file_text
 from mcpbridge.core.runtime import files
 from mcpbridge.core.secrets.credentials import expand, read_env_file
 
+pytestmark = pytest.mark.portable
+
 ENTRY = {"command": "py", "args": ["é"]}
 COMMENTED = """\
 // top

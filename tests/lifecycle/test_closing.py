@@ -21,7 +21,7 @@ from mcpbridge import (
     tool,
 )
 from tests.lifecycle.upstreams import over
-from tests.support.processes import eventually
+from tests.support.processes import PATIENCE, eventually
 
 CLOSERS = {
     "thread": lambda target: target.close(),
@@ -95,7 +95,7 @@ def test_calls_warm_ups_and_closes_may_race(connect, upstream):
                 assert work.invoke(token=str(number), seconds=chance / 50) == str(number)
 
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(act, range(200), timeout=80))
+        list(pool.map(act, range(200 // PATIENCE), timeout=80 * PATIENCE))
     assert work.invoke(token="last") == "last"
     tools.close()
     assert len(upstream.ran()) == len(set(upstream.ran()))

@@ -305,17 +305,18 @@ def test_hundreds_of_cycles_leak_nothing(program, upstream):
             gc.collect()
             process, tasks = psutil.Process(), asyncio.all_tasks(tools.connection.loop)
             descriptors = process.num_handles() if sys.platform == 'win32' else process.num_fds()
-            counts = [descriptors, process.num_threads(), len(process.children()), len(tasks)]
+            counts = [descriptors, process.num_threads(), threading.active_count(), len(process.children()), len(tasks)]
             print(json.dumps([counts, len(gc.get_objects())]), flush=True)
 
-        for number in range(200):
+        for number in range(CYCLES):
             cycle(number)
-            if number in (19, 199):
+            if number in (19, CYCLES - 1):
                 measure()
     """
-    running = program(upstream.endpoint, source)
+    cycles = 60 if WINDOWS and upstream.listener is None else 200  # under Wine, each process takes half a second
+    running = program(upstream.endpoint, source.replace("CYCLES", str(cycles)))
     (warm, warm_objects), (last, last_objects) = (json.loads(running.read_line() or "null") for _ in range(2))
     running.output()
     assert last == warm
-    assert last_objects - warm_objects < 180  # less than one a cycle
-    assert len(upstream.ran()) == 200
+    assert last_objects - warm_objects < cycles - 20  # less than one a cycle
+    assert len(upstream.ran()) == cycles

@@ -29,12 +29,14 @@ class Upstream:
             self.endpoint = StdioServerInfo(sys.executable, self._arguments)
         else:
             self._port = free_port()
+            self._sockets = folder / "sockets"
+            self._sockets.mkdir()
             info = SSEServerInfo if self._transport == "sse" else StreamableHttpServerInfo
             self.endpoint = info(f"http://127.0.0.1:{self._port}/mcp")
             self.start()
 
     def start(self):
-        command = [sys.executable, *self._arguments, "--port", str(self._port)]
+        command = [sys.executable, *self._arguments, "--port", str(self._port), "--sockets", self._sockets]
         self.listener = subprocess.Popen(command, stdin=subprocess.PIPE)
         assert eventually(lambda: listening(self._port), 30)
 
@@ -51,8 +53,7 @@ class Upstream:
         """What clients still hold of it: processes on stdio, and otherwise sockets."""
         if self.listener is None:
             return self.processes()
-        sockets = psutil.Process(self.listener.pid).net_connections("tcp")
-        return [each for each in sockets if each.status == psutil.CONN_ESTABLISHED]
+        return list(self._sockets.iterdir())  # the server's own record, since Wine cannot list a process's sockets
 
     def freeze(self):
         self._to_each(psutil.Process.suspend)

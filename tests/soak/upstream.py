@@ -14,6 +14,7 @@ import threading
 import uuid
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("name")
@@ -21,6 +22,7 @@ parser.add_argument("transport", choices=["stdio", "http", "sse"])
 parser.add_argument("era", choices=["legacy", "modern"])
 parser.add_argument("ledger")
 parser.add_argument("--port", type=int)
+parser.add_argument("--sockets", type=Path, help="a folder that holds a file for each open connection")
 parser.add_argument("--cross", action="store_true", help="a planted fault: now and then, use the last call's token")
 options = parser.parse_args()
 
@@ -193,6 +195,9 @@ async def serve_stdio():
 
 async def serve_connection(reader, writer):
     running = None
+    if options.sockets:
+        mark = options.sockets / uuid.uuid4().hex
+        mark.touch()
     with suppress(OSError, EOFError):
         while True:
             start, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
@@ -204,6 +209,8 @@ async def serve_connection(reader, writer):
             route = route_sse if options.transport == "sse" else route_http
             running = route(verb, path, headers, json.loads(body or "{}"), writer)
     writer.transport.abort()
+    if options.sockets:
+        mark.unlink()
     if running and MODERN:
         running.cancel()
 

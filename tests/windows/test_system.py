@@ -1,10 +1,13 @@
 """Finding programs, Job Objects and files in use."""
 
+import asyncio
 import os
 import shlex
+import signal
 import sys
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -91,6 +94,18 @@ def test_an_orphan_started_at_once_is_in_the_job_however_late_the_job_takes_its_
         assert alive(orphan) and group.is_alive()
         group.close()
         assert eventually(lambda: not alive(orphan))
+
+
+def test_a_background_loop_leaves_ctrl_c_to_the_programs_own():
+    def wake_up_socket():
+        number = signal.set_wakeup_fd(-1)
+        signal.set_wakeup_fd(number)
+        return number
+
+    with closing(asyncio.new_event_loop()):
+        before = wake_up_socket()
+        with closing(system.new_event_loop()):
+            assert wake_up_socket() == before != -1
 
 
 def test_a_file_that_is_open_for_a_moment_is_still_replaced(tmp_path):

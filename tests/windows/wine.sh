@@ -38,6 +38,7 @@ unpack_wine() (
   mkdir -p "$debian" && cd "$debian"
   apt-get download -qq "${names[@]}" 2>/dev/null || { apt-get update -qq && apt-get download -qq "${names[@]}"; }
   for package in *.deb; do dpkg -x "$package" . && rm "$package"; done
+  ln -sf wineserver64 usr/lib/wine/wineserver # in place of a script that looks for an installed one
 )
 
 make_prefix() {

@@ -133,8 +133,8 @@ def has_hung_up(descriptor: int, seconds: float) -> bool:
     return bool(watcher.poll(seconds * 1000))
 
 
-def new_event_loop() -> "asyncio.AbstractEventLoop":
-    """The quickest loop that the system has."""
+def new_event_loop(*, in_background: bool = True) -> "asyncio.AbstractEventLoop":
+    """The quickest loop that the system has. With `in_background`, it is for another thread to run."""
     import uvloop
 
     return uvloop.new_event_loop()

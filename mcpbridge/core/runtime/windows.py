@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -146,10 +147,17 @@ def has_hung_up(descriptor: int, seconds: float) -> bool:
     return windows_api.is_pipe_closed(descriptor)
 
 
-def new_event_loop() -> "asyncio.AbstractEventLoop":
+def new_event_loop(*, in_background: bool = True) -> "asyncio.AbstractEventLoop":
     import asyncio
 
-    return asyncio.new_event_loop()
+    if not in_background or threading.current_thread() is not threading.main_thread():
+        return asyncio.new_event_loop()
+    # A loop made on the main thread takes over the socket by which Ctrl-C wakes the program's own loop.
+    wake_up = signal.set_wakeup_fd(-1)
+    try:
+        return asyncio.new_event_loop()
+    finally:
+        signal.set_wakeup_fd(wake_up)
 
 
 def after_fork(reset: Callable[[], object]) -> None:
