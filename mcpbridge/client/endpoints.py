@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Protocol, Self
@@ -51,9 +52,9 @@ class ServerInfo(Serializable):
         """What errors call the server."""
         raise NotImplementedError
 
-    def environment(self) -> dict[str, str]:
+    def environment(self) -> Mapping[str, str]:
         """Where references are looked up."""
-        return {**os.environ, **read_env_file(self.env_file)}
+        return ChainMap(read_env_file(self.env_file), os.environ)  # a copy would not find ${ProgramFiles} on Windows
 
     def resolve(self) -> Json:
         """The settings with every reference filled in.

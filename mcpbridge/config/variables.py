@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -96,6 +97,8 @@ class Variables:
         return written if known is None else literal(known)
 
     def _predefined(self, name: str) -> str | None:
+        if name == "cwd":
+            return str(Path.cwd())
         if name == "userHome":
             return str(Path.home())
         if name in ("workspaceFolder", "workspaceRoot"):
@@ -148,7 +151,7 @@ def anchored(path: str, base: Path, env_file: str | None = None) -> str:
     """A path that no longer depends on the working folder. Its variables stay references."""
     filled = os.sep  # with a variable unset, the server fails to start and names it
     with suppress(ConfigError):
-        filled = expand(path, {**os.environ, **read_env_file(env_file)}) if "${" in path else path
+        filled = expand(path, ChainMap(read_env_file(env_file), os.environ)) if "${" in path else path
     if filled.startswith(("~", os.sep)) or Path(filled).is_absolute():
         return path
     return f"{literal(str(base))}{os.sep}{path}"

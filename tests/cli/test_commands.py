@@ -11,6 +11,7 @@ import pytest
 from mcpbridge.cli.main import main
 from tests.support import workshop
 from tests.support.processes import CLI, cli, free_port, run
+from tests.support.systems import WINDOWS
 
 
 @pytest.fixture
@@ -110,15 +111,16 @@ def test_a_file_imports_its_neighbours_whatever_it_is_called_and_however_it_was_
 
 def test_a_server_that_cannot_be_used_is_explained(command, rogue):
     rogue.http(port := free_port(), "--status", 401)
+    seconds = 10 if WINDOWS else 1  # enough for a server to start
     causes = {
         "no-such-program --flag": "was not found on PATH",
         line(rogue, "--die-on-start"): "exited with code 37",
-        line(rogue, "--slow-start", 30): "did not answer within 1 s",
+        line(rogue, "--slow-start", 60): f"did not answer within {seconds} s",
         line(rogue, "--page", "${NO_SUCH_VARIABLE}"): "NO_SUCH_VARIABLE is not set",
         f"http://127.0.0.1:{port}/mcp": "HTTP 401",
     }
     for target, cause in causes.items():
-        code, _, err = command("list", target, "--timeout", 1)
+        code, _, err = command("list", target, "--timeout", seconds)
         assert (code, cause in err) == (1, True), err
 
 

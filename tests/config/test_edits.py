@@ -190,7 +190,7 @@ def test_removing_what_was_added_restores_a_yaml_file(text, newline, tmp_path):
 
 @pytest.mark.parametrize("name", ["first", "second", "third"])
 def test_a_yaml_switch_and_a_removal_leave_the_comments_of_others(name, tmp_path):
-    (path := tmp_path / "c.yaml").write_text(YAML)
+    (path := tmp_path / "c.yaml").write_bytes(YAML.encode())
     file = EditedFile(path)
     file.set(["servers", name, "disabled"], True)
     assert re.findall("# .*", file.text) == re.findall("# .*", YAML)

@@ -17,6 +17,7 @@ from mcpbridge.desktop.clients import CLIENTS, client_named
 from mcpbridge.desktop.install import uninstall
 from tests.support.homes import home  # noqa: F401
 from tests.support.rogue import ROGUE
+from tests.support.systems import WINDOWS
 from tests.support.wire import Wire, text
 
 install = partial(installer.install, check=False)
@@ -81,7 +82,7 @@ def test_installing_twice_changes_nothing_and_uninstalling_removes_it(client, to
     assert (done.action, done.name, done.backup) == ("added", "my-tools", None)
     assert (entry["command"], entry["args"][-2:]) == (sys.executable, ["serve", str(Path.cwd() / tools)])
     assert entry.get("type") == ("stdio" if client.name in ("claude-code", "vscode") else None)
-    assert stat.S_IMODE(done.path.stat().st_mode) == 0o600
+    assert WINDOWS or stat.S_IMODE(done.path.stat().st_mode) == 0o600
     assert install(client.name, tools).action == "unchanged"
     assert [each.read_bytes() for each in done.path.parent.iterdir()] == [written]
     assert uninstall(client.name, tools).action == "removed"
@@ -92,15 +93,18 @@ def test_installing_twice_changes_nothing_and_uninstalling_removes_it(client, to
 def test_the_link_the_mode_the_mark_and_the_line_endings_stay(tools, cursor_file, tmp_path):
     before = b'\xef\xbb\xbf{\r\n  // mine\r\n  "mcpServers": {\r\n    "a": {"command": "x"},\r\n  },\r\n}\r\n'
     (real := tmp_path / "dotfiles.json").write_bytes(before)
-    real.chmod(0o640)
-    cursor_file.symlink_to(real)
+    if WINDOWS:  # which has no modes, and where Wine makes no links
+        real = real.rename(cursor_file)
+    else:
+        real.chmod(0o640)
+        cursor_file.symlink_to(real)
     first = install("cursor", tools).backup
     installed = real.read_bytes()
     assert installed.count(b"\n") == installed.count(b"\r\n") > before.count(b"\n")
     second = uninstall("cursor", "my-tools").backup
     assert (first.read_bytes(), second.read_bytes(), real.read_bytes()) == (before, installed, before)
-    assert cursor_file.is_symlink()
-    assert [stat.S_IMODE(each.stat().st_mode) for each in (real, first)] == [0o640, 0o600]
+    assert WINDOWS or cursor_file.is_symlink()
+    assert WINDOWS or [stat.S_IMODE(each.stat().st_mode) for each in (real, first)] == [0o640, 0o600]
 
 
 @pytest.mark.parametrize("content", [b'{"mcpServers": {', b"[]", b'{"mcpServers": []}', b"\xff\xfe{\x00}\x00", b"{,}"])
@@ -142,7 +146,7 @@ def test_a_dry_run_writes_nothing_and_shows_no_secret(tools, cursor_file):
 def test_variables_go_by_the_clients_own_references(client, expected, monkeypatch):
     monkeypatch.setenv("ONE_TOKEN", "install-marker")
     Path("one.env").write_text("FROM_FILE=1")
-    arguments = ["${HOME}", "${LEVEL:-1}", "${FROM_FILE}", "$${LITERAL}"]
+    arguments = ["${PATH}", "${LEVEL:-1}", "${FROM_FILE}", "$${LITERAL}"]
     config = config_with(command=sys.executable, args=arguments, env={"T": "${env:ONE_TOKEN}"}, envFile="one.env")
     done = install(client, config, env=["MORE"])
     assert {key: value for key, value in entry_of(done).items() if key.startswith("env")} == expected
@@ -150,13 +154,13 @@ def test_variables_go_by_the_clients_own_references(client, expected, monkeypatc
 
 
 def test_a_client_without_references_gets_paths_and_gets_secrets_only_on_request(monkeypatch):
-    monkeypatch.setenv("NOTES", "/srv/notes")
+    monkeypatch.setenv("NOTES", notes := str(Path("/srv/notes").absolute()))
     monkeypatch.setenv("INNOCENT", "zq81x")
     config = config_with(command=sys.executable, args=["${NOTES}", "${INNOCENT}"])
     with pytest.raises(ConfigError, match=r"hold INNOCENT in clear.*envFile.*--write-secrets"):
         install("claude-desktop", config)
     done = install("claude-desktop", config, write_secrets=True)
-    assert entry_of(done)["env"] == {"INNOCENT": "zq81x", "NOTES": "/srv/notes"}
+    assert entry_of(done)["env"] == {"INNOCENT": "zq81x", "NOTES": notes}
     assert "zq81x" not in done.diff
 
 
@@ -172,10 +176,10 @@ def test_a_command_and_a_module_no_longer_depend_on_the_folder(monkeypatch):
     Path("run").mkdir()
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
     done = install("cursor", parse_target("python server.py run", commands=True))
-    python = str(Path(sys.executable).with_name("python"))
+    python = str(Path(sys.executable).with_name("python.exe" if WINDOWS else "python"))
     assert (done.name, shlex.split(entry_of(done)["args"][-1])) == (
         "server",
-        [python, f"{Path.cwd()}/server.py", "run"],
+        [python, str(Path.cwd() / "server.py"), "run"],
     )
     assert entry_of(install("cursor", "server:tools", name="b"))["env"] == {"PYTHONPATH": str(Path.cwd())}
 
@@ -210,6 +214,7 @@ def test_a_config_with_a_broken_server_is_not_installed(rogue):
     assert list(Path.home().iterdir()) == []
 
 
+@pytest.mark.posix
 @pytest.mark.slow
 def test_the_entry_starts_from_the_root_with_a_bare_path(tmp_path, monkeypatch):
     """Like npx, the server is a script off the bare PATH whose interpreter is off it too."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpbridge import ConfigError
+from mcpbridge import ConfigError, StdioServerInfo
 from mcpbridge.client.transports.process import find_command
 from mcpbridge.config.targets import parse_target
 from mcpbridge.core.runtime import system
@@ -77,6 +77,10 @@ def test_backslashes_in_a_command_line_are_kept():
 
 def test_a_variable_replaces_one_in_another_letter_case():
     assert system.merge_environments({"PATH": "a", "Key": "k"}, {"Path": "b"}) == {"Path": "b", "Key": "k"}
+
+
+def test_a_reference_finds_its_variable_in_any_letter_case():
+    assert StdioServerInfo("${SystemRoot}\\py").resolve()["command"] == os.environ["SYSTEMROOT"] + "\\py"
 
 
 def test_an_orphan_started_at_once_is_in_the_job_however_late_the_job_takes_its_parent(monkeypatch):
