@@ -4,9 +4,9 @@ The folder is `DOCS_DIR`, or else this project's docs. There is one tool of each
 `search` a component and `quote` a pipeline.
 """
 
-import logging
 import os
 import re
+import sqlite3
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +22,7 @@ FOLDER = Path(os.environ.get("DOCS_DIR") or Path(__file__).parents[1] / "docs").
 SUFFIXES = (".md", ".markdown", ".txt")
 LARGEST_FILE = 2_000_000
 LONGEST_PASSAGE = 1200
+BEST_PASSAGES = "SELECT rowid, -rank FROM passages WHERE passages MATCH ? ORDER BY rank, rowid LIMIT ?"
 READ_ONLY = {"readOnlyHint": True, "openWorldHint": False}
 
 
@@ -103,28 +104,29 @@ class Search:
         self.folder = folder
         self._lock = threading.Lock()
         self._files: dict[Path, tuple[int, int]] | None = None
-        self._index: tuple[list[Passage], Any] = ([], None)
+        self._passages: list[Passage] = []
+        self._index = sqlite3.connect(":memory:", check_same_thread=False)
+        self._index.execute("CREATE VIRTUAL TABLE passages USING fts5(words)")
 
     def warm_up(self) -> None:
-        self._current_index()
+        with self._lock:
+            self._refresh()
 
-    def _current_index(self) -> tuple[list[Passage], Any]:
-        """Built again whenever a file has changed."""
-        import bm25s  # it brings NumPy, which is slow to import
-
-        logging.getLogger("bm25s").setLevel(logging.WARNING)  # it turns its own debug lines on
+    def _refresh(self) -> None:
+        """Index the folder again if a file has changed."""
         if not self.folder.is_dir():
             raise ConfigError(f"There is no folder {self.folder}. Set DOCS_DIR to one with Markdown or text files.")
-        with self._lock:
-            if (files := listing(self.folder)) != self._files:
-                named = {file.relative_to(self.folder).as_posix(): file for file in files}
-                passages = [each for path, file in named.items() for each in passages_of(path, text_of(file))]
-                ranker = bm25s.BM25()
-                if passages:
-                    corpus = [words_of(f"{each.path} {each.heading} {each.text}") for each in passages]
-                    ranker.index(corpus, show_progress=False)
-                self._files, self._index = files, (passages, ranker)
-            return self._index
+        files = listing(self.folder)
+        if files == self._files:
+            return
+        passages = []
+        for file in files:
+            passages += passages_of(file.relative_to(self.folder).as_posix(), text_of(file))
+        texts = [" ".join(words_of(f"{each.path} {each.heading} {each.text}")) for each in passages]
+        with self._index:
+            self._index.execute("DELETE FROM passages")
+            self._index.executemany("INSERT INTO passages(rowid, words) VALUES (?, ?)", enumerate(texts))
+        self._files, self._passages = files, passages
 
     @component.output_types(passages=list[Passage])
     def run(self, query: str, limit: Annotated[int, Field(ge=1, le=50)] = 5) -> dict[str, list[Passage]]:
@@ -134,12 +136,11 @@ class Search:
             query: The words to look for.
             limit: The most passages to return.
         """
-        passages, ranker = self._current_index()
-        if not passages or not (words := words_of(query)):
-            return {"passages": []}
-        scores = ranker.get_scores(words)
-        best = [index for index in (-scores).argsort(kind="stable")[:limit] if scores[index] > 0]
-        return {"passages": [replace(passages[index], score=round(float(scores[index]), 3)) for index in best]}
+        any_word = " OR ".join(f'"{word}"' for word in dict.fromkeys(words_of(query)))  # quoted, none is an operator
+        with self._lock:
+            self._refresh()
+            best = self._index.execute(BEST_PASSAGES, [any_word or '""', limit])
+            return {"passages": [replace(self._passages[row], score=round(score, 3)) for row, score in best]}
 
 
 @component
