@@ -47,6 +47,7 @@ class FileAccess:
             self._read_enablement(path)
         if path.name == ".mcp.json":
             self._read_claude_settings(path.parent)
+        self._name_servers_off_in_projects(document)
         self.sandbox_key = None
         """The setting by which the client runs inside a sandbox, and its servers with it."""
         for key in ("tools.sandbox", "sandbox") if client is GEMINI else ():
@@ -81,6 +82,18 @@ class FileAccess:
             settings = self._read_nearby(project / name)
             self._settings.append(settings)
             self._name_tool_rules(settings, f" in {name}")
+        home = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home())
+        for folder, settings in mapping_at(self._read_nearby(home / ".claude.json"), "projects").items():
+            if Path(folder) in (project, project.resolve()):
+                self._settings.append(settings)
+
+    def _name_servers_off_in_projects(self, document: Json) -> None:
+        """Claude Code's own file switches a user's servers off for one project at a time."""
+        projects = mapping_at(document, "projects").values()
+        off = {name for settings in projects for name in _names_at(settings, "disabledMcpServers")}
+        for name in mapping_at(document, "mcpServers"):
+            if _folded(name) in off:
+                self._warn(f"{name} is switched off for some projects (disabledMcpServers), and is served to all here.")
 
     def _read_nearby(self, path: Path) -> Json:
         if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises in a folder that we may not read

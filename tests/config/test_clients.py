@@ -180,6 +180,18 @@ def test_claude_codes_settings_beside_a_projects_file(write, read):
     assert config.warnings[0].startswith("permissions.deny in .claude/settings.local.json may limit")
 
 
+def test_claude_code_switches_servers_off_by_project(read, write, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))
+    projects = {
+        str(tmp_path / "here"): {"disabledMcpServers": ["a"], "disabledMcpjsonServers": ["b"]},
+        str(tmp_path / "there"): {"disabledMcpServers": ["c"]},
+    }
+    users = read_config(write(".claude.json", {"mcpServers": {"a": GOOD, "d": GOOD}, "projects": projects}))
+    assert list(build_servers(users)) == ["a", "d"]
+    assert [each.split(" (")[0] for each in users.warnings] == ["a is switched off for some projects"]
+    assert list(build_servers(read("here/.mcp.json", {"a": GOOD, "b": GOOD, "c": GOOD}))) == ["c"]
+
+
 def test_codex(write):
     text = """
         [mcp_servers.a]
