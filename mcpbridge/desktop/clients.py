@@ -9,13 +9,6 @@ from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.runtime.system import DESKTOP_PATH, find_program
 from mcpbridge.core.text import suggest
 
-_ALWAYS_SET_ON_WINDOWS = """
-    APPDATA COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA PATH PATHEXT PROCESSOR_ARCHITECTURE PROGRAMDATA PROGRAMFILES
-    PROGRAMFILES(X86) PROGRAMW6432 SYSTEMDRIVE SYSTEMROOT TEMP USERNAME USERPROFILE WINDIR
-"""
-ALWAYS_SET = (_ALWAYS_SET_ON_WINDOWS if os.name == "nt" else "HOME LOGNAME PATH SHELL TERM USER").split()
-"""What every client passes on unasked. The SDK has this list too, but takes a second to import."""
-
 
 @dataclass(frozen=True)
 class Client:

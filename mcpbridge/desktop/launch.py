@@ -19,10 +19,10 @@ from mcpbridge.config.variables import input_variable
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import remember_secret
-from mcpbridge.core.runtime.system import DESKTOP_PATH, find_program
+from mcpbridge.core.runtime.system import DESKTOP_PATH, DESKTOP_VARIABLES, find_program
 from mcpbridge.core.secrets.credentials import expand, names_a_credential, read_env_file
 from mcpbridge.core.secrets.settings import literal_names
-from mcpbridge.desktop.clients import ALWAYS_SET, Client, programs_off_path
+from mcpbridge.desktop.clients import Client, programs_off_path
 from mcpbridge.desktop.interpreter import lasting_python
 from mcpbridge.desktop.paths import absolute, with_absolute_paths
 
@@ -113,7 +113,7 @@ class Launch:
     def need(self, variables: Iterable[tuple[str, bool]]) -> None:
         """Pass these on. Each comes with whether it must be set."""
         for name, is_required in variables:
-            if name not in ALWAYS_SET:
+            if name not in DESKTOP_VARIABLES:
                 self.variables[name] = is_required or self.variables.get(name, False)
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import anyio
 from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCError, JSONRPCMessage, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from mcpbridge.core.content import Json
 from mcpbridge.tools.outputs import json_text
@@ -34,7 +34,7 @@ def dumps(message: Any) -> bytes:
 
 def cleaned(message: Json) -> Json:
     """`message` as `dumps` would send it, for the SDK's own writers, which such values would stop."""
-    return from_json(dumps(message))  # type: ignore[no-any-return]
+    return json.loads(dumps(message))  # type: ignore[no-any-return]  # pydantic's reader stops at 200 levels
 
 
 def typed_message(data: Any) -> JSONRPCMessage:

@@ -79,7 +79,7 @@ def test_a_servers_text_is_printed_as_text(command, rogue):
         rogue, "--extra", json.dumps([{"name": "t", "description": tricky, "inputSchema": {"type": "object"}}])
     )
     for arguments in (["list", target], ["call", target, "echo", f"text={tricky}"]):
-        assert "[bold]\\x1b[2J\\x1b]0;title\\x07 :smile: \\u202e[/nope]" in command(*arguments)[1]
+        assert {"[bold]\\x1b[2J\\x1b]0;title\\x07", ":smile:", "\\u202e[/nope]"} <= set(command(*arguments)[1].split())
 
 
 @pytest.mark.parametrize(

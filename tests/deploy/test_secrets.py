@@ -14,7 +14,8 @@ def test_no_credential_shows_anywhere_even_if_a_server_repeats_it(tmp_path):
     seen = {**report["seen"], "stderr": [ran.stderr]}
     assert all(seen.values())
     assert '"upstreams"' in seen["health"][0]
-    for place in ("errors", "answers", "logs", "traces"):
+    for place in ("errors", "answers", "traces"):
         assert any("not for Bearer ***" in line for line in seen[place]), place
+    assert any("/mcp?api_key=***" in line for line in seen["logs"])
     leaks = {place for place in seen for line in seen[place] for secret in report["secrets"] if secret in line}
     assert leaks == set()

@@ -37,12 +37,12 @@ def test_no_process_outlives_the_gateway(serve, rogue, tmp_path, end):
 
 
 @pytest.mark.parametrize("modern", [False, True])
-def test_the_handshake_is_at_once_and_the_first_listing_waits_five_seconds(serve, rogue, tmp_path, modern):
+def test_the_handshake_and_the_first_listing_share_one_wait_for_a_slow_server(serve, rogue, tmp_path, modern):
     wire = serve({"mcpServers": {"slow": gated(rogue.entry(), tmp_path / "gate"), "a": rogue.entry()}}, modern=modern)
-    assert "still starting" not in wire.stderr
     began = time.monotonic()
-    assert "a__add" in wire.tools()
-    assert time.monotonic() - began < 7
+    names = wire.tools()
+    assert time.monotonic() - began < (7 if modern else 3)  # a modern caller has not waited in a handshake
+    assert ("a__add" in names, "slow__add" in names) == (True, False)
     began = time.monotonic()
     assert "slow__add" not in wire.tools()
     assert time.monotonic() - began < 3

@@ -131,6 +131,8 @@ def test_restarts_back_off_whatever_callers_do_and_are_logged_once(served, rogue
         served.tools()
         time.sleep(0.02)
     starts = list(map(float, times.read_text().split()))
+    if fault == "at start":
+        starts = starts[::2]  # each attempt starts it once more, without the probe
     gaps = [later - earlier for earlier, later in itertools.pairwise(starts)]
     assert 3 <= len(starts) <= 6 and gaps[-1] > 1.9, gaps
     assert caplog.text.count("WEATHER_KEY") <= 2

@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 DESKTOP_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 """The PATH of a program that is started from the desktop."""
+DESKTOP_VARIABLES = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
+"""What every client passes to its servers unasked. The SDK has this list too, but takes a second to import."""
 REUSE_ADDRESS = True
 """Whether a listener should set SO_REUSEADDR."""
 

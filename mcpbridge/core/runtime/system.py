@@ -8,6 +8,7 @@ else:
     from mcpbridge.core.runtime import posix as _system
 
 DESKTOP_PATH = _system.DESKTOP_PATH
+DESKTOP_VARIABLES = _system.DESKTOP_VARIABLES
 REUSE_ADDRESS = _system.REUSE_ADDRESS
 ProcessGroup = _system.ProcessGroup
 after_fork = _system.after_fork

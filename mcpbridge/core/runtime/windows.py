@@ -24,6 +24,11 @@ assert sys.platform == "win32"  # type checkers skip the rest on other systems
 T = TypeVar("T")
 
 DESKTOP_PATH = os.environ.get("PATH", "")
+DESKTOP_VARIABLES = (
+    *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATH", "PATHEXT", "PROCESSOR_ARCHITECTURE"),
+    *("PROGRAMDATA", "PROGRAMFILES", "PROGRAMFILES(X86)", "PROGRAMW6432", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP"),
+    *("USERNAME", "USERPROFILE", "WINDIR"),
+)
 REUSE_ADDRESS = False  # here it would let two servers take one port
 
 _PROGRAM_SUFFIXES = (".com", ".exe", *batch_files.SUFFIXES)
