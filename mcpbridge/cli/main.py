@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mcpbridge.cli import call, doctor, install, listing, lock, login, moving, serve, servers
+from mcpbridge.cli import call, doctor, install, listing, lock, login, moving, pack, serve, servers
 from mcpbridge.cli.help import add_command
 from mcpbridge.cli.terminal import fail, set_up_logging, wants_traceback
 from mcpbridge.core.runtime.streams import use_utf8_streams
@@ -39,6 +39,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "eject": moving.eject,
     "install": install.install,
     "uninstall": install.uninstall,
+    "pack": pack.pack,
     "login": login.login,
     "logout": login.logout,
 }

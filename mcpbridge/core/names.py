@@ -28,6 +28,11 @@ def safe_name(name: str) -> str:
     return f"{likeness[: _LONGEST - len(digest) - 1]}_{digest}"
 
 
+def default_prefix(name: str) -> str:
+    """`My Server` gives `My_Server__`: mended here, or each of its tools would get a digest."""
+    return re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name) + "__"
+
+
 def as_globs(value: Any, option: str) -> list[str]:
     """An option that takes one name or glob, or several."""
     globs = [value] if isinstance(value, str) else value

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from mcpbridge.config.models import Config
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.names import default_prefix
 from mcpbridge.desktop.client_file import ClientFile
 from mcpbridge.desktop.clients import CLIENTS, installed_files, project_files
 from mcpbridge.desktop.launch import plan_gateway
-from mcpbridge.gateway.routing.names import default_prefix
 
 
 @dataclass

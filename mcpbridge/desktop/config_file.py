@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -62,21 +63,24 @@ def as_written(entry: Json) -> Json:
     return {**entry, **map_leaves("", settings, escaped)}
 
 
-def without_secrets(name: str, entry: Json, *, keep_env_names: bool = True) -> tuple[Json, dict[str, str]]:
+def without_secrets(
+    name: str, entry: Json, *, own_env_file: bool = True, taken: Iterable[str] = ()
+) -> tuple[Json, dict[str, str]]:
     """An entry that refers to its secrets, and their values by variable.
 
     Args:
         name: The server's. New variables are named after it.
         entry: In our spelling.
-        keep_env_names: Let a secret in `env` keep its name, which suits only variables of the server's own.
+        own_env_file: Whether no other server sees the variables, so that a secret in `env` can keep its name.
+        taken: Variables that mean something else already.
 
     Raises:
         ConfigError: A secret cannot be told from the variables around it.
     """
-    taken = [variable for variable, _ in references_in(entry)]
+    taken = [*taken, *(variable for variable, _ in references_in(entry))]
     extraction = Extraction(name, [*taken, *entry.get("env_vars", ())], entry.get("not_secret", ()))
     settings = {key: entry[key] for key in _KEYS_WITH_SECRETS if key in entry}
-    if keep_env_names and "env" in settings:
+    if own_env_file and "env" in settings:
         settings["env"] = extraction.from_environment(settings["env"])
     return {**entry, **extraction.from_settings(settings)}, extraction.values
 

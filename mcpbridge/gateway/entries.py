@@ -11,11 +11,11 @@ from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.targets import parse_target
 from mcpbridge.config.variables import anchored
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.names import default_prefix
 from mcpbridge.core.secrets.settings import declared_ordinary, passed_on
 from mcpbridge.gateway.auth import client_auth
 from mcpbridge.gateway.python_files import load_python
 from mcpbridge.gateway.recipes import BuildOptions, Recipe, with_default_timeout
-from mcpbridge.gateway.routing.names import default_prefix
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.tools.toolset import Toolset
 

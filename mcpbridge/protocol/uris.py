@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-
-from mcp.shared.uri_template import InvalidUriTemplate, UriTemplate
+from typing import TYPE_CHECKING
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ResourceNotFoundError
 from mcpbridge.core.text import shorten
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.toolset import Toolset
+
+if TYPE_CHECKING:
+    from mcp.shared.uri_template import UriTemplate
 
 
 def match_resource(candidates: Iterable[object], uri: str) -> tuple[Resource, Json] | None:
@@ -36,7 +38,9 @@ async def find_resource(toolset: Toolset, uri: str) -> tuple[Resource, Json]:
 
 
 @lru_cache(maxsize=1024)
-def _parsed(template: str) -> UriTemplate | None:
+def _parsed(template: str) -> "UriTemplate | None":
+    from mcp.shared.uri_template import InvalidUriTemplate, UriTemplate  # the SDK takes a second to import
+
     try:
         return UriTemplate.parse(template)
     except InvalidUriTemplate:

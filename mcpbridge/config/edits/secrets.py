@@ -125,7 +125,10 @@ class Extraction:
         name = next((name for name, value in self.values.items() if value == secret), None)
         if name is None:
             called = "password" if called.startswith("the password in") else called
-            name = unused_name(variable_name(f"{self._prefix} {called}"), [*self._taken, *self.values])
+            name = variable_name(called)
+            if not called or not name.startswith(variable_name(self._prefix)):
+                name = variable_name(f"{self._prefix} {called}")
+            name = unused_name(name, [*self._taken, *self.values])
             self.values[name] = secret
         return f"${{{name}}}"
 

@@ -9,8 +9,9 @@ from functools import partial
 from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPConnectionError
+from mcpbridge.core.names import default_prefix
 from mcpbridge.core.runtime.concurrency import gather
-from mcpbridge.gateway.routing.names import NameRegistry, default_prefix, prefixed_by, uri_prefix
+from mcpbridge.gateway.routing.names import NameRegistry, prefixed_by, uri_prefix
 from mcpbridge.gateway.routing.sources import Source
 from mcpbridge.protocol.uris import match_resource
 from mcpbridge.tools.lifecycle import close_once

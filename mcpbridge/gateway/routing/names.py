@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from mcpbridge.core.callers import Kind
-from mcpbridge.core.names import safe_name
+from mcpbridge.core.names import default_prefix, safe_name
 from mcpbridge.core.text import printable
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.protocol import apps
@@ -26,11 +26,6 @@ _LONGEST_LINK = 2048
 _MOST_UNLISTED_OWNERS = 100_000
 _CHAINS = ""  # no source has this name
 _Key = tuple[Kind, str]
-
-
-def default_prefix(name: str) -> str:
-    """`My Server` gives `My_Server__`: mended here, or each of its tools would get a digest."""
-    return re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name) + "__"
 
 
 def uri_prefix(source: str, uri: str) -> str:

@@ -1,0 +1,1 @@
+"""`.mcpb` bundles, which Claude Desktop installs with one click."""
