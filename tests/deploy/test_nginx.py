@@ -24,6 +24,8 @@ pytestmark = [pytest.mark.nginx, pytest.mark.timeout(240)]
 
 TOOLS = """
 import asyncio, os, pathlib
+from typing import Annotated
+from pydantic import Field
 from mcpbridge import Context, tool
 
 @tool
@@ -37,6 +39,10 @@ def ask(context: Context) -> str:
 @tool
 def echo(text: str) -> str:
     return text
+
+@tool
+def route(tenant_id: Annotated[str, Field(json_schema_extra={"x-mcp-header": "tenant_id"})]) -> str:
+    return tenant_id
 
 @tool
 async def wait(log: str, until: str, context: Context) -> str:
@@ -130,6 +136,12 @@ def test_progress_arrives_while_the_call_runs_and_8_mb_cross_both_ways(site, tmp
     with site.caller(path, protocol, progress_callback=lambda *step: go.touch()) as tools:
         assert tools["wait"].invoke(log=os.devnull, until=str(go)) == "finished"
         assert tools["echo"].invoke(text=large) == large
+
+
+def test_an_arguments_header_may_have_an_underscore(site):
+    assert "Mcp-Param-tenant_id" in site.call("route", arguments={"tenant_id": "blue"}).text  # refused without it
+    with site.caller() as tools:
+        assert tools["route"].invoke(tenant_id="blue") == "blue"
 
 
 def test_refusals_and_the_public_address_pass_through(site):
