@@ -38,7 +38,8 @@ class Catalog:
         self.instructions: str | None = None
         self.extensions: Json = {}
         """The server's, as far as we can carry them."""
-        self.is_app = False
+        self.app_tools: set[str] = set()
+        """If it is an MCP App, the names of all its tools, offered or not."""
         self.on_listed: Callable[[Session, str, list[Json]], None] = lambda *_: None
         """Told each listing, with its method, as the server gave it."""
         self.warnings: list[str] = []
@@ -132,12 +133,14 @@ class Catalog:
         self.extensions = entry.get("extensions", {})
         definitions = [lock.definition_of(each) for each in entry["tools"].values()]
         self.set_tools(definitions, entry.get("instructions"), first=True, filtered=True)
+        self.app_tools.update(entry.get("appTools", ()))
         if "pages" in entry and "resources" not in self.items:
             self.set_resources(entry["pages"])
 
     def forget(self) -> None:
         """Offer nothing, as before the first listing."""
         self.items, self.offered, self.withheld, self.instructions, self.extensions = {}, {}, {}, None, {}
+        self.app_tools = set()
         self._toolset.change_feed.lists_changed()
 
     def set_tools(
@@ -156,6 +159,7 @@ class Catalog:
         taken: set[str] = set()
         for definition in filter(selection.offers, definitions):
             name = selection.tool_name(definition["name"])
+            definition = self._with_valid_output_schema(definition)
             fault = "another tool has that name." if name in taken else self._fault(definition)
             if fault:
                 self._warn(f"Skipped the tool {definition['name']!r}: {fault}")
@@ -165,7 +169,7 @@ class Catalog:
                 for warning in selection.misfits(definition):
                     self._warn(warning)
         self.offered = offered
-        self.is_app = any(apps.pages_of(each.get("_meta")) for each in definitions)
+        self.app_tools = set(names) if any(apps.pages_of(each.get("_meta")) for each in definitions) else set()
         approved, withheld = {}, {}
         for name, definition in offered.items():
             definition, reason = self._held_to_lock(definition)
@@ -182,14 +186,25 @@ class Catalog:
         self._set("tools", approved, RemoteTool, first)
 
     def _fault(self, definition: Json) -> str | None:
-        if self.offered.get(definition["name"]) == definition:
-            return None
-        for key in definition.keys() & {"inputSchema", "outputSchema"}:
+        error = self._schema_error(definition, "inputSchema")
+        if error is not None:
+            return f"its inputSchema is not a valid JSON Schema: {error}"
+        return None if definition["name"] else "it has no name."
+
+    def _with_valid_output_schema(self, definition: Json) -> Json:
+        error = self._schema_error(definition, "outputSchema")
+        if error is None:
+            return definition
+        self._warn(f"Ignored the outputSchema of {definition['name']!r}: it is not a valid JSON Schema: {error}")
+        return {key: value for key, value in definition.items() if key != "outputSchema"}
+
+    def _schema_error(self, definition: Json, key: str) -> ValueError | None:
+        if key in definition and self.offered.get(definition["name"]) != definition:
             try:
                 Validator(definition[key])
             except ValueError as error:
-                return f"its {key} is not a valid JSON Schema: {error}"
-        return None if definition["name"] else "it has no name."
+                return error
+        return None
 
     def _held_to_lock(self, definition: Json) -> tuple[Json, str | None]:
         """The definition to offer, and why it must be withheld, if it must."""

@@ -40,7 +40,7 @@ _BLANK = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
 Servers = Mapping[str, Json]
-"""By server name: `{"tools": {name: definition}, "instructions": text or None}`. An App also has `pages`."""
+"""By server name: `{"tools": {name: definition}, "instructions": text or None}`. An App adds `pages` and `appTools`."""
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,8 @@ def _is_entry(entry: Any) -> bool:
         isinstance(tools, dict)
         and isinstance(entry.get("instructions"), str | None)
         and isinstance(entry.get("extensions", {}), dict)
-        and isinstance(entry.get("pages", []), list)
+        and all(isinstance(entry.get(key, []), list) for key in ("pages", "appTools"))
+        and all(isinstance(name, str) for name in entry.get("appTools", ()))
         and all(isinstance(page, dict) and isinstance(page.get("uri"), str) for page in entry.get("pages", ()))
         and all(
             isinstance(tool, dict)

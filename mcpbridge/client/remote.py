@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, Protocol
 
 from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
@@ -11,11 +11,11 @@ from mcpbridge.client.connection.connection import Connection
 from mcpbridge.client.connection.session import Session
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.selection import MAPPINGS, Selection
-from mcpbridge.core.content import Content, EmbeddedResource, Json, ResourceContents, ResourceLink, TextContent
+from mcpbridge.core.content import Json, ResourceContents, TextContent
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ResourceNotFoundError, ToolArgumentError
 from mcpbridge.core.names import matches
-from mcpbridge.core.redaction import redact, redact_json
+from mcpbridge.core.redaction import redact_json
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.schema.reshaping import is_result_wrapper, without_properties
@@ -110,7 +110,7 @@ class RemoteTool(Tool):
             }
         )
         self._unwraps = self._wraps or is_result_wrapper(definition.get("outputSchema"))
-        self.extra = wire.extra_of(definition, wire.TOOL_KEYS.values())
+        self.unknown_fields = wire.extra_of(definition, wire.TOOL_KEYS.values())
 
     @property
     def name_in_app(self) -> str | None:
@@ -167,16 +167,16 @@ class RemoteTool(Tool):
         return {"type": "mcpbridge.MCPTool", "version": FORMAT_VERSION, "data": data}
 
 
-def _masked(block: Content) -> Content:
-    """A server's error may repeat the credential that it was sent."""
-    block = replace(block, extra=redact_json(block.extra))
-    if isinstance(block, TextContent):
-        block.text = redact(block.text)
-    elif isinstance(block, EmbeddedResource) and block.resource.text is not None:
-        block.resource.text = redact(block.resource.text)
-    elif isinstance(block, ResourceLink):
-        block.uri = redact(block.uri)
-    return block
+def _masked(block: Any) -> Any:
+    """A server's error may repeat the credential that it was sent, in any field of a block or of its resource."""
+    masked = {}
+    for name in (each.name for each in fields(block)):
+        value = getattr(block, name)
+        if isinstance(value, ResourceContents):
+            masked[name] = _masked(value)
+        elif name not in ("data", "blob"):
+            masked[name] = redact_json(value)
+    return replace(block, **masked)
 
 
 class _Remote:
@@ -208,7 +208,7 @@ class RemoteResource(_Remote, Resource):
         attributes = wire.attributes_from(definition, wire.RESOURCE_KEYS)
         super().__init__(uri, self.read, **{**attributes, "description": ""})
         self.description = attributes["description"]
-        self.extra = wire.extra_of(definition, {"uri", "uriTemplate", *wire.RESOURCE_KEYS.values()})
+        self.unknown_fields = wire.extra_of(definition, {"uri", "uriTemplate", *wire.RESOURCE_KEYS.values()})
 
     async def read_async(
         self, uri: str | None = None, variables: Mapping[str, Any] | None = None, context: Context | None = None
@@ -242,7 +242,7 @@ class RemotePrompt(_Remote, Prompt):
         name = toolset.selection.prefixed(definition["name"])
         super().__init__(self.get, **{**attributes, "name": name, "description": ""})
         self.description = attributes["description"]
-        self.extra = wire.extra_of(definition, wire.PROMPT_KEYS.values())
+        self.unknown_fields = wire.extra_of(definition, wire.PROMPT_KEYS.values())
 
     async def get_async(
         self, arguments: Mapping[str, str] | None = None, context: Context | None = None

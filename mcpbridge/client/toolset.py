@@ -128,7 +128,10 @@ class MCPToolset(Toolset):
 
     @property
     def is_app(self) -> bool:
-        return self.catalog.is_app
+        return bool(self.catalog.app_tools)
+
+    def hides_app_tool(self, name: str) -> bool:
+        return name in self.catalog.app_tools and name not in self.catalog.items.get("tools", ())
 
     def carried_extensions(self) -> Json:
         return self.catalog.extensions
@@ -203,7 +206,8 @@ class MCPToolset(Toolset):
             entry: Json = {"tools": tools, "instructions": session.instructions}
             if catalog.extensions:
                 entry["extensions"] = catalog.extensions
-            if catalog.is_app:
+            if self.is_app:
+                entry["appTools"] = sorted(catalog.app_tools)
                 catalog.list_changed(session, "resources")
                 await catalog.refreshed(session, "resources")
                 listed = catalog.items.get("resources", {}).values()

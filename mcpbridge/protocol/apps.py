@@ -1,11 +1,12 @@
 """MCP Apps: a tool names a page, which the host shows, and which calls tools of its own server."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPToolNotFoundError
 from mcpbridge.core.text import shorten
 from mcpbridge.tools.tool import Tool
+from mcpbridge.tools.toolset import Toolset
 
 EXTENSION = "io.modelcontextprotocol/ui"
 SCHEME = "ui://"
@@ -36,14 +37,15 @@ def with_pages(meta: Json, address_of: Callable[[str], str]) -> Json:
     return changed
 
 
-def tool_for_page(items: Iterable[object], name: str) -> Tool | None:
+def tool_for_page(toolset: Toolset, name: str) -> Tool | None:
     """The tool that a page means by `name`, whatever it is served as.
 
     Raises:
         MCPToolNotFoundError: Several Apps have a tool of that name, and a call does not say which page made it.
     """
+    items = [*toolset.loaded(), *toolset.unlisted()]
     found = [each for each in items if isinstance(each, Tool) and each.name_in_app == name]
-    if len(found) > 1:
+    if len(found) > 1 or (found and toolset.hides_app_tool(name)):
         raise MCPToolNotFoundError(
             f"Several MCP Apps have a tool named {shorten(name)!r}, so it is not clear which is meant. "
             "Serve those servers from different gateways."

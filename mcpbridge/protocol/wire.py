@@ -70,10 +70,11 @@ def extra_of(data: Json, known: Collection[str]) -> Json:
 
 
 def _encoded(value: Any, keys: Mapping[str, str]) -> Json:
-    data = dict(value.extra or {})
+    extra = value.unknown_fields if isinstance(value, Tool | Resource | Prompt) else value.extra
+    data = dict(extra or {})
     for name, key in keys.items():
         item = getattr(value, name)
-        is_filler = value.extra is not None and key in _FILLED_IN and not item
+        is_filler = extra is not None and key in _FILLED_IN and not item
         if item is not None and not is_filler:
             data[key] = item
     return data

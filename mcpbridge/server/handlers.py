@@ -191,7 +191,7 @@ class Handlers(Server[Any]):
         tools = await self.service.listed("tools", Tool, peer.caller)
         if self._sole_caller is None and apps.EXTENSION not in peer.extensions.get("extensions", ()):
             # Shared servers are told that Apps work. This caller would show a model what is only for their pages.
-            tools = [tool for tool in tools if tool.extra is None or tool.is_visible_to("model")]
+            tools = [tool for tool in tools if tool.unknown_fields is None or tool.is_visible_to("model")]
         return _listing(ctx, "tools", tools, wire.encode_tool)
 
     async def _list_prompts(self, ctx: Request, _: Any) -> Json:
@@ -252,7 +252,7 @@ def _connection_of(ctx: Request) -> Any:
 
 def _listing(ctx: Request, key: str, items: Sequence[ItemT], encode: Callable[[ItemT], Json]) -> Json:
     encoded = [encode(item) for item in items]
-    made_here = [each for item, each in zip(items, encoded, strict=True) if item.extra is None]
+    made_here = [each for item, each in zip(items, encoded, strict=True) if item.unknown_fields is None]
     require_valid(ctx.method, ctx.protocol_version, {key: made_here})
     return {key: encoded}
 

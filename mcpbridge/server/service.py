@@ -121,7 +121,7 @@ class Service:
         try:
             return await self.invoker.resolve(name, caller)
         except MCPToolNotFoundError:
-            tool = apps.tool_for_page([*self.tools.loaded(), *self.tools.unlisted()], name)
+            tool = apps.tool_for_page(self.tools, name)
             if tool is None or not tool.usable_by(caller):
                 raise
             return tool
@@ -129,7 +129,7 @@ class Service:
     async def read_resource(self, params: Json, context: Context, channel: WireChannel) -> Json:
         resource, variables = await self.resource_at(params["uri"], channel.caller)
         result = wire.encode_read_result(await resource.read_async(params["uri"], variables, context))
-        if resource.extra is None:
+        if resource.unknown_fields is None:
             require_valid("resources/read", channel.peer.version, result)
         return result
 
@@ -183,7 +183,7 @@ def _as_error_result(message: ToolMessage, error: BaseException, tool: Tool, pee
     """Raises `error` where the caller is to get it as a JSON-RPC error instead."""
     if isinstance(error, MissingCapabilityError) and peer.modern:
         raise error
-    if can_pass_on(error) and tool.extra is not None:  # as the caller would have had it from the tool's own server
+    if can_pass_on(error) and tool.unknown_fields is not None:  # as the caller would have had it directly
         raise error
     if isinstance(error, RemoteError) and error.code == types.URL_ELICITATION_REQUIRED:
         raise error

@@ -48,8 +48,8 @@ class ProxyTool(Tool):
         return self.target().call_signature
 
     @property
-    def extra(self) -> Json | None:  # type: ignore[override]
-        return self.target().extra
+    def unknown_fields(self) -> Json | None:  # type: ignore[override]
+        return self.target().unknown_fields
 
     @property
     def name_in_app(self) -> str | None:

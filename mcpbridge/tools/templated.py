@@ -31,7 +31,7 @@ class TemplatedOptions(TypedDict, total=False):
 
 
 class Templated(Serializable):
-    extra: Json | None = None
+    unknown_fields: Json | None = None
     """For a server's own, the fields of its definition that we have no attribute for."""
 
     def __init__(

@@ -75,7 +75,7 @@ class Tool(Lifecycle, Serializable, Changing):
     is_described_lazily = False
     """True where reading the description or a schema may connect to a server."""
 
-    extra: Json | None = None
+    unknown_fields: Json | None = None
     """For a server's tool, the fields of its definition that we have no attribute for."""
 
     _checks_patterns = True
@@ -99,7 +99,7 @@ class Tool(Lifecycle, Serializable, Changing):
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError("A tool needs a name.")
-        self.name = name
+        self.name, self.function, self.async_function = name, function, async_function
         options: ToolOptions = {
             "outputs_to_string": outputs_to_string,
             "inputs_from_state": inputs_from_state,
@@ -111,7 +111,7 @@ class Tool(Lifecycle, Serializable, Changing):
             "meta": meta,
         }
         try:
-            self._runner = self._make_runner(function, async_function)
+            self._tool_runner = self._make_runner(function, async_function)
             self._describe(description, parameters, options)
         except ValueError as error:
             raise ValueError(f"Tool {name!r}: {error}") from error
@@ -130,31 +130,18 @@ class Tool(Lifecycle, Serializable, Changing):
         self._set_parameters(parameters)
         self._set_output(options["output_schema"])
 
-    @property
-    def function(self) -> Callable[..., Any] | None:
-        return self._runner.function
-
-    @function.setter
-    def function(self, function: Callable[..., Any] | None) -> None:
-        self._own_runner().function = function
-
-    @property
-    def async_function(self) -> Callable[..., Any] | None:
-        return self._runner.async_function
-
-    @async_function.setter
-    def async_function(self, function: Callable[..., Any] | None) -> None:
-        self._own_runner().async_function = function
-
-    def _own_runner(self) -> Runner:
-        """A copy of a tool shares its runner until one of them changes it."""
-        self._runner = copy(vars(self).get("_runner") or Runner())
-        return self._runner
+    def _current_runner(self) -> Runner:
+        """A program may assign `function` or `async_function`, as a test's mock does."""
+        runner = self._tool_runner
+        if runner.function is not self.function or runner.async_function is not self.async_function:
+            runner = self._tool_runner = copy(runner)  # copies of a tool share theirs
+            runner.function, runner.async_function = self.function, self.async_function
+        return runner
 
     @property
     def call_signature(self) -> Signature:
         """The Python parameters that the arguments are converted for."""
-        return self._runner.signature
+        return self._tool_runner.signature
 
     def _check_descriptions(self) -> None:
         kinds = {"description": str, "title": str, "annotations": dict, "icons": list, "meta": dict}
@@ -206,7 +193,7 @@ class Tool(Lifecycle, Serializable, Changing):
     @property
     def uses_context(self) -> bool:
         """Whether a call can send its caller anything besides the result."""
-        return self._runner.uses_context or type(self).call_async is not Tool.call_async
+        return self._current_runner().uses_context or type(self).call_async is not Tool.call_async
 
     def is_visible_to(self, audience: Literal["model", "app"]) -> bool:
         """MCP Apps keep some tools for their pages, and others from them."""
@@ -260,7 +247,7 @@ class Tool(Lifecycle, Serializable, Changing):
         try:
             if self._needs_warm_up():
                 run_blocking(warm_up_once(self))
-            value = self._runner.run_sync(self._converted(arguments))
+            value = self._current_runner().run_sync(self._converted(arguments))
         except (Exception, SystemExit) as error:
             raise as_failure(f"Tool {self.name!r}", error)  # noqa: B904 - as_failure sets the cause
         return self._plain(value)
@@ -289,7 +276,7 @@ class Tool(Lifecycle, Serializable, Changing):
         try:
             if self._needs_warm_up():
                 await warm_up_once(self)
-            return await self._runner.run(self._converted(arguments), context)
+            return await self._current_runner().run(self._converted(arguments), context)
         except BaseException as error:
             raise as_failure(f"Tool {self.name!r}", error)  # noqa: B904 - as_failure sets the cause
 

@@ -198,6 +198,10 @@ class Toolset(Lifecycle, Serializable, Changing):
                 return resource
         return None
 
+    def hides_app_tool(self, name: str) -> bool:
+        """Whether an MCP App has a tool that its pages call `name`, and that a filter or the lock keeps back."""
+        return any(part.hides_app_tool(name) for part in self._parts())
+
     def why_missing(self, name: str) -> str | None:
         """A sentence on why a tool that might be expected is not offered, such as that its server is down."""
         for part in self._parts():

@@ -164,6 +164,21 @@ def test_a_bad_definition_costs_only_itself(scripted):
     ]
 
 
+def test_a_type_by_another_name_is_mended_and_a_bad_output_schema_costs_only_itself(connect, mirror):
+    properties = {"n": {"type": "int"}, "type": {"type": "STRING"}, "x": {"type": "any"}}
+    odd = define("odd", inputSchema={"properties": properties}, outputSchema={"type": "object", "required": "a"})
+    tools = connect(StdioServerInfo(**mirror(tools=[odd])))
+    assert tools["odd"].parameters["properties"] == {"n": {"type": "integer"}, "type": {"type": "string"}, "x": {}}
+    assert (tools["odd"].output_schema, tools["odd"].invoke(n=1)) == (None, "odd")
+    assert tools.catalog.warnings[0].startswith("Ignored the outputSchema of 'odd': it is not a valid")
+
+
+def test_a_hint_that_is_spelled_another_way_still_counts(connect, mirror):
+    hints = {"readOnlyHint": "true", "destructiveHint": 0, "idempotentHint": "perhaps"}
+    tools = connect(StdioServerInfo(**mirror(tools=[define("peek", annotations=hints)])), read_only=True)
+    assert tools["peek"].annotations == {"readOnlyHint": True, "destructiveHint": False}
+
+
 def test_a_listing_holds_for_the_least_time_that_a_page_gives(connect, web):
     def pages(handler, message):
         if message.get("method") == "tools/list":

@@ -40,7 +40,7 @@ def test_format_1_withholds_nothing_that_it_approved_and_offers_nothing_that_it_
 
     lock_config(gateway.path)
     with load_toolset(gateway.path) as approved:
-        assert approved["a__clip"].extra == {"costHint": 3}
+        assert approved["a__clip"].unknown_fields == {"costHint": 3}
 
 
 def test_an_entry_of_format_1_means_the_same_after_the_file_is_written_again(gateway, mirror):

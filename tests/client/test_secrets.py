@@ -1,3 +1,4 @@
+import asyncio
 import json
 import logging
 import sys
@@ -17,6 +18,7 @@ from mcpbridge import (
     StreamableHttpServerInfo,
     from_dict,
 )
+from mcpbridge.protocol import wire
 
 URL = "https://tools.example/mcp"
 LITERALS = {
@@ -131,3 +133,19 @@ def test_haystacks_secrets_are_accepted():
 
     endpoint = StreamableHttpServerInfo(URL, token=Theirs.from_env_var("T"), headers={"X": Theirs.from_token("abcd")})
     assert (endpoint.token, endpoint.headers["X"]) == (Secret.from_env_var("T"), Secret.from_token("abcd"))
+
+
+def test_every_part_of_an_error_result_is_masked(connect, mirror):
+    secret = "marker-in-every-part"
+    notes = {"_meta": {"why": secret}, "novel": secret}
+    content = [
+        {"type": "text", "text": secret, **notes},
+        {"type": "image", "data": "aGk=", "mimeType": "image/png", **notes},
+        {"type": "resource_link", "uri": f"a://{secret}", "name": secret, "description": secret, **notes},
+        {"type": "resource", "resource": {"uri": f"a://{secret}", "text": secret, **notes}, **notes},
+        {"type": "hologram", **notes},
+    ]
+    result = {"isError": True, "content": content, "structuredContent": notes, **notes}
+    tools = connect(StdioServerInfo(**mirror(replies={"work": {"result": result}}), env={"API_TOKEN": secret}))
+    relayed = wire.encode_result(asyncio.run(tools["work"].call_async({})))
+    assert relayed == json.loads(json.dumps(result).replace(secret, "***"))

@@ -58,6 +58,15 @@ def test_a_page_calls_by_the_original_name_through_the_same_middleware(served, a
     assert failed(served.call("other"))
 
 
+@pytest.mark.parametrize("on_demand", [False, True])
+def test_a_page_whose_own_tool_is_left_out_does_not_reach_another_apps(served, app, on_demand):
+    served.write({"a": {**app(), "exclude": ["refresh"], "on_demand": on_demand}, "b": app()})
+    if on_demand:
+        lock_config(served.path)
+    assert "b__show" in served.start().tools()
+    assert "Several MCP Apps" in served.call("refresh")["error"]["message"]
+
+
 def test_a_page_reaches_nothing_that_its_caller_or_its_server_denies_it(served, app, monkeypatch):
     monkeypatch.setenv("GUEST", "guest-0123456789")
     served.start({"a": app()}, auth={"tokens": [{"env": "GUEST", "allow": {"tools": ["a__show", "a__think"]}}]})

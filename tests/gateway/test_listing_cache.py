@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from mcpbridge import lock_config
+from mcpbridge.client.oauth.tokens import open_store
 from tests.support.gateways import Served, gated
 from tests.support.mirror_server import define
 from tests.support.processes import eventually
@@ -87,3 +88,24 @@ def test_one_callers_listing_is_not_offered_to_another_kind_of_caller(serve, mir
     config = {"mcpServers": {"a": mirror(if_declared={"elicitation": [define("interview")]})}}
     assert "a__interview" in serve(config, capabilities={"elicitation": {}}).tools()
     assert "a__interview" not in serve(config).tools()
+
+
+def test_another_account_in_the_env_file_is_not_offered_the_first_ones_listing(served, mirror, tmp_path):
+    (gate := tmp_path / "gate").touch()
+    (tmp_path / "a.env").write_text("ACCOUNT=alice")
+    served.write({"a": {**gated(mirror(), gate), "envFile": "a.env"}})
+    with Served(tmp_path) as first:
+        first.start()
+        assert eventually(lambda: first.tools() and cached())
+    gate.unlink()
+    (tmp_path / "a.env").write_text("ACCOUNT=bob")
+    assert served.start().tools() == {}
+
+
+def test_a_server_with_a_login_is_not_kept(served, web, tmp_path, monkeypatch):
+    monkeypatch.setenv("MCPBRIDGE_DATA_DIR", str(tmp_path / "data"))
+    signed_in, anonymous = web(tools=[define("payroll")]), web()
+    open_store(signed_in)
+    served.start({"a": {"url": signed_in}, "b": {"url": anonymous}})
+    assert eventually(lambda: {"a__payroll", "b__seen"} <= served.tools().keys())
+    assert ["payroll" in each.read_text() for each in cached()] == [False]

@@ -5,6 +5,7 @@ from collections import deque
 from contextlib import closing
 from datetime import date
 from types import MappingProxyType
+from unittest.mock import patch
 
 import pytest
 
@@ -26,6 +27,7 @@ from mcpbridge import (
     resource,
     tool,
 )
+from mcpbridge.protocol import wire
 from tests.support.calls import call, returning
 
 
@@ -183,3 +185,24 @@ def test_a_generator_gives_its_return_value_or_else_its_chunks():
         yield 2
 
     assert (tool(summed).invoke(), call(tool(numbers)).plain) == ("done", [1, 2])
+
+
+def test_its_function_can_be_patched_without_changing_its_copies():
+    real = Tool("real", "", {}, lambda: 1)
+    renamed = real.renamed("other")
+    with patch.object(real, "function", lambda: 2):
+        assert (real.invoke(), asyncio.run(real.invoke_async()), renamed.invoke()) == (2, 2, 1)
+    assert real.invoke() == 1
+
+
+def test_a_subclasss_own_attributes_are_its_own():
+    class Mine(Tool):
+        def __init__(self):
+            super().__init__("mine", "", {}, self.work)
+            self.extra, self._runner = {"api_key": "private"}, lambda: 7
+
+        def work(self):
+            return self._runner()
+
+    assert Mine().invoke() == 7
+    assert "api_key" not in wire.encode_tool(Mine())

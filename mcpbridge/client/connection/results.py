@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from mcpbridge.client.transports.errors import BadAnswer
 from mcpbridge.core.content import Json
 from mcpbridge.core.input_requests import CAPABILITY_OF
@@ -16,6 +18,7 @@ _BLOCK_FIELDS = {
 }
 _OPTIONAL = {"_meta": dict, "annotations": dict, "icons": list, "title": str, "description": str, "mimeType": str}
 _OPTIONAL_IN_BLOCK = {**_OPTIONAL, "size": int}
+_SPELLINGS: dict[type, TypeAdapter[Any]] = {bool: TypeAdapter(bool), int: TypeAdapter(int)}
 
 
 def malformed(place: str, wanted: str) -> BadAnswer:
@@ -23,10 +26,16 @@ def malformed(place: str, wanted: str) -> BadAnswer:
 
 
 def drop_misfits(holder: Json, kinds: dict[str, type]) -> None:
-    """Remove optional fields that are null or of another type. A strict client would refuse the whole message."""
+    """Remove optional fields that are null or of another type. A strict client would refuse the whole message.
+
+    A truth value or a whole number that is only spelled another way, as in `"true"`, is kept.
+    """
     for key in holder.keys() & kinds.keys():
         if not isinstance(holder[key], kinds[key]):
-            del holder[key]
+            try:
+                holder[key] = _SPELLINGS[kinds[key]].validate_python(holder[key])
+            except (KeyError, ValueError):
+                del holder[key]
 
 
 def mend_result(method: str, params: Json, result: Json) -> Json:

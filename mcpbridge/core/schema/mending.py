@@ -13,18 +13,29 @@ _KEYWORDS = {
     *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
 }
 _TAKE_OBJECTS = ("properties", "patternProperties", "$defs", "definitions", "additionalProperties", "items")
+_TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
+_TYPE_NAMES = {
+    **{name: name for name in _TYPES},
+    **{"str": "string", "int": "integer", "float": "number", "bool": "boolean", "dict": "object", "list": "array"},
+}
 
 
 def mend_schema(schema: Json) -> Json:
     """A copy without the slips, at any depth. A valid schema comes back equal.
 
     The slips are null for a keyword that is absent, `[]` for an empty object (PHP has one spelling for both),
-    a name that is required twice, and `required` as true or false on the property itself (draft 3).
+    a name that is required twice, `required` as true or false on the property itself and the type "any" (both from
+    draft 3), and a type in capitals or by its Python name.
     """
     mended = {keyword: value for keyword, value in schema.items() if value is not None or keyword not in _KEYWORDS}
     for keyword in _TAKE_OBJECTS:
         if mended.get(keyword) == []:
             mended[keyword] = {}
+    kind = mended.get("type")
+    if kind == "any":
+        del mended["type"]
+    elif isinstance(kind, str):
+        mended["type"] = _TYPE_NAMES.get(kind.lower(), kind)
     if isinstance(mended.get("required"), bool) or mended.get("required") == {}:
         del mended["required"]
     properties = mended.get("properties")

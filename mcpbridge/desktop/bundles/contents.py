@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.runtime.system import DESKTOP_VARIABLES
 from mcpbridge.core.secrets.credentials import literal_credentials, looks_generated, names_a_credential
-from mcpbridge.desktop.clients import ALWAYS_SET
 
 APP = PurePosixPath("app")
 """Where the target lies in a bundle, and the folder that it runs in."""
@@ -90,7 +90,7 @@ class Contents:
 
     def ask_for(self, name: str, *, is_required: bool, is_secret: bool = False) -> None:
         """Have the bundle's user asked for an environment variable."""
-        if name in ALWAYS_SET:
+        if name in DESKTOP_VARIABLES:
             return
         variable = self.variables.setdefault(name, Variable(False, names_a_credential(name)))
         variable.is_required |= is_required

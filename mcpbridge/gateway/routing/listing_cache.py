@@ -10,12 +10,16 @@ from platformdirs import user_cache_path
 
 from mcpbridge.client.connection.listings import Listing
 from mcpbridge.client.connection.session import Session
+from mcpbridge.client.endpoints import HttpServerInfo, ServerInfo
+from mcpbridge.client.http_address import url_and_headers
+from mcpbridge.client.oauth.tokens import has_login
 from mcpbridge.client.toolset import MCPToolset
 from mcpbridge.core.callers import Channel, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.redaction import get_logger, redact_json
 from mcpbridge.core.runtime.files import replace_file
+from mcpbridge.core.secrets.credentials import read_env_file
 from mcpbridge.core.version import __version__
 from mcpbridge.protocol import hops
 
@@ -36,7 +40,7 @@ class ListingCache:
 
     def __init__(self, server: MCPToolset, caller: Channel | None) -> None:
         self._server = server
-        settings = server.server_info.resolve()
+        settings = [server.server_info.resolve(), read_env_file(server.server_info.env_file)]
         declared = None if caller is None else [caller.capabilities, caller.extensions]
         key = json.dumps([__version__, server.name, settings, declared], sort_keys=True, default=str)
         folder = os.environ.get("MCPBRIDGE_CACHE_DIR") or user_cache_path("mcpbridge", appauthor=False)
@@ -45,6 +49,8 @@ class ListingCache:
 
     def recall(self) -> set[Kind]:
         """Offer what is remembered, through the same filters and lock as a fresh listing. Returns its kinds."""
+        if _signs_in(self._server.server_info):
+            return set()
         catalog = self._server.catalog
         try:
             saved = json.loads(self._path.read_bytes())
@@ -71,7 +77,8 @@ class ListingCache:
             return
         self._saved = now
         with suppress(OSError, ValueError, MCPBridgeError):
-            if redact_json(now) != now:  # it repeats a secret, and masked it would be another listing
+            repeats_a_secret = redact_json(now) != now  # and masked, it would be another listing
+            if repeats_a_secret or _signs_in(self._server.server_info):
                 self._path.unlink(missing_ok=True)
                 return
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -79,6 +86,14 @@ class ListingCache:
             by_age = sorted(self._path.parent.glob("*.json"), key=lambda path: path.stat().st_mtime)
             for path in by_age[:-_MOST_FILES]:
                 path.unlink()
+
+
+def _signs_in(endpoint: ServerInfo) -> bool:
+    """With OAuth, the account can change while the settings stay the same."""
+    if not isinstance(endpoint, HttpServerInfo):
+        return False
+    url, _ = url_and_headers(endpoint.resolve())
+    return endpoint.auth is not None or has_login(str(url))
 
 
 def _checked(method: str, saved: Json) -> Listing:

@@ -91,7 +91,7 @@ class HaystackTool(Tool):
         await self._parts.open()
         if self.original.parameters is not self._declared["parameters"]:  # a lazy one learns them at warm-up
             self.description, self._declared["parameters"] = self.original.description, self.original.parameters
-            self._runner = self._make_runner(self.function, self.async_function)
+            self._tool_runner = self._make_runner(self.function, self.async_function)
             self._set_parameters(self.original.parameters)
             self.change_feed.lists_changed()
 
