@@ -16,7 +16,7 @@ from mcpbridge.core.text import counted, printable
 
 if TYPE_CHECKING:
     from mcpbridge.doctor.diagnosis import Diagnosis
-    from mcpbridge.doctor.servers import Report
+    from mcpbridge.doctor.reports import Report
 
 
 def doctor(

@@ -45,27 +45,33 @@ def lock_notes(config: Config, names: Iterable[str]) -> Iterator[str]:
         yield f"The lock file withholds new tools. To approve them, run {command}."
 
 
+def installed_gateways(config: Path) -> Iterator[tuple[ClientFile, str]]:
+    """Each entry of the user's or this project's clients that serves `config`: its file, and its name there."""
+    for path, client in (installed_files() | project_files()).items():
+        if client in CLIENTS:
+            with suppress(ConfigError):  # another client's broken file is not this command's business
+                file = ClientFile(client, path)
+                yield from ((file, name) for name in file.gateways_of(config))
+
+
 def gateway_notes(config: Config, apart_from: Path | None = None) -> Iterator[str]:
     """What the installed clients' entries for this config lack, now that its servers have changed."""
     launch = plan_gateway(config, [])
-    for path, client in (installed_files() | project_files()).items():
-        if path == apart_from or client not in CLIENTS:
+    for file, name in installed_gateways(config.path):
+        if file.path == apart_from:
             continue
-        with suppress(ConfigError):  # another client's broken file is not this command's business
-            file = ClientFile(client, path)
-            for name in file.gateways_of(config.path):
-                entry = file.servers[name]
-                env = entry.get("env") or {}
-                passed_on = [*env, *entry.get("env_vars", ())]
-                lacking = [each for each, is_required in launch.variables.items() if is_required]
-                lacking = [each for each in lacking if each not in passed_on]
-                if lacking and not client.passes_variables:
-                    yield f"{client.title} cannot pass {', '.join(lacking)} on. Give that server an envFile."
-                    lacking = []
-                if "PATH" in launch.values and ("PATH" in env or not client.runs_in_terminal):
-                    has = str(env.get("PATH", "")).split(os.pathsep)
-                    if any(folder not in has for folder in launch.values["PATH"].split(os.pathsep)):
-                        lacking.append("a folder on its PATH")
-                if lacking:
-                    command = command_line("import", client.name, config.path, "--config-path", path)
-                    yield f"{client.title}'s entry {name!r} lacks {', '.join(lacking)}. To update it, run {command}."
+        client, entry = file.client, file.servers[name]
+        env = entry.get("env") or {}
+        passed_on = [*env, *entry.get("env_vars", ())]
+        lacking = [each for each, is_required in launch.variables.items() if is_required and each not in passed_on]
+        if lacking and not client.passes_variables:
+            yield f"{client.title} cannot pass {', '.join(lacking)} on. Give that server an envFile."
+            lacking = []
+        if "PATH" in launch.values and ("PATH" in env or not client.runs_in_terminal):
+            has = str(env.get("PATH", "")).split(os.pathsep)
+            if any(folder not in has for folder in launch.values["PATH"].split(os.pathsep)):
+                lacking.append("a folder on its PATH")
+        if lacking:
+            elsewhere = [] if file.path == client.config_path() else ["--config-path", file.path]
+            command = command_line("import", client.name, config.path, *elsewhere)
+            yield f"{client.title}'s entry {name!r} lacks {', '.join(lacking)}. To update it, run {command}."

@@ -1,68 +1,21 @@
-"""Examining one server, or one Python target. No tool is called."""
+"""Examining one server. No tool is called."""
 
-import asyncio
-import json
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Literal
 
 from mcpbridge.client import lock
 from mcpbridge.client.endpoints import SSEServerInfo, StdioServerInfo
 from mcpbridge.client.toolset import MCPToolset
 from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.errors import ConfigError, describe
-from mcpbridge.core.redaction import redact
 from mcpbridge.core.runtime.system import DESKTOP_PATH, search_path
-from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.desktop.clients import CLIENTS, Client, programs_off_path
+from mcpbridge.doctor.reports import Report
 from mcpbridge.doctor.schemas import refusals
 from mcpbridge.gateway.routing.sources import cause_of
 from mcpbridge.tools.tool import Tool
-from mcpbridge.tools.toolset import Item, Toolset
-
-_CHARACTERS_PER_TOKEN = 4
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One thing that is wrong."""
-
-    level: Literal["error", "warning"]
-    kind: str
-    message: str
-    """The cause and the fix."""
-
-
-@dataclass
-class Report:
-    """On one server, local target or chain, or on a config file itself."""
-
-    name: str
-    source: str | None = None
-    """The config file that names it."""
-    transport: str | None = None
-    protocol: str | None = None
-    start_seconds: float | None = None
-    tools: int | None = None
-    tokens: int | None = None
-    findings: list[Finding] = field(default_factory=list)
-
-    @property
-    def status(self) -> Literal["ok", "warning", "broken"]:
-        """The level of its worst finding."""
-        if any(each.level == "error" for each in self.findings):
-            return "broken"
-        return "warning" if self.findings else "ok"
-
-    def warn(self, kind: str, message: str) -> None:
-        """Add a finding that does not stop it from being served."""
-        self.findings.append(Finding("warning", kind, redact(message)))
-
-    def fail(self, kind: str, message: str) -> None:
-        """Add a finding that does."""
-        self.findings.append(Finding("error", kind, redact(message)))
+from mcpbridge.tools.toolset import Item
 
 
 async def examine_server(
@@ -95,7 +48,7 @@ async def examine_server(
         if session is not None:
             report.transport, report.protocol = session.transport, session.version
         offered = toolset.catalog.items["tools"]
-        _measure(report, offered.values())
+        report.measure(offered.values())
         for kind, message in refusals({name: tool.parameters for name, tool in offered.items()}):
             report.warn(kind, message)
         for warning in toolset.catalog.warnings:
@@ -115,8 +68,6 @@ async def examine_server(
         report.fail("connection", cause_of(describe(error), toolset.name))
     finally:
         await toolset.close_async()
-    if isinstance(endpoint, StdioServerInfo) and not (client and client.runs_in_terminal):
-        _check_path(report, endpoint, client)
     names = ", ".join(dict.fromkeys(endpoint.literal_credentials()))
     if names:
         fix = "Put it in an environment variable, and refer to that."
@@ -124,33 +75,6 @@ async def examine_server(
             fix = f"`mcpbridge import {client.name} servers.yaml` moves it to a file that only you can read."
         report.warn("secret", f"A credential is written out: {names}. {fix}")
     return items
-
-
-async def examine_python(report: Report, load: Callable[[], Toolset], seconds: float) -> list[Item]:
-    """As `examine_server`, for a Python target that `load` imports within `seconds`."""
-    report.transport, began = "python", time.monotonic()
-    try:
-        async with asyncio.timeout(seconds), await in_thread(load) as toolset:
-            items = list(toolset.loaded())
-            report.start_seconds = round(time.monotonic() - began, 2)
-    except TimeoutError:
-        report.fail(
-            "import", f"It did not load within {seconds:g} s. Move slow work into its tools, or raise --timeout."
-        )
-    except Exception as error:
-        report.fail("import", describe(error))
-    else:
-        tools = [item for item in items if isinstance(item, Tool)]
-        _measure(report, tools)
-        for kind, message in refusals({tool.name: tool.parameters for tool in tools}):
-            report.warn(kind, message)
-        return items
-    return []
-
-
-def _measure(report: Report, tools: Iterable[Tool]) -> None:
-    specs = [json.dumps(tool.tool_spec, ensure_ascii=False, separators=(",", ":")) for tool in tools]
-    report.tools, report.tokens = len(specs), sum(map(len, specs)) // _CHARACTERS_PER_TOKEN
 
 
 async def _check_lock(report: Report, toolset: MCPToolset, locked: lock.Servers) -> set[str | None]:
@@ -168,7 +92,11 @@ async def _check_lock(report: Report, toolset: MCPToolset, locked: lock.Servers)
     return {each.tool for each in drift}
 
 
-def _check_path(report: Report, endpoint: StdioServerInfo, client: Client | None) -> None:
+def check_path(report: Report, toolset: MCPToolset, client: Client | None = None) -> None:
+    """Warn if this shell finds the server's command and a desktop client would not."""
+    endpoint = toolset.server_info
+    if not isinstance(endpoint, StdioServerInfo) or (client and client.runs_in_terminal):
+        return
     with suppress(ConfigError):  # an unset variable has been reported
         resolved = endpoint.resolve()
         for program in programs_off_path(resolved["command"], search_path(resolved["env"]) or DESKTOP_PATH)[:1]:

@@ -12,7 +12,7 @@ from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.names import matches
 from mcpbridge.core.schema.sections import shown_key
 from mcpbridge.core.text import suggest
-from mcpbridge.doctor.servers import Report
+from mcpbridge.doctor.reports import Report
 from mcpbridge.gateway.auth import auth_providers
 from mcpbridge.gateway.source_kinds import SOURCE_KINDS
 from mcpbridge.invoker.messages import Middleware
