@@ -69,8 +69,9 @@ class _Ejection:
         file = self._file
         gateways = file.gateways_of(self._config.path)
         written, with_secrets = [], []
-        # The client's own come first, so that each gets its old name.
-        for name in sorted(self._config.servers, key=lambda name: name not in self._noted):
+        # The client's own come first, so that each gets its old name and order.
+        own = [name for name in self._noted if name in self._config.servers]
+        for name in dict.fromkeys([*own, *self._config.servers]):
             try:
                 translated = self._translated(name)
             except ConfigError as error:
@@ -80,6 +81,7 @@ class _Ejection:
             if own_name is None:
                 continue
             file.set_entry(own_name, translated.entry)
+            self._respell(name, own_name)
             written.append(own_name)
             if translated.holds_secrets:
                 with_secrets.append(own_name)
@@ -132,15 +134,21 @@ class _Ejection:
         wanted = set(PLACEHOLDER.findall(str(original)))
         if not wanted:
             return ClientEntry(original)
-        env_file = self._config.servers[name].env_file
-        secrets = read_env_file(env_file and anchored(env_file, self._config.base))
+        secrets = self._secrets_of(name)
         if wanted != secrets.keys():
             return None
+        return ClientEntry(_filled(original, secrets), holds_secrets=True)
 
-        def fill(_: str, leaf: Any) -> Any:
-            return PLACEHOLDER.sub(lambda found: secrets[found[1]], leaf) if isinstance(leaf, str) else leaf
+    def _respell(self, name: str, own_name: str) -> None:
+        """Give an imported entry its old layout and comments."""
+        spelling = self._noted.get(name, {}).get("spelling")
+        if spelling is not None:
+            secrets = self._secrets_of(name) if PLACEHOLDER.search(str(spelling)) else {}
+            self._file.respell([self._file.client.key, own_name], _filled(spelling, secrets))
 
-        return ClientEntry(map_leaves("", original, fill), holds_secrets=True)
+    def _secrets_of(self, name: str) -> dict[str, str]:
+        env_file = self._config.servers[name].env_file
+        return read_env_file(env_file and anchored(env_file, self._config.base))
 
     def _left_behind(self) -> Iterator[str]:
         config = self._config
@@ -157,3 +165,14 @@ class _Ejection:
         for key in config.other_sections:
             if not key.startswith(("$", "x-")) and key != "inputs":
                 yield f"The section {key!r} cannot go back."
+
+
+def _filled(noted: Any, secrets: dict[str, str]) -> Any:
+    """What an import noted, with the secrets in place of their placeholders."""
+
+    def fill(_: str, leaf: Any) -> Any:
+        if not isinstance(leaf, str):
+            return leaf
+        return PLACEHOLDER.sub(lambda found: secrets.get(found[1], found[0]), leaf)
+
+    return map_leaves("", noted, fill)

@@ -9,6 +9,7 @@ from typing import Any
 
 from mcpbridge.config.access import APPROVALS_IN_ADVANCE
 from mcpbridge.config.edits.secrets import REFERENCE, secrets_in
+from mcpbridge.config.edits.spelling import Spelling
 from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.reader import config_of
 from mcpbridge.config.variables import anchored, literal
@@ -42,6 +43,8 @@ class Movable:
     original: Json
     """As the client had it, with a `PLACEHOLDER` for each secret."""
     unused_keys: list[str]
+    spelling: Spelling | None
+    """`original` as it was written, with its comments."""
 
 
 class ClientServers:
@@ -105,7 +108,14 @@ class ClientServers:
                 if self._read({name: rest}).servers.get(name) == checked:
                     unused.append(key)
         meaning = _meaning(data, read_env_file(checked.env_file) if not checked.disabled else {})
-        return Movable(checked, as_written(entry), secrets, meaning, _with_placeholders(written, secrets), unused)
+        original, spelling = _with_placeholders(written, secrets), self._spelling(name, secrets)
+        return Movable(checked, as_written(entry), secrets, meaning, original, unused, spelling)
+
+    def _spelling(self, name: str, secrets: dict[str, str]) -> Spelling | None:
+        spelling = self._file.spelling_of([self._file.client.key, name])
+        if spelling is None or any(secret not in spelling["text"] for secret in secrets.values()):
+            return None  # one that is written with escapes could not be taken out
+        return {"above": _hidden(spelling["above"], secrets), "text": _hidden(spelling["text"], secrets)}
 
     def _refuse_editors_variables(self, text: str) -> None:
         found = _EDITORS_OWN.search(text)
@@ -180,16 +190,19 @@ def _escaped(_: str, leaf: Any) -> Any:
     return re.sub(r"\$\{[^{}]*\}", r"$\g<0>", leaf) if isinstance(leaf, str) else leaf
 
 
-def _with_placeholders(written: Json, secrets: dict[str, str]) -> Json:
+def _hidden(text: str, secrets: dict[str, str]) -> str:
     by_value = {value: variable for variable, value in reversed(secrets.items())}
     pattern = "|".join(map(re.escape, sorted(by_value, key=len, reverse=True)))
+    return re.sub(pattern, lambda found: f"<secret {by_value[found[0]]}>", text) if secrets else text
 
+
+def _with_placeholders(written: Json, secrets: dict[str, str]) -> Json:
     def hide(key: str, leaf: Any) -> Any:
-        if not by_value or not isinstance(leaf, str | int) or not secrets_in(key, literal(str(leaf))):
+        if not secrets or not isinstance(leaf, str | int) or not secrets_in(key, literal(str(leaf))):
             return leaf
         if secrets.get(key) == str(leaf):
             return f"<secret {key}>"
-        return re.sub(pattern, lambda found: f"<secret {by_value[found[0]]}>", str(leaf))
+        return _hidden(str(leaf), secrets)
 
     hidden: Json = map_leaves("", written, hide)
     return hidden

@@ -137,7 +137,7 @@ class _Move:
         for name, movable in self._moving.items():
             new_name = self._merge(name, movable, meanings, noted)
             noted[new_name] = {"name": name, "entry": movable.original, "unused": movable.unused_keys}
-            noted[new_name]["imported_as"] = self.config.servers[new_name]
+            noted[new_name] |= {"spelling": movable.spelling, "imported_as": self.config.servers[new_name]}
             if movable.unused_keys:
                 keys = ", ".join(movable.unused_keys)
                 self._notes.append(f"{name} has {keys}, which the gateway does not use. eject puts that back.")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 import sys
 import tomllib
@@ -316,3 +317,77 @@ def test_mistakes_are_named():
         with pytest.raises(ConfigError, match=complaint):
             import_servers(*arguments)
     assert list(servers_in(path)) == ["a"]
+
+
+AS_PEOPLE_WRITE_THEM = {
+    "vscode": """\
+{
+\t// mine
+\t"servers": {
+\t\t// the clock
+\t\t"time": {
+\t\t\t"type": "stdio",
+\t\t\t"command": "time", // pinned
+\t\t\t"args": ["--zone", "UTC"]
+\t\t},
+\t\t/* for work */
+\t\t"db": {"type":"stdio", "command":"db", "env":{"TOKEN":"db-marker"}},
+\t},
+\t"inputs": []
+}""",
+    "codex": """\
+model = "o9"
+notes = '''
+[mcp_servers.in_a_string]
+'''
+
+# the clock
+[mcp_servers.time]
+command = 'time'  # pinned
+args = [
+  "--zone", "UTC",
+]
+
+# for work
+[mcp_servers.db]
+command = "db"
+
+[mcp_servers.db.env]
+TOKEN = "db-marker"
+
+# About the profile.
+[profile]
+x = 1
+""",
+}
+
+
+def write_text(client, text):
+    path = client_named(client).config_path()
+    path.parent.mkdir(parents=True)
+    path.write_bytes(text.encode())
+    return path
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("client", AS_PEOPLE_WRITE_THEM)
+def test_comments_and_layout_come_back_byte_for_byte(client, newline):
+    path = write_text(client, before := AS_PEOPLE_WRITE_THEM[client].replace("\n", newline))
+    import_servers(client, "servers.yaml")
+    moved = path.read_text()
+    assert "the clock" in moved and "marker" not in Path("servers.private/imported.json").read_text()
+    assert '\n\t\t\t"command"' in moved or moved.index("mcpbridge") < moved.index("# About the profile.")
+    eject_servers(client, "servers.yaml")
+    assert path.read_bytes().decode() == before
+
+
+@pytest.mark.parametrize("client", AS_PEOPLE_WRITE_THEM)
+def test_the_old_layout_never_undoes_a_change(client):
+    path = write_text(client, AS_PEOPLE_WRITE_THEM[client])
+    import_servers(client, config := Path("servers.yaml"))
+    config.write_text(config.read_text().replace("UTC", "CET"))
+    Path("servers.private/db.env").write_text("TOKEN='with \"quotes\"'\n")
+    eject_servers(client, config)
+    servers = servers_in(path)
+    assert (servers["time"]["args"], servers["db"]["env"]) == (["--zone", "CET"], {"TOKEN": 'with "quotes"'})
+    assert re.search(r"the clock\n.*time(.*\n)+.*for work.*\n.*db", path.read_text())

@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from difflib import unified_diff
 from itertools import count
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 from mcpbridge.config.documents import parse_document
 from mcpbridge.config.edits import json_text, key_paths, toml_text, yaml_text
 from mcpbridge.config.edits.secrets import secrets_in
+from mcpbridge.config.edits.spelling import Spelling, spelling_at, with_comment_moved
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import MASK, redact
@@ -75,6 +77,27 @@ class EditedFile:
             return not key_paths.has_value(data, path) and key_paths.with_value(data, path, marker) == expected
 
         self._apply(path, lambda: self._editor.without_value(self.text, path), is_sound)
+
+    def spelling_of(self, path: Sequence[str]) -> Spelling | None:
+        """How the key at that path is written. None in YAML, and for a TOML key that has no table of its own."""
+        span = self._span_of(path)
+        return span and spelling_at(self.text, *span)
+
+    def respell(self, path: Sequence[str], spelling: Spelling) -> None:
+        """Write the key at that path as it once was, under its old comment, as far as that changes no value."""
+        span = self._span_of(path)
+        if span is None:
+            return
+        start, end = span
+        for written in (spelling["text"], self.text[start:end]):
+            text = with_comment_moved(self.text[:start] + written + self.text[end:], spelling["above"], start)
+            with suppress(ConfigError):
+                if parse_document(text, self._format_path) == self.data:
+                    self.text = text
+                    return
+
+    def _span_of(self, path: Sequence[str]) -> tuple[int, int] | None:
+        return None if self._editor is yaml_text else self._editor.span_of(self.text, path)
 
     def _apply(self, path: Sequence[str], edit: Callable[[], str], is_sound: Callable[[Json], bool]) -> None:
         refusal = ConfigError(

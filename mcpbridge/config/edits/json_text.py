@@ -55,6 +55,16 @@ def without_value(text: str, path: Sequence[str]) -> str:
     return without_value(text, path)  # a key may be repeated
 
 
+def span_of(text: str, path: Sequence[str]) -> tuple[int, int] | None:
+    """Where the key at that path starts, and where its value ends."""
+    plain = jsonc.as_plain_json(text)
+    opening, depth = _deepest_object(plain, path[:-1])
+    member = _find(plain, opening, path[-1])
+    if depth < len(path) - 1 or member is None:
+        return None
+    return member.start, member.end
+
+
 def _deepest_object(plain: str, path: Sequence[str]) -> tuple[int, int]:
     """Where the last object along `path` opens, and how many keys lead to it."""
     opening = plain.index("{")
@@ -69,8 +79,9 @@ def _deepest_object(plain: str, path: Sequence[str]) -> tuple[int, int]:
 def _with_member(text: str, opening: int, key: str, value: Any, newline: str) -> str:
     plain = jsonc.as_plain_json(text)
     members, closing = _members(plain, opening)
-    first_indented = re.search(r'\n([ \t]+)"', plain)
-    unit = first_indented[1] if first_indented else "  "
+    first_indented = re.search(r'\n[ \t]+(?=")', plain)
+    # From `text`, since `plain` has spaces for the tabs that follow a comment.
+    unit = (first_indented and _indent_at(text, first_indented.end())) or "  "
     on_one_line = bool(members) and "\n" not in text[opening:closing]
     indent = _indent_at(text, opening) + unit
     if members and "\n" in text[opening : members[-1].start]:

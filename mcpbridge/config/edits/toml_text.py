@@ -10,7 +10,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import InlineTable
 
-from mcpbridge.config.edits.key_paths import nested
+from mcpbridge.config.edits.key_paths import has_value, nested
 
 _HEADER = re.compile(r"(?m)^[ \t]*\[.*\n")
 
@@ -28,9 +28,7 @@ def with_value(text: str, path: Sequence[str], value: Any) -> str:
     holder = _table_at(document, path[:-1])
     # tomlkit would put a new line between the next table and the comment above that, so we place it ourselves.
     if isinstance(value, dict) and not isinstance(holder, InlineTable):
-        if text:
-            text += newline if text.endswith("\n") else newline * 2
-        return text + tomlkit.dumps(nested(path, value)).replace("\n", newline)
+        return _with_table(text, path[:-1], tomlkit.dumps(nested(path, value)).replace("\n", newline), newline)
     at = _after_header(text, path[:-1])
     if at is not None and path[-1] not in holder:
         return text[:at] + tomlkit.dumps({path[-1]: value}).replace("\n", newline) + text[at:]
@@ -55,6 +53,41 @@ def without_value(text: str, path: Sequence[str]) -> str:
     return edited if text.endswith(("\n\n", "\n\r\n")) else re.sub(r"(?<=\n)\r?\n\Z", "", edited)
 
 
+def span_of(text: str, path: Sequence[str]) -> tuple[int, int] | None:
+    """From the first header under that path to the end of the last one's last value. None if it has no header."""
+    headers = _headers(text)
+    own = [index for index, (_, keys) in enumerate(headers) if has_value(keys, path)]
+    if not own:
+        return None
+    is_last = own[-1] == len(headers) - 1
+    lines = text[: None if is_last else headers[own[-1] + 1][0].start()].splitlines(keepends=True)
+    while not lines[-1].strip() or lines[-1].lstrip().startswith("#"):
+        lines.pop()
+    return headers[own[0]][0].start(), len("".join(lines).rstrip("\r\n"))
+
+
+def _with_table(text: str, section: Sequence[str], table: str, newline: str) -> str:
+    """`text` with `table` after the section's other tables, or else at the end."""
+    span = span_of(text, section) if section else None
+    if span is not None and _HEADER.search(text, span[1]):
+        return text[: span[1]] + newline * 2 + table.removesuffix(newline) + text[span[1] :]
+    if text:
+        text += newline if text.endswith("\n") else newline * 2
+    return text + table
+
+
+def _headers(text: str) -> list[tuple[re.Match[str], dict[str, Any]]]:
+    """Each table's header, with its keys as nested mappings."""
+    headers = []
+    table_start = 0
+    for header in _HEADER.finditer(text):
+        with suppress(tomllib.TOMLDecodeError):  # a line inside an array or a string may start with a bracket too
+            tomllib.loads(text[table_start : header.start()])
+            headers.append((header, tomllib.loads(header[0])))
+            table_start = header.start()
+    return headers
+
+
 def _table_at(document: Any, path: Sequence[str]) -> Any:
     for key in path:
         document = document.get(key, {})
@@ -62,11 +95,7 @@ def _table_at(document: Any, path: Sequence[str]) -> Any:
 
 
 def _after_header(text: str, path: Sequence[str]) -> int | None:
-    for header in _HEADER.finditer(text):
-        with suppress(tomllib.TOMLDecodeError):  # a line of an array may start with a bracket too
-            if tomllib.loads(header[0]) == nested(path, {}):
-                return header.end()
-    return None
+    return next((header.end() for header, keys in _headers(text) if keys == nested(path, {})), None)
 
 
 def _closing_comments(lines: list[str]) -> list[str]:
