@@ -47,6 +47,9 @@ class RemoteSource(Protocol):
     @property
     def is_app(self) -> bool: ...
 
+    @property
+    def judges_arguments(self) -> bool: ...
+
     async def request(
         self,
         method: str,
@@ -153,7 +156,13 @@ class RemoteTool(Tool):
             # Many servers read a null as "not given", whatever their schema says, so they judge an optional one.
             required = self.parameters.get("required", ())
             rest = {name: value for name, value in arguments.items() if value is not None or name in required}
-            return {**arguments, **super()._checked(rest)}
+            try:
+                return {**arguments, **super()._checked(rest)}
+            except ToolArgumentError:
+                # Where the user has fixed a value, the schema may be what keeps a caller from getting around it.
+                if self._fixed or self.hidden or not self.toolset.judges_arguments:
+                    raise
+                return arguments
 
     def _whole(self, value: Any) -> ToolResult:
         return value  # type: ignore[no-any-return]  # the server's result, passed on as it came
@@ -185,16 +194,24 @@ class _Remote:
     def _read_function(self) -> None:
         """The server has described it, and checks its arguments."""
 
-    async def _complete(self, reference: Json, argument: str, typed: str, others: Mapping[str, str] | None) -> Json:
-        params: Json = {"ref": reference, "argument": {"name": argument, "value": typed}}
+    def _reference(self) -> Json:
+        raise NotImplementedError
+
+    async def complete_async(self, argument: str, typed: str, others: Mapping[str, str] | None = None) -> Json:
+        params: Json = {"argument": {"name": argument, "value": typed}}
         if others:
             params["context"] = {"arguments": dict(others)}
+        return dict((await self.relay_completion(params, Context()))["completion"])
+
+    async def relay_completion(self, params: Json, context: Context) -> Json:
+        params = {key: value for key, value in params.items() if key != "_meta"}  # which comes with the context
         try:
-            return dict((await self.toolset.request("completion/complete", params))["completion"])
+            result = await self.toolset.request("completion/complete", {**params, "ref": self._reference()}, context)
         except RemoteError as error:
             if error.code != METHOD_NOT_FOUND:
                 raise
-            return {"values": []}
+            return {"completion": {"values": []}}
+        return wire.relayed_fields(result)
 
 
 class RemoteResource(_Remote, Resource):
@@ -229,9 +246,8 @@ class RemoteResource(_Remote, Resource):
         # The catalog tells the toolset of each update, so only the subscription is needed.
         return await self.toolset.subscribe_async(uri.removeprefix(self.uri_prefix), lambda _: None)
 
-    async def complete_async(self, argument: str, typed: str, others: Mapping[str, str] | None = None) -> Json:
-        reference = {"type": "ref/resource", "uri": self.uri.removeprefix(self.uri_prefix)}
-        return await self._complete(reference, argument, typed, others)
+    def _reference(self) -> Json:
+        return {"type": "ref/resource", "uri": self.uri.removeprefix(self.uri_prefix)}
 
 
 class RemotePrompt(_Remote, Prompt):
@@ -250,5 +266,5 @@ class RemotePrompt(_Remote, Prompt):
         params = {"name": self.definition["name"], "arguments": {k: str(v) for k, v in (arguments or {}).items()}}
         return wire.decode_prompt_result(await self.toolset.request("prompts/get", params, context))
 
-    async def complete_async(self, argument: str, typed: str, others: Mapping[str, str] | None = None) -> Json:
-        return await self._complete({"type": "ref/prompt", "name": self.definition["name"]}, argument, typed, others)
+    def _reference(self) -> Json:
+        return {"type": "ref/prompt", "name": self.definition["name"]}

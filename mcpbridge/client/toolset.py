@@ -104,6 +104,8 @@ class MCPToolset(Toolset):
         self.connection = Connection(
             Options(server_info, self.name, connection_timeout, protocol, max_message_bytes, callbacks), self.catalog
         )
+        # A server may list other tools for another client, and a lock holds what it listed for us.
+        self.connection.options.names_caller = lock is None
         self._warm = False
         self._requests: set[object] = set()
         """Under way, sent or not. Unlike a count, a set is safe to change from any thread."""
@@ -132,6 +134,11 @@ class MCPToolset(Toolset):
 
     def hides_app_tool(self, name: str) -> bool:
         return name in self.catalog.app_tools and name not in self.catalog.items.get("tools", ())
+
+    @property
+    def judges_arguments(self) -> bool:
+        """Whether the server is sent even the arguments that its schema forbids."""
+        return False
 
     def carried_extensions(self) -> Json:
         return self.catalog.extensions

@@ -57,6 +57,8 @@ class Channel:
     """Which input requests the caller can answer: its `elicitation`, `sampling` and `roots`."""
     extensions: Json = {}  # noqa: RUF012
     """The rest of its capabilities that we can carry, under MCP's keys `extensions` and `experimental`."""
+    client_info: Json | None = None
+    """What a sole caller says of itself: MCP's `clientInfo`."""
     meta: Json = {}  # noqa: RUF012
     """The request's `_meta`, less the keys that belong to one hop."""
     session: object = None
@@ -100,3 +102,7 @@ class Audience:
     def follow_log_level(self, listener: Callable[[str], object]) -> Callable[[], object]:
         """Call `listener` with the level that the sole caller has chosen, now and when it chooses another."""
         return lambda: None
+
+    def cancel_reason(self, call_id: str) -> str | None:
+        """Why the sole caller has just cancelled that call, if it said."""
+        return None

@@ -123,10 +123,17 @@ def encode_read_result(contents: Iterable[ResourceContents]) -> Json:
 
 def decode_read_result(data: Json) -> RelayedContents:
     contents = RelayedContents(map(decode_contents, data["contents"]))
-    contents.extra = extra_of(data, {"contents", "_meta", *hops.RESULT_FIELDS})
-    if meta := _own_meta(data):
-        contents.extra["_meta"] = meta
+    contents.extra = relayed_fields(data)
+    del contents.extra["contents"]
     return contents
+
+
+def relayed_fields(result: Json) -> Json:
+    """A server's result without what belongs to its hop."""
+    relayed = extra_of(result, {"_meta", *hops.RESULT_FIELDS})
+    if meta := _own_meta(result):
+        relayed["_meta"] = meta
+    return relayed
 
 
 def encode_result(result: ToolResult, version: str = LATEST_MODERN_VERSION) -> Json:

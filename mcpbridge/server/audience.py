@@ -5,11 +5,15 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 
+from mcp_types import CLIENT_INFO_META_KEY
+
 from mcpbridge.core.callers import Audience, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.input_requests import Question
 from mcpbridge.core.runtime.concurrency import run_on, wait_shared
 from mcpbridge.server.channel import Peer, Request, SessionChannel
+
+_MOST_REASONS = 256
 
 
 class StdioAudience(Audience):
@@ -21,6 +25,7 @@ class StdioAudience(Audience):
         self._chosen_level: str | None = None
         self._roots_listeners: dict[object, Callable[[], object]] = {}
         self._level_listeners: dict[object, Callable[[str], object]] = {}
+        self._cancel_reasons: dict[str, str] = {}
 
     async def sole_caller(self) -> Channel | None:
         return await wait_shared(self._introduced)
@@ -36,6 +41,9 @@ class StdioAudience(Audience):
         if self._chosen_level is not None:
             listener(self._chosen_level)
         return lambda: self._level_listeners.pop(key, None)
+
+    def cancel_reason(self, call_id: str) -> str | None:
+        return self._cancel_reasons.get(call_id)
 
     @property
     def is_waiting(self) -> bool:
@@ -67,6 +75,12 @@ class StdioAudience(Audience):
         for listener in list(self._level_listeners.values()):
             listener(level)
 
+    def note_cancelled(self, call_id: str, reason: object) -> None:
+        if isinstance(reason, str):
+            self._cancel_reasons[call_id] = reason
+            if len(self._cancel_reasons) > _MOST_REASONS:
+                del self._cancel_reasons[next(iter(self._cancel_reasons))]
+
     def end(self) -> None:
         if self._channel is not None:
             self._channel.end()
@@ -77,6 +91,10 @@ class _ConnectionChannel(SessionChannel):
 
     def __init__(self, peer: Peer, request: Request) -> None:
         super().__init__(peer, replace(request, params=None, request_id=None))
+        params = request.params or {}
+        info = params["_meta"].get(CLIENT_INFO_META_KEY) if peer.modern else params.get("clientInfo")
+        if isinstance(info, dict) and all(isinstance(info.get(key), str) for key in ("name", "version")):
+            self.client_info = info
         self.initialized = asyncio.Event()
         if peer.modern:
             self.log_level = None

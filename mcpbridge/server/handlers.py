@@ -97,10 +97,13 @@ class Handlers(Server[Any]):
             return await call_next(ctx)
 
         result: Any = await call_next(ctx)
+        peer = None
         if ctx.method == "initialize":
-            self._open_session(ctx, result["protocolVersion"], (ctx.params or {})["capabilities"])
+            peer = self._open_session(ctx, result["protocolVersion"], (ctx.params or {})["capabilities"])
         self._introduce(ctx)
         await self.service.ensure_described()
+        if peer is not None and not peer.closed:
+            self.notifier.admit(peer)
         tools = self.service.tools
         if instructions := self._own_instructions or tools.instructions:
             result["instructions"] = instructions
@@ -129,15 +132,15 @@ class Handlers(Server[Any]):
             return in_envelope(ctx.method, result, {types.SERVER_INFO_META_KEY: self.server_info_stamp})
         return result
 
-    def _open_session(self, ctx: Request, version: str, declared: Json) -> None:
+    def _open_session(self, ctx: Request, version: str, declared: Json) -> Peer:
         connection = _connection_of(ctx)
         if "peer" in connection.state:  # it has begun again
             self._forget(connection.state["peer"])
         elif on_session := getattr(ctx.request, "scope", {}).get(ON_SESSION):
             on_session(connection.exit_stack)
         connection.state["peer"] = peer = Peer(ctx.session, connection, version, Caller(), declared, "debug")
-        self.notifier.sessions.add(peer)
         connection.exit_stack.callback(self._forget, peer)
+        return peer
 
     def peer_of(self, ctx: Request) -> Peer:
         connection, session = _connection_of(ctx), ctx.session
@@ -145,7 +148,7 @@ class Handlers(Server[Any]):
         caller = replace(caller, client=session.client_params and session.client_params.client_info.name)
         if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             if "peer" not in connection.state:  # the SDK lets a caller in on `initialized` alone
-                self._open_session(ctx, ctx.protocol_version, {})
+                self.notifier.admit(self._open_session(ctx, ctx.protocol_version, {}))
                 if self._sole_caller is not None:
                     self._sole_caller.stop_waiting()
             peer: Peer = connection.state["peer"]

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import mcp_types as types
 from mcp.server import subscriptions as events
 from mcp.shared.subscriptions import event_to_notification
 
+from mcpbridge.core.content import Json
 from mcpbridge.server.channel import Peer
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
@@ -51,6 +53,11 @@ class Notifier:
             for task, _ in self._sending.values():
                 task.cancel()
 
+    def admit(self, peer: Peer) -> None:
+        """Tell it of changes from now on. What happened before its handshake ended is no news to it."""
+        self._announce(None)
+        self.sessions.add(peer)
+
     def _snapshot(self) -> dict[type, list[Any]]:
         items = list(self._tools.loaded())
         return {cls: [item for item in items if isinstance(item, cls)] for cls in _EVENTS}
@@ -79,6 +86,11 @@ class Notifier:
                 if peer is None:
                     await self.bus.publish(event)
                 else:
-                    await peer.session.send_notification(event_to_notification(event, {}))
+                    await peer.session.send_notification(_notification(event))
         finally:
             del self._sending[peer]
+
+
+def _notification(event: events.ServerEvent) -> Any:
+    params = {"uri": event.uri} if isinstance(event, events.ResourceUpdated) else None
+    return types.Notification[Json | None, str](method=event_to_notification(event, {}).method, params=params)

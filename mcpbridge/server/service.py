@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import mcp_types as types
 from mcp import MCPError
@@ -42,6 +42,13 @@ logger = get_logger("mcpbridge.server")
 ItemT = TypeVar("ItemT", Tool, Resource, Prompt)
 Handler = Callable[[Json, Context, WireChannel], Awaitable[Json]]
 _HANDSHAKE_SECONDS = 5.0
+
+
+@runtime_checkable
+class _RelaysCompletion(Protocol):
+    """A server's own prompt or resource, which takes the request whole and gives the result whole."""
+
+    async def relay_completion(self, params: Json, context: Context) -> Json: ...
 
 
 class Service:
@@ -148,6 +155,8 @@ class Service:
             target = await self._named("prompts", Prompt, reference["name"], channel.caller)
         else:
             target = await self._named("resources", Resource, reference["uri"], channel.caller)
+        if isinstance(target, _RelaysCompletion):
+            return await target.relay_completion(params, context)
         others = (params.get("context") or {}).get("arguments")
         return {"completion": await target.complete_async(argument["name"], argument["value"], others)}
 

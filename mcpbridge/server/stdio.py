@@ -108,8 +108,10 @@ class StdioConnection:
             if method != "subscriptions/listen":
                 self._with_sdk.add(coerce_request_id(typed.id))
         elif method == "notifications/cancelled":
-            cancelled = as_request_id((message.get("params") or {}).get("requestId"))
+            params = message.get("params") or {}
+            cancelled = as_request_id(params.get("requestId"))
             if cancelled is not None:
+                self._audience.note_cancelled(str(cancelled), params.get("reason"))
                 key = coerce_request_id(cancelled)
                 self._with_sdk.discard(key)
                 self._batches.take(key, None)

@@ -203,7 +203,7 @@ def test_messages_that_a_server_quotes_in_a_log_on_stdout_are_not_taken_for_new_
         return {"roots": []}
 
     async def main():
-        dispatcher = Dispatcher(on_request, None)
+        dispatcher = Dispatcher(on_request, None, None)
         dispatcher.transport = SimpleNamespace(send=lambda *_: None, forget=lambda _: None)
         read = MessageReader("s", 1000, dispatcher.receive, dispatcher.fail).read
         call = asyncio.create_task(dispatcher.request("tools/call", {}))

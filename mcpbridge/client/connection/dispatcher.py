@@ -34,14 +34,18 @@ class Dispatcher:
     Args:
         on_request: Answers a server's request, or raises `MCPError`.
         on_notification: Takes a method and its params, and must not block.
+        cancel_reason: Takes the id of a caller's call.
     """
 
     transport: Transport
 
     def __init__(
-        self, on_request: Callable[[str, Json], Awaitable[Json]], on_notification: Callable[[str, Json], None]
+        self,
+        on_request: Callable[[str, Json], Awaitable[Json]],
+        on_notification: Callable[[str, Json], None],
+        cancel_reason: Callable[[str], str | None],
     ) -> None:
-        self._on_request, self._on_notification = on_request, on_notification
+        self._on_request, self._on_notification, self._cancel_reason = on_request, on_notification, cancel_reason
         self._loop = asyncio.get_running_loop()
         self._last_id = 0
         self._pending: dict[RequestId | None, asyncio.Future[Json]] = {}
@@ -61,8 +65,9 @@ class Dispatcher:
         headers: Headers | None = None,
         on_progress: OnProgress | None = None,
         request_id: RequestId | None = None,
+        call_id: str = "",
     ) -> Json:
-        """The result as the server sent it. If this is cancelled, the server is told.
+        """The result as the server sent it. If this is cancelled, the server is told why `call_id` was.
 
         Raises:
             MCPError: The server answered with an error. A subclass is a transport's failure.
@@ -84,7 +89,8 @@ class Dispatcher:
             return await answer
         except asyncio.CancelledError:
             if method not in _NEVER_CANCELLED:
-                self.notify("notifications/cancelled", {"requestId": request_id, "reason": "caller cancelled"})
+                reason = self._cancel_reason(call_id) or "caller cancelled"
+                self.notify("notifications/cancelled", {"requestId": request_id, "reason": reason})
             raise
         finally:
             del self._pending[request_id]

@@ -208,7 +208,7 @@ class Exchange:
         answered = succeeded = False
         session.in_flight += 1
         try:
-            result = await session.request(self.method, params, on_progress, capabilities)
+            result = await session.request(self.method, params, on_progress, capabilities, self.context.call_id)
             answered, succeeded = True, not result.get("isError")
         except Exception as error:
             answered = failures.is_server_error(error)

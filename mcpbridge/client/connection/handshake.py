@@ -10,7 +10,7 @@ from mcp import ClientSession
 from mcp.client._probe import negotiate_auto  # the policy of the SDK's `Client`, which takes no dispatcher
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import RequestTimeoutError
-from mcp_types import CLIENT_CAPABILITIES_META_KEY, REQUEST_TIMEOUT, Implementation
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY, REQUEST_TIMEOUT
 
 from mcpbridge.client.connection.dispatcher import Dispatcher
 from mcpbridge.client.transports.errors import BadAnswer
@@ -30,8 +30,10 @@ class Agreement:
     instructions: str | None
 
 
-async def negotiate(dispatcher: Dispatcher, mode: ProtocolMode, declared: Json, *, may_sign_in: bool) -> Agreement:
-    """Introduce ourselves with the capabilities in `declared`.
+async def negotiate(
+    dispatcher: Dispatcher, mode: ProtocolMode, client_info: Json, declared: Json, *, may_sign_in: bool
+) -> Agreement:
+    """Introduce ourselves as `client_info`, with the capabilities in `declared`.
 
     Args:
         may_sign_in: The probe may wait for a person to sign in, so its silence says nothing of the server.
@@ -39,8 +41,8 @@ async def negotiate(dispatcher: Dispatcher, mode: ProtocolMode, declared: Json, 
     Raises:
         MCPError: The server refused, or shares no version with us.
     """
-    seam = _SdkDispatcher(dispatcher, declared, may_sign_in)
-    session = ClientSession(dispatcher=seam, client_info=Implementation(**CLIENT_INFO))
+    seam = _SdkDispatcher(dispatcher, client_info, declared, may_sign_in)
+    session = ClientSession(dispatcher=seam)
     try:
         if mode == "auto":
             await negotiate_auto(session)
@@ -73,8 +75,9 @@ def _mended(capabilities: Any) -> Json:
 class _SdkDispatcher:
     """The SDK's `Dispatcher` seam. Its models would drop what they do not know, so they see only the versions."""
 
-    def __init__(self, dispatcher: Dispatcher, declared: Json, may_sign_in: bool) -> None:
+    def __init__(self, dispatcher: Dispatcher, client_info: Json, declared: Json, may_sign_in: bool) -> None:
         self._dispatcher, self._declared, self._may_sign_in = dispatcher, declared, may_sign_in
+        self._client_info = client_info
         self.result: Json = {}
         """The server's latest answer, whole."""
 
@@ -83,9 +86,10 @@ class _SdkDispatcher:
     ) -> Json:
         params, opts = dict(params or {}), opts or {}
         if method == "initialize":
-            params["capabilities"] = self._declared
+            params |= {"clientInfo": self._client_info, "capabilities": self._declared}
         else:
-            params["_meta"] = {**params["_meta"], CLIENT_CAPABILITIES_META_KEY: self._declared}
+            about_us = {CLIENT_INFO_META_KEY: self._client_info, CLIENT_CAPABILITIES_META_KEY: self._declared}
+            params["_meta"] = {**params["_meta"], **about_us}
         try:
             async with asyncio.timeout(None if self._may_sign_in else opts.get("timeout")):
                 self.result = await self._dispatcher.request(method, params, opts.get("headers"))

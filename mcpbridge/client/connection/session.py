@@ -60,6 +60,8 @@ class Options:
     callbacks: Callbacks = field(default_factory=Callbacks)
     audience: Audience | None = None
     """Set when the toolset is served. Callers may then answer the server's input requests."""
+    names_caller: bool = True
+    """Whether the server is told a sole caller's name in place of ours."""
 
 
 class Session:
@@ -82,11 +84,12 @@ class Session:
         self.instructions: str | None = None
         self.declared: Json = {}
         """Our capabilities, as the server was told them."""
+        self._client_info = CLIENT_INFO
         self.in_flight = 0
         self.ended_at_probe = False
         """Whether the server went away in a handshake that began with the probe for 2026-07-28."""
         self.roots = DeferredRoots(self._announce_roots, lambda: self.request("ping", {}))
-        self._dispatcher = Dispatcher(self._on_request, self._on_notification)
+        self._dispatcher = Dispatcher(self._on_request, self._on_notification, self._cancel_reason)
         self._subscriptions = Subscriptions(self._open_stream)
         self._mirrored: dict[str, dict[tuple[str, ...], str]] = {}
         """By tool, the arguments that are repeated in HTTP headers."""
@@ -127,6 +130,8 @@ class Session:
         if isinstance(options.endpoint, StdioServerInfo):
             self.transport = "stdio"
         self.declared = capabilities_to_declare(options.callbacks, caller, served=options.audience is not None)
+        if caller is not None and caller.client_info is not None and options.names_caller:
+            self._client_info = caller.client_info
         self.router = ServerRequestRouter(labelled=self.transport == "http", reconnect=self._retire)
         self.inbound = Inbound(options.name, options.callbacks, caller, self.router, self.roots, self._is_listing)
         async with AsyncExitStack() as stack:
@@ -159,7 +164,9 @@ class Session:
     async def _negotiate(self, mode: ProtocolMode) -> None:
         may_sign_in = self.transport == "http" and getattr(self.options.endpoint, "auth", None) is not None
         try:
-            agreement = await negotiate(self._dispatcher, mode, self.declared, may_sign_in=may_sign_in)
+            agreement = await negotiate(
+                self._dispatcher, mode, self._client_info, self.declared, may_sign_in=may_sign_in
+            )
         except MCPError:
             self.ended_at_probe = mode == "auto" and self.lost.is_set()
             raise
@@ -171,12 +178,18 @@ class Session:
         self._dispatcher.close()
 
     async def request(
-        self, method: str, params: Json, on_progress: OnProgress | None = None, capabilities: Json | None = None
+        self,
+        method: str,
+        params: Json,
+        on_progress: OnProgress | None = None,
+        capabilities: Json | None = None,
+        call_id: str = "",
     ) -> Json:
         """The server's result as it sent it, mended only where it lacks the shape that `method` promises.
 
         Args:
             capabilities: What a 2026-07-28 request declares, if not the same as the session.
+            call_id: The caller's call that this is for.
 
         Raises:
             MCPError: The server answered with an error. A subclass is a transport's failure, or a bad answer.
@@ -186,17 +199,17 @@ class Session:
             params = self._stamped(params, capabilities)
         headers = None if self.process else self._headers(method, params)
         if tracing.is_traced():
-            send = partial(self._dispatcher.request, method, headers=headers, on_progress=on_progress)
+            send = partial(self._dispatcher.request, method, headers=headers, on_progress=on_progress, call_id=call_id)
             result = await tracing.send_traced(method, params, send)
         else:
-            result = await self._dispatcher.request(method, params, headers, on_progress)
+            result = await self._dispatcher.request(method, params, headers, on_progress, None, call_id)
         return mend_result(method, params, result)
 
     def _stamped(self, params: Json, capabilities: Json | None = None) -> Json:
         meta = {
             **params.get("_meta", {}),
             PROTOCOL_VERSION_META_KEY: self.version,
-            CLIENT_INFO_META_KEY: CLIENT_INFO,
+            CLIENT_INFO_META_KEY: self._client_info,
             CLIENT_CAPABILITIES_META_KEY: self.declared if capabilities is None else capabilities,
         }
         return {**params, "_meta": meta}
@@ -321,6 +334,10 @@ class Session:
     def _announce_roots(self) -> None:
         if self.version and not self.modern:  # a 2026-07-28 server asks within each call
             self._dispatcher.notify("notifications/roots/list_changed")
+
+    def _cancel_reason(self, call_id: str) -> str | None:
+        audience = self.options.audience
+        return None if audience is None else audience.cancel_reason(call_id)
 
     async def _on_request(self, method: str, params: Json) -> Json:
         return await self.inbound.answer(method, params)

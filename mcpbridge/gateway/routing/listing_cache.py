@@ -41,7 +41,9 @@ class ListingCache:
     def __init__(self, server: MCPToolset, caller: Channel | None) -> None:
         self._server = server
         settings = [server.server_info.resolve(), read_env_file(server.server_info.env_file)]
-        declared = None if caller is None else [caller.capabilities, caller.extensions]
+        declared = None
+        if caller is not None:
+            declared = [(caller.client_info or {}).get("name"), caller.capabilities, caller.extensions]
         key = json.dumps([__version__, server.name, settings, declared], sort_keys=True, default=str)
         folder = os.environ.get("MCPBRIDGE_CACHE_DIR") or user_cache_path("mcpbridge", appauthor=False)
         self._path = Path(folder).expanduser() / "listings" / f"{sha256(key.encode()).hexdigest()[:16]}.json"

@@ -21,6 +21,11 @@ class Upstream(MCPToolset):
     removed = False
     _held = 0
 
+    @property
+    def judges_arguments(self) -> bool:
+        """Many servers take more than their schemas say. A schema that the user has locked is enforced."""
+        return self.connection.options.audience is not None and self.lock is None
+
     async def request(self, method: str, *arguments: Any, **options: Any) -> Json:
         if self.removed:  # or a late call would start a process that nobody ends
             raise ToolInvocationError(f"The call did not run: {self.name} has been stopped or replaced. Call again.")
@@ -53,6 +58,7 @@ class Upstream(MCPToolset):
     def relock(self, path: Path, entry: Json | None) -> None:
         """Hold the running server against a new lock. Calls wait for that. Only on the connection's loop."""
         self.lock, self.catalog.locked = str(path), entry or {"tools": {}}
+        self.connection.options.names_caller = False
         if session := self.connection.live:
             self.catalog.list_changed(session, "tools")
 
