@@ -41,12 +41,12 @@ def refuse_nesting(config: Path) -> None:
 def _an_ancestor_serves(config: Path) -> bool:
     """For a script that clears the environment."""
     ancestors: list[psutil.Process] = []
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, OSError):  # Windows raises the latter for a process that is ending
         ancestors = psutil.Process().parents()
         while ancestors and is_own_launcher(ancestors[0].cmdline()):  # it would be taken for another gateway
             del ancestors[0]
     for ancestor in ancestors:
-        with suppress(psutil.Error, ValueError):
+        with suppress(psutil.Error, OSError, ValueError):
             python, *words = ancestor.cmdline()
             program, *arguments = [word for word in words if not word.startswith("-")]
             is_ours = Path(python).name.lower().startswith("python") and Path(program).name.lower() in _OUR_NAMES

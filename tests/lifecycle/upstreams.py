@@ -47,7 +47,12 @@ class Upstream:
         return eventually(lambda: token in self.ran(), 30)
 
     def processes(self):
-        return [each for each in psutil.process_iter(["cmdline"]) if str(self._ledger) in (each.info["cmdline"] or ())]
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):  # it is ending
+                if str(self._ledger) in process.cmdline():
+                    found.append(process)
+        return found
 
     def connections(self):
         """What clients still hold of it: processes on stdio, and otherwise sockets."""
