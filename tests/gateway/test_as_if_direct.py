@@ -8,9 +8,10 @@ import pytest
 
 from tests.support.mirror_server import define
 from tests.support.processes import CLI, eventually, run
-from tests.support.wire import CLIENT, failed, text
+from tests.support.wire import CLIENT, HTTP, INITIALIZE, failed, text
 
 TEE = str(Path(__file__).parents[1] / "interop" / "transparency" / "tee.py")
+ASKING = str(Path(__file__).parents[1] / "support" / "asking_server.py")
 CLOSED = {"type": "object", "properties": {"n": {"type": "integer"}, "m": {}}, "additionalProperties": False}
 
 
@@ -97,3 +98,19 @@ def test_servers_that_start_within_the_handshake_are_not_announced(serve, mirror
     assert {"a__seen", "b__seen"} <= wire.tools().keys()
     wire.call("a__seen")
     assert wire.heard == []
+
+
+def test_over_http_a_callers_refusal_goes_to_the_server_that_asked(served):
+    url = served.start({"a": {"command": sys.executable, "args": [ASKING]}}).url + "/mcp"
+    opened = HTTP.post(url, json={**INITIALIZE, "params": {**INITIALIZE["params"], "capabilities": {"sampling": {}}}})
+    session = {"Mcp-Session-Id": opened.headers["Mcp-Session-Id"]}
+    HTTP.post(url, json={"jsonrpc": "2.0", "method": "notifications/initialized"}, headers=session)
+    question = {"id": "q", "method": "sampling/createMessage", "params": {"messages": [], "maxTokens": 1}}
+    params = {"name": "a__send", "arguments": {"messages": [question]}}
+    call = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": params}
+    refusal = {"code": -1, "message": "The user said no.", "data": {"by": "user"}}
+    with HTTP.stream("POST", url, json=call, headers=session) as stream:
+        events = (json.loads(line.removeprefix("data: ")) for line in stream.iter_lines() if line.startswith("data: {"))
+        HTTP.post(url, json={"jsonrpc": "2.0", "id": next(events)["id"], "error": refusal}, headers=session)
+        (reply,) = events
+    assert reply["result"]["structuredContent"] == {"answers": [{"error": refusal}]}

@@ -21,6 +21,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MCPConnectionError, ToolConnectionError, ToolInvocationError, ToolTimeoutError
 from mcpbridge.core.input_requests import InputRequired, Question
+from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.wire import decode_input_requests, encode_input_requests
 
 _MOST_ROUND_TRIPS = 32
@@ -102,8 +103,10 @@ class Exchange:
             assert context.channel.replay is not None
             context.channel.replay.suspended[context.path] = result
             raise
-        except BaseException:
+        except BaseException as error:
             if result.get("parked"):
+                if isinstance(error, RemoteError):  # the caller's own refusal, which the server may act on
+                    return {"question": error}
                 self.connection.loop.call_soon_threadsafe(self._abandon, result["requestState"])
             raise
         return answers

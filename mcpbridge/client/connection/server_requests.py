@@ -130,12 +130,15 @@ class ServerRequestRouter:
         return token in self._parked
 
     async def resume(self, token: str, answers: Json, channel: Channel, deadline: Deadline) -> Json:
+        """`answers["question"]` is the caller's answer, or the error that it gave instead."""
         call = self._parked.pop(token)
         call.expiry.cancel()
         call.channel, call.deadline = channel, deadline
         _, reply = call.input_requests.pop(0)
+        answer = answers["question"]
         if not reply.done():
-            reply.set_result(answers["question"])
+            settle = reply.set_exception if isinstance(answer, Exception) else reply.set_result
+            settle(answer)
         return await self._next_round_trip(call)
 
     def abandon(self, token: str) -> None:
