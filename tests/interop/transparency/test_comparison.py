@@ -53,11 +53,18 @@ def test_a_gateway_that_changes_something_is_caught(workspace):
 
 @pytest.mark.interop
 @pytest.mark.timeout(240)
-def test_each_rule_is_needed(workspace):
+def test_each_rule_is_needed_and_none_hides_a_changed_answer(workspace):
     direct = record(SCRIPTS["everything"], workspace, through_gateway=False)
     relayed = record(SCRIPTS["everything"], workspace, through_gateway=True)
     for name in RULES:
         assert unlisted_differences(direct, relayed, {key: RULES[key] for key in RULES if key != name}), name
+
+    answers = [each["answer"] for messages in relayed.at_client.values() for each in messages if "answer" in each]
+    outcomes = [answer.get("result", answer.get("error")) for answer in answers]
+    for outcome in outcomes:
+        outcome["planted"] = True
+    found = [each for each in unlisted_differences(direct, relayed) if "/planted\n" in each]
+    assert len(found) == len(outcomes) - 1 > 40  # all but the answer to the name that no server lists
 
 
 def test_the_docs_list_what_the_comparison_allows():
