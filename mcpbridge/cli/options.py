@@ -51,7 +51,9 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for script
 TimeoutOption = Annotated[
     float | None,
     typer.Option(
-        min=0.001, metavar="SECONDS", help="How long a server may take to start or answer, if no config says."
+        min=0.001,
+        metavar="SECONDS",
+        help="How long a server may take to start or answer. By default 30 to start, and 600 of silence in a call.",
     ),
 ]
 HeaderOption = Annotated[

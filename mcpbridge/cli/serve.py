@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mcpbridge.cli.options import TargetArgument
+from mcpbridge.cli.options import TargetArgument, TimeoutOption
 from mcpbridge.cli.terminal import fail, wants_traceback
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.limits import Limits
@@ -51,14 +51,7 @@ def serve(
     allow_unauthenticated: Annotated[
         bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback without authorization.")
     ] = False,
-    timeout: Annotated[
-        float | None,
-        typer.Option(
-            min=0.001,
-            metavar="SECONDS",
-            help="How long a server may take to start or answer. By default 30 to start, and 600 of silence in a call.",
-        ),
-    ] = None,
+    timeout: TimeoutOption = None,
     max_message_bytes: Annotated[
         int, typer.Option(help="The largest message to take from a caller or an upstream.")
     ] = Limits.max_message_bytes,

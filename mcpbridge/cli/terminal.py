@@ -143,6 +143,10 @@ def opened(
         try:
             with spinner("Starting..."):
                 parsed = target_of(target, headers, token_env)
+                if parsed.kind in ("url", "command"):  # as a config's servers have it
+                    from mcpbridge.gateway.recipes import with_default_timeout
+
+                    options = with_default_timeout(options)
                 if parsed.kind == "config" and needed is not None:
                     from mcpbridge.gateway.config_toolset import load_config
 

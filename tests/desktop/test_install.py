@@ -2,8 +2,10 @@ import json
 import os
 import shlex
 import stat
+import subprocess
 import sys
 import tomllib
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +17,9 @@ from mcpbridge.core.runtime.system import DESKTOP_PATH
 from mcpbridge.desktop import install as installer
 from mcpbridge.desktop.clients import CLIENTS, client_named
 from mcpbridge.desktop.install import uninstall
+from mcpbridge.desktop.servers import add_server
 from tests.support.homes import home  # noqa: F401
+from tests.support.processes import cli, eventually
 from tests.support.rogue import ROGUE
 from tests.support.systems import WINDOWS
 from tests.support.wire import Wire, text
@@ -230,3 +234,53 @@ def test_the_entry_starts_from_the_root_with_a_bare_path(tmp_path, monkeypatch):
     assert (done.tools, entry["env"]) == (1, {"PATH": f"{folders[0]}:{folders[2]}:{DESKTOP_PATH}"})
     with Wire([entry["command"], *entry["args"]], cwd="/", env={"PATH": DESKTOP_PATH, **entry["env"]}) as wire:
         assert text(wire.call("one__add", a=1, b=2)) == "3"
+
+
+@pytest.mark.slow
+def test_an_entry_with_watch_follows_its_config(mirror, tools):
+    with pytest.raises(ConfigError, match="for a config file"):
+        install("cursor", tools, serve_flags=["--watch"])
+    assert cli("install", "cursor", config_with(**mirror()), "--watch").returncode == 0
+    entry = json.loads(client_named("cursor").config_path().read_text())["mcpServers"]["all"]
+    with Wire([entry["command"], *entry["args"]]) as wire:
+        assert eventually(lambda: "one__seen" in wire.tools())
+        add_server("all.json", "two", mirror(), check=False)
+        assert eventually(lambda: "two__seen" in wire.tools())
+
+
+def test_servers_that_the_client_has_already_are_warned_of(cursor_file):
+    theirs = {"same": {"command": "/opt/npx", "args": ["a"]}, "other": {"command": "npx", "args": ["b"]}}
+    cursor_file.write_text(json.dumps({"mcpServers": {**theirs, "web": {"url": "http://127.0.0.1:1/mcp/"}}}))
+    for _ in range(2):
+        (warning,) = install("cursor", config_with(command="npx", args=["a"])).warnings
+        assert "also starts same itself" in warning and "mcpbridge import cursor" in warning
+    assert "also starts web itself" in install("cursor", "http://127.0.0.1:1/mcp").warnings[0]
+    assert install("cursor", config_with(command="npx", args=["c"])).warnings == ()
+
+
+@pytest.mark.slow
+def test_installs_at_the_same_moment_all_arrive(tools, cursor_file):
+    cursor_file.write_text(json.dumps({"mcpServers": {}, "padding": list(range(20_000))}))
+    code = "import sys, mcpbridge.desktop.install as m; print(flush=True); sys.stdin.read()\n"
+    code += "m.install('cursor', sys.argv[1], name=sys.argv[2], check=False)"
+    with ExitStack() as stack:
+        commands = [[sys.executable, "-c", code, tools, name] for name in "abcd"]
+        installs = [stack.enter_context(subprocess.Popen(each, stdin=-1, stdout=-1)) for each in commands]
+        for each in installs:
+            each.stdout.readline()
+        for each in installs:
+            each.stdin.close()
+        assert [each.wait() for each in installs] == [0] * 4
+    assert sorted(json.loads(cursor_file.read_text())["mcpServers"]) == list("abcd")
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("room", [1000, 5050], ids=["for neither", "for the backup alone"])
+def test_a_write_that_is_cut_short_leaves_only_the_old_file(tools, cursor_file, room):
+    import resource
+
+    cursor_file.write_text(before := json.dumps({"padding": "x" * 5000}))
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+    done = cli("install", "cursor", tools, "--no-check", preexec_fn=limit, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    assert done.returncode == 1 and "It was left as it is." in done.stderr
+    assert [each.read_text() for each in cursor_file.parent.iterdir()] == [before]
