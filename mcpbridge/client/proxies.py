@@ -23,6 +23,17 @@ class ProxyFailure(httpx2.ConnectError):
     """The request did not get past the proxy. The text is a sentence that names it."""
 
 
+class _Route(httpx2.AsyncHTTPTransport):
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        try:
+            return await super().handle_async_request(request)
+        except AttributeError as error:
+            # httpcore2 asks a new connection for its peer before it sends. Under uvloop a closed one has no socket.
+            if error.name != "getpeername":
+                raise
+            raise httpx2.ConnectError("The connection was closed as it opened.", request=request) from None
+
+
 class ProxyAwareTransport(httpx2.AsyncBaseTransport):
     """Chooses a route for each origin. httpx2's own choice ignores address ranges, and does not say what it was."""
 
@@ -35,7 +46,7 @@ class ProxyAwareTransport(httpx2.AsyncBaseTransport):
         if origin not in self._routes:
             proxy = proxy_for(url)
             tls = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-            self._routes[origin] = httpx2.AsyncHTTPTransport(verify=tls, limits=_LIMITS, proxy=proxy), proxy
+            self._routes[origin] = _Route(verify=tls, limits=_LIMITS, proxy=proxy), proxy
         transport, proxy = self._routes[origin]
         if proxy is None:
             return await transport.handle_async_request(request)

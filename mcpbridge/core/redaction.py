@@ -63,14 +63,27 @@ def redact(text: str, *, guesses: bool = True) -> str:
         guessed = [guess.replace(secret, MASK) for guess in guessed]
         text = text.replace(secret, MASK)
     for guess in guessed:
-        text = re.sub(f"{_TOKEN_START}{re.escape(guess)}{_TOKEN_END}", MASK, text, flags=re.ASCII)
+        text = _as_token(guess).sub(MASK, text)
     return text
+
+
+def _as_token(guess: str) -> re.Pattern[str]:
+    return re.compile(f"{_TOKEN_START}{re.escape(guess)}{_TOKEN_END}", re.ASCII)
+
+
+def repeats_a_secret(said: Any, given: Any) -> bool:
+    """Whether what a server `said` holds a known secret, or a guessed one among the settings that it was `given`."""
+    if redact_json(said, guesses=False) != said:
+        return True
+    texts = (repr(given), repr(said))
+    return any(all(_as_token(guess).search(text) for text in texts) for guess in _guesses)
 
 
 def redact_json(value: Any, *, guesses: bool = True) -> Any:
     """A copy of a JSON value with the secrets masked in its strings, keys and whole numbers, at any depth.
 
-    Mask before encoding, since JSON spells some secrets differently.
+    Mask before encoding, since JSON spells some secrets differently. A key is never masked on a guess, since a wrong
+    one would rename a field.
 
     Args:
         value: Dicts, lists and plain values.
@@ -84,7 +97,7 @@ def redact_json(value: Any, *, guesses: bool = True) -> Any:
         if isinstance(item, str):
             holder[key] = redact(item, guesses=guesses)
         elif isinstance(item, dict):
-            holder[key] = {redact(str(name), guesses=guesses): each for name, each in item.items()}
+            holder[key] = {redact(str(name), guesses=False): each for name, each in item.items()}
             places.extend((holder[key], name) for name in holder[key])
         elif isinstance(item, list | tuple):
             holder[key] = list(item)

@@ -1,7 +1,7 @@
 """Checking a config, or a client's file, with all of its servers at once."""
 
 import shlex
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +25,9 @@ from mcpbridge.doctor.settings import check_audit_files, check_auth, ignored_key
 from mcpbridge.gateway.building import require_content
 from mcpbridge.gateway.entries import build_local, build_server, current_lock
 from mcpbridge.gateway.middleware import build_middlewares, unmatched_globs
+from mcpbridge.gateway.recipes import BuildOptions
 from mcpbridge.gateway.routing.names import uri_prefix
+from mcpbridge.gateway.source_kinds import SOURCE_KINDS
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
@@ -106,9 +108,8 @@ class FileCheck:
         enabled = {name: entry for name, entry in config.servers.items() if not entry.disabled}
         allowances = check_auth(self.own, config)
         also: list[Kind] = [kind for kind in _LISTED_ON_REQUEST if any(each.get(kind) for each in allowances.values())]
-        checks: list[Awaitable[list[Item]]] = [
-            self._examine_local(config, [self._report(each) for each in config.local])
-        ]
+        loaders = [(self._report(name), load) for name, load in _loaders(config, locked).items()]
+        checks: list[Awaitable[list[Item]]] = [self._examine_in_process(loaders)]
         for name, entry in enabled.items():
             checks.append(self._examine_entry(self._report(name), entry, config, locked, also))
         local, *by_server = await gather(checks)
@@ -135,10 +136,9 @@ class FileCheck:
         if self.client is None:
             require_content(config)
 
-    async def _examine_local(self, config: Config, reports: list[Report]) -> list[Item]:
+    async def _examine_in_process(self, loaders: list[tuple[Report, Callable[[], Toolset]]]) -> list[Item]:
         items = []
-        for report in reports:  # in turn, since they may import each other
-            load = partial(build_local, report.name, config.base)
+        for report, load in loaders:  # in turn, since they may import each other
             items += await examine_python(report, load, self.timeout or DEADLINE_SECONDS)
         return items
 
@@ -166,3 +166,12 @@ class FileCheck:
             if patience and (report.start_seconds or 0) > patience:
                 report.warn("slow", f"{client.title} waits only {patience:g} s for it. Set startup_timeout_sec.")
         return items
+
+
+def _loaders(config: Config, locked: Servers | None) -> dict[str, Callable[[], Toolset]]:
+    """How to build each source that is not an MCP server, by its name."""
+    loaders: dict[str, Callable[[], Toolset]] = {name: partial(build_local, name, config.base) for name in config.local}
+    for kind, recipes in SOURCE_KINDS.items():
+        if kind in config.other_sections:
+            loaders.update((recipe.name, recipe.build) for recipe in recipes(config, locked, BuildOptions()))
+    return loaders

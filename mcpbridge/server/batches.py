@@ -20,7 +20,15 @@ def batch_fault(messages: list[Any], version: str | None, limits: Limits) -> str
         return f"The batch is too long. The limit is {limits.max_calls} messages (max_calls, --max-calls)."
     if not messages or not all(isinstance(each, dict) and each.get("method") != "initialize" for each in messages):
         return "A batch is a list of one or more messages, none of them initialize."
+    ids = _request_ids(messages)
+    if len(set(ids)) < len(ids):
+        return "Two requests in the batch have the same id. Give each its own."
     return None
+
+
+def _request_ids(messages: list[Json]) -> list[int | str]:
+    written = [as_request_id(message.get("id")) for message in messages if "method" in message]
+    return [coerce_request_id(each) for each in written if each is not None]
 
 
 @dataclass
@@ -38,10 +46,9 @@ class Batches:
 
     def expect(self, messages: list[Json]) -> None:
         batch = _Batch()
-        for message in messages:
-            request_id = as_request_id(message.get("id")) if "method" in message else None
-            if request_id is not None and coerce_request_id(request_id) not in self._batch_of:
-                self._batch_of[coerce_request_id(request_id)] = batch
+        for request_id in _request_ids(messages):
+            if request_id not in self._batch_of:
+                self._batch_of[request_id] = batch
                 batch.awaited += 1
 
     def take(self, request_id: int | str, answer: bytes | None) -> bool:

@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+import anyio
 import httpx2
 import pytest
 from cryptography import x509
@@ -21,7 +22,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from mcpbridge import MCPConnectionError, SSEServerInfo, StdioServerInfo, StreamableHttpServerInfo
 from mcpbridge.client.oauth.login import log_in
-from mcpbridge.client.proxies import proxy_for
+from mcpbridge.client.proxies import new_http_client, proxy_for
 from tests.support.issuer import new_key
 from tests.support.processes import free_port
 
@@ -170,3 +171,21 @@ def test_a_stdio_server_inherits_the_private_authority_and_gets_a_proxy_when_tol
         monkeypatch.setenv(name, "of-the-office")
     assert variables() & {*authority, "HTTPS_PROXY"} == authority
     assert "HTTPS_PROXY" in variables(env={"HTTPS_PROXY": "${HTTPS_PROXY}"})
+
+
+def test_a_connection_that_closes_as_it_opens_is_a_connection_error_under_uvloop(monkeypatch):
+    uvloop, connect = pytest.importorskip("uvloop"), anyio.connect_tcp
+
+    async def connect_and_lose(*arguments, **options):
+        stream = await connect(*arguments, **options)
+        await stream.aclose()
+        return stream
+
+    monkeypatch.setattr(anyio, "connect_tcp", connect_and_lose)
+
+    async def send(port):
+        async with new_http_client() as client:
+            await client.post(f"http://127.0.0.1:{port}/")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, pytest.raises(httpx2.ConnectError, match="as it opened"):
+        uvloop.run(send(listener.getsockname()[1]))

@@ -104,6 +104,7 @@ def test_a_json_value_is_masked_at_any_depth():
     value = {"12345678": [12345678, True, None, 1.5, "name"]}
     assert redact_json(value) == {"***": ["***", True, None, 1.5, "***"]}
     assert redact_json(value, guesses=False) == {"***": ["***", True, None, 1.5, "name"]}
+    assert redact_json({"name": "name"}) == {"name": "***"}
     assert value == {"12345678": [12345678, True, None, 1.5, "name"]}
     for _ in range(5000):
         value = [value]

@@ -70,9 +70,15 @@ def test_a_server_that_no_longer_starts_is_withdrawn(served, second_run):
     assert eventually(lambda: not served.tools())
 
 
-def test_a_listing_that_repeats_a_secret_is_not_kept(second_run):
-    second_run(env={"API_TOKEN": "tk-cached-0123456789"}, tools=[define("who", title="As tk-cached-0123456789")])
+@pytest.mark.parametrize(("name", "value"), [("API_TOKEN", "tk-cached-0123456789"), ("MAPS_KEY", "cached42")])
+def test_a_listing_that_repeats_a_secret_is_not_kept(second_run, name, value):
+    second_run(env={name: value}, tools=[define("who", title=f"As {value}")])
     assert cached() == []
+
+
+def test_a_wrong_guess_about_another_servers_setting_does_not_cost_the_listing(served, mirror):
+    served.start({"a": mirror(tools=[define("by", title="By rank")]), "b": {**mirror(), "env": {"SORT_KEY": "rank"}}})
+    assert eventually(lambda: any("By rank" in path.read_text() for path in cached()))
 
 
 @pytest.mark.parametrize("damage", ["{", "[]", '{"tools/list": [3, {"name": 4}], "instructions": null}'])

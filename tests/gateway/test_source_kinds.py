@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcpbridge import Toolset, load_toolset, tool
+from mcpbridge import Toolset, diagnose, load_toolset, tool
 from mcpbridge.gateway.recipes import Recipe
 from mcpbridge.gateway.source_kinds import SOURCE_KINDS
 from tests.support.processes import eventually
@@ -38,3 +38,8 @@ def test_it_is_served_and_only_what_changed_is_built_again(built, served):
     served.write({}, constants={"city": "Lyon", "river": "Loire"})
     assert eventually(lambda: text(served.call("city")) == "Lyon")
     assert built == ["city", "river", "city"]
+
+
+def test_doctor_examines_it(built, tmp_path):
+    (path := tmp_path / "c.yaml").write_text("constants: {city: Oslo}")
+    assert [(report.name, report.status, report.tools) for report in diagnose(path).servers] == [("city", "ok", 1)]

@@ -193,6 +193,7 @@ def test_a_batch_over_http(served, mirror):
     lines = HTTP.post(url, json=batch, headers=session).text.splitlines()
     answers = [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: {")]
     assert sorted(each["id"] for each in answers if not failed(each)) == [2, 3]
+    assert "same id" in HTTP.post(url, json=[batch[0], batch[0]], headers=session).json()["error"]["message"]
     assert HTTP.post(url, json=batch, headers={"Mcp-Session-Id": "gone"}).status_code == 404
     assert HTTP.post(url, json=batch, headers={**session, "MCP-Protocol-Version": "2025-06-18"}).status_code == 400
     assert post(url, "tools/list").status_code == 200

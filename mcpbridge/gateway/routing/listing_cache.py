@@ -17,7 +17,7 @@ from mcpbridge.client.toolset import MCPToolset
 from mcpbridge.core.callers import Channel, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError, describe
-from mcpbridge.core.redaction import get_logger, redact_json
+from mcpbridge.core.redaction import get_logger, repeats_a_secret
 from mcpbridge.core.runtime.files import replace_file
 from mcpbridge.core.secrets.credentials import read_env_file
 from mcpbridge.core.version import __version__
@@ -40,11 +40,11 @@ class ListingCache:
 
     def __init__(self, server: MCPToolset, caller: Channel | None) -> None:
         self._server = server
-        settings = [server.server_info.resolve(), read_env_file(server.server_info.env_file)]
+        self._settings = [server.server_info.resolve(), read_env_file(server.server_info.env_file)]
         declared = None
         if caller is not None:
             declared = [(caller.client_info or {}).get("name"), caller.capabilities, caller.extensions]
-        key = json.dumps([__version__, server.name, settings, declared], sort_keys=True, default=str)
+        key = json.dumps([__version__, server.name, self._settings, declared], sort_keys=True, default=str)
         folder = os.environ.get("MCPBRIDGE_CACHE_DIR") or user_cache_path("mcpbridge", appauthor=False)
         self._path = Path(folder).expanduser() / "listings" / f"{sha256(key.encode()).hexdigest()[:16]}.json"
         self._saved: Json = {}
@@ -79,8 +79,8 @@ class ListingCache:
             return
         self._saved = now
         with suppress(OSError, ValueError, MCPBridgeError):
-            repeats_a_secret = redact_json(now) != now  # and masked, it would be another listing
-            if repeats_a_secret or _signs_in(self._server.server_info):
+            # With the secret masked, it would be another listing.
+            if repeats_a_secret(now, self._settings) or _signs_in(self._server.server_info):
                 self._path.unlink(missing_ok=True)
                 return
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)

@@ -70,7 +70,7 @@ class SseSessions:
 
 @asynccontextmanager
 async def _until_gone(receive: Receive) -> AsyncIterator[Receive]:
-    """InFlightCall cancellation into a disconnection, the only ending after which the SDK closes its streams."""
+    """Turn cancellation into a disconnection, the only ending after which the SDK closes its streams."""
     gone = anyio.Event()
 
     async def watch() -> None:

@@ -186,7 +186,7 @@ class Signature:
         return schema
 
     def convert(self, arguments: Mapping[str, Any], unconverted: Collection[str] = ()) -> Json:
-        """InFlightCall JSON values into the dataclasses, models, enums and dates that the function expects."""
+        """Turn JSON values into the dataclasses, models, enums and dates that the function expects."""
         converted = {}
         for name, value in arguments.items():
             parameter = self.parameters.get(name)
