@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import textwrap
 from uuid import uuid4
@@ -22,6 +23,13 @@ def _no_stored_tokens(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _no_remembered_listings(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("MCPBRIDGE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "caches" / uuid4().hex))
+
+
+@pytest.fixture(autouse=True)
+def _log_level_put_back():
+    """A command that runs in this process sets the level, which would hide later tests' warnings."""
+    yield
+    logging.getLogger("mcpbridge").setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """What the commands print and exit with. They run in this process; tests/interop runs them for real."""
 
 import json
-import logging
 from pathlib import Path
 
 import pytest
@@ -14,8 +13,7 @@ from tests.support.locking import Changing, definition
 
 
 @pytest.fixture
-def run(caplog):
-    caplog.set_level(logging.NOTSET, "mcpbridge")  # so that the level is put back
+def run():
     app = typer.Typer()
     for command in (doctor.doctor, lock.lock, install.install, install.uninstall):
         app.command()(command)
