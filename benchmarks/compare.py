@@ -29,7 +29,7 @@ STDIO = {
     "TypeScript SDK": [NODE, SERVERS / "typescript.mjs", NODE_MODULES],
     "bare loop": [sys.executable, SERVERS / "bare.py"],
 }
-ERAS = {False: "2025", True: "2026"}
+PROTOCOLS = {False: "2025", True: "2026"}
 ASYNC = "stdio, async tool, calls/s"
 # For each kind of work: the peer, and the least (for rates) or most (for costs) that our figure may be of theirs.
 TARGETS = {
@@ -46,20 +46,20 @@ TARGETS = {
 
 
 def stdio():
-    for modern, era in ERAS.items():
+    for modern, protocol in PROTOCOLS.items():
         for name, command in STDIO.items():
             if modern and name == "TypeScript SDK":
                 continue  # it does not speak 2026-07-28
             started = time.perf_counter()
             with Wire(command, modern) as wire:
                 tools = wire.tools()
-                yield "Start to first listing, ms", era, name, (time.perf_counter() - started) * 1e3
-                yield "stdio, one at a time, µs", era, name, load.latency_us(wire)
+                yield "Start to first listing, ms", protocol, name, (time.perf_counter() - started) * 1e3
+                yield "stdio, one at a time, µs", protocol, name, load.latency_us(wire)
                 load.calls_per_second(wire)  # lets a JIT compiler warm up
-                yield ASYNC, era, name, load.calls_per_second(wire)
-                yield "Memory, MB", era, name, psutil.Process(wire.process.pid).memory_info().rss / 2**20
+                yield ASYNC, protocol, name, load.calls_per_second(wire)
+                yield "Memory, MB", protocol, name, psutil.Process(wire.process.pid).memory_info().rss / 2**20
                 if "add_sync" in tools:
-                    yield "stdio, sync tool, calls/s", era, name, load.calls_per_second(wire, "add_sync")
+                    yield "stdio, sync tool, calls/s", protocol, name, load.calls_per_second(wire, "add_sync")
 
 
 def gateway():
@@ -67,12 +67,12 @@ def gateway():
         config = Path(folder, "config.json")
         config.write_text(json.dumps({"mcpServers": {"up": entry(OURS)}}))
         commands = {"mcpbridge": [*CLI, "serve"], "FastMCP": [PYTHON["fastmcp"], SERVERS / "fastmcp_gateway.py"]}
-        for modern, era in ERAS.items():
+        for modern, protocol in PROTOCOLS.items():
             for name, command in commands.items():
                 with Wire([*command, config], modern) as wire:
                     add = next(tool for tool in wire.tools() if tool.endswith("add"))
                     load.latency_us(wire, add)
-                    yield "Gateway on stdio, calls/s", era, name, load.calls_per_second(wire, add)
+                    yield "Gateway on stdio, calls/s", protocol, name, load.calls_per_second(wire, add)
 
 
 def http():
@@ -80,21 +80,21 @@ def http():
         port = free_port()
         command = [*STDIO[name], *(["--transport", "http", "--port"] if name == "mcpbridge" else []), port]
         with listener(command, port, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
-            for modern, era in ERAS.items():
+            for modern, protocol in PROTOCOLS.items():
                 load.http_calls_per_second(port, modern)
-                yield "Streamable HTTP, calls/s", era, name, load.http_calls_per_second(port, modern)
+                yield "Streamable HTTP, calls/s", protocol, name, load.http_calls_per_second(port, modern)
 
 
 def client():
     servers = {"2025": STDIO["TypeScript SDK"], "2026": OURS}
-    for era, server in servers.items():
+    for protocol, server in servers.items():
         for name, python, which in (
             ("mcpbridge", sys.executable, "ours"),
             ("mcp-haystack", PYTHON["haystack"], "haystack"),
         ):
             done = run(python, HERE / "client_call.py", which, *server)
             assert done.returncode == 0, done.stderr
-            yield "MCPToolset, one sync call, µs", era, name, float(done.stdout)
+            yield "MCPToolset, one sync call, µs", protocol, name, float(done.stdout)
 
 
 def command_line():
@@ -105,9 +105,9 @@ def command_line():
 
 
 def report(figures):
-    print("| Work | ProtocolMode | mcpbridge | Peers | Ratio (target) |\n|---|---|---|---|---|")
+    print("| Work | Protocol | mcpbridge | Peers | Ratio (target) |\n|---|---|---|---|---|")
     for work, targets in TARGETS.items():
-        for era, runs in figures.get(work, {}).items():
+        for protocol, runs in figures.get(work, {}).items():
             medians = {name: statistics.median(values) for name, values in runs.items()}
             shown = {
                 name: f"{medians[name]:,.0f} ±{(max(values) - min(values)) / 2 / medians[name]:.0%}"
@@ -119,7 +119,7 @@ def report(figures):
                 missed = "" if (ratio >= target if is_rate else ratio <= target) else ", MISSED"
                 ratios.append(f"{ratio:.2f} of {peer} ({'≥' if is_rate else '≤'} {target}{missed})")
             ours, peers = shown.pop("mcpbridge"), "; ".join(f"{name} {figure}" for name, figure in shown.items())
-            print(f"| {work} | {era} | {ours} | {peers} | {'; '.join(ratios)} |")
+            print(f"| {work} | {protocol} | {ours} | {peers} | {'; '.join(ratios)} |")
 
 
 def main():
@@ -134,8 +134,8 @@ def main():
     for number in range(options.rounds):
         print(f"Round {number + 1} of {options.rounds}", file=sys.stderr)
         for part in options.only:
-            for work, era, name, value in parts[part]():
-                figures[work][era][name].append(value)
+            for work, protocol, name, value in parts[part]():
+                figures[work][protocol][name].append(value)
     report(figures)
     if options.chart:
         rates = {work: figures[work]["2025"] for work in TARGETS if work.endswith("calls/s") and work in figures}

@@ -93,8 +93,8 @@ def serve(
                 )
             )
 
+    from mcpbridge.client.options import with_default_timeout
     from mcpbridge.config.targets import parse_target
-    from mcpbridge.gateway.recipes import with_default_timeout
     from mcpbridge.gateway.targets import load_toolset
 
     parsed = parse_target(target, commands=True)

@@ -144,7 +144,7 @@ def opened(
             with spinner("Starting..."):
                 parsed = target_of(target, headers, token_env)
                 if parsed.kind in ("url", "command"):  # as a config's servers have it
-                    from mcpbridge.gateway.recipes import with_default_timeout
+                    from mcpbridge.client.options import with_default_timeout
 
                     options = with_default_timeout(options)
                 if parsed.kind == "config" and needed is not None:

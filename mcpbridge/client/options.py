@@ -6,6 +6,8 @@ from typing import Any, Literal, TypedDict
 
 from mcpbridge.core.input_requests import Question
 
+SILENCE_SECONDS = 600.0
+
 
 class CallbackOptions(TypedDict, total=False):
     elicitation_callback: Callable[[Question], Any] | None
@@ -63,3 +65,10 @@ class SingleToolOptions(ConnectionOptions, FilterOptions, CallbackOptions, total
     inputs_from_state: Mapping[str, str] | None
     outputs_to_state: Mapping[str, Any] | None
     outputs_to_string: Mapping[str, Any] | None
+
+
+def with_default_timeout(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Where nobody has set a limit, the caller's own cancellation governs, and only a long silence ends a call."""
+    if "invocation_timeout" in options:
+        return dict(options)
+    return {"invocation_timeout": SILENCE_SECONDS, "progress_extends_timeout": True, **options}

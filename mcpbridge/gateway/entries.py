@@ -7,6 +7,7 @@ from typing import Any
 
 from mcpbridge.client.endpoints import ServerInfo, SSEServerInfo, StdioServerInfo, StreamableHttpServerInfo
 from mcpbridge.client.lock import Servers, read_lock
+from mcpbridge.client.options import with_default_timeout
 from mcpbridge.config.models import Config, ServerEntry
 from mcpbridge.config.targets import parse_target
 from mcpbridge.config.variables import anchored
@@ -15,7 +16,7 @@ from mcpbridge.core.names import default_prefix
 from mcpbridge.core.secrets.settings import declared_ordinary, passed_on
 from mcpbridge.gateway.auth import client_auth
 from mcpbridge.gateway.python_files import load_python
-from mcpbridge.gateway.recipes import BuildOptions, Recipe, with_default_timeout
+from mcpbridge.gateway.recipes import BuildOptions, Recipe
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.tools.toolset import Toolset
 

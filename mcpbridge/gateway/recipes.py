@@ -8,8 +8,6 @@ from mcpbridge.client.lock import Servers
 from mcpbridge.config.models import Config
 from mcpbridge.tools.toolset import Toolset
 
-SILENCE_SECONDS = 600.0
-
 
 @dataclass(frozen=True)
 class BuildOptions:
@@ -38,10 +36,3 @@ class Recipe:
 
 SourceKind = Callable[[Config, Servers | None, BuildOptions], list[Recipe]]
 """From a config and its lock file, a recipe for each source of one kind."""
-
-
-def with_default_timeout(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Where nobody has set a limit, the caller's own cancellation governs, and only a long silence ends a call."""
-    if "invocation_timeout" in options:
-        return dict(options)
-    return {"invocation_timeout": SILENCE_SECONDS, "progress_extends_timeout": True, **options}

@@ -137,3 +137,11 @@ def test_light_uses_do_not_import_the_sdk(arguments, unwanted):
     done = run(sys.executable, "-X", "importtime", *arguments)
     imported = {each.rpartition("|")[2].strip() for each in done.stderr.splitlines()}
     assert (done.returncode, "mcpbridge" in imported, imported & unwanted) == (0, True, set())
+
+
+def test_serving_a_python_file_does_not_import_the_configs_models(tmp_path):
+    (tmp_path / "one.py").write_text("from mcpbridge import tool\n@tool\ndef one() -> int: return 1\n")
+    done = run(sys.executable, "-X", "importtime", "-m", "mcpbridge", "serve", tmp_path / "one.py", input="")
+    imported = {each.rpartition("|")[2].strip() for each in done.stderr.splitlines()}
+    assert done.returncode == 0 and "mcpbridge.server.server" in imported
+    assert "mcpbridge.config.models" not in imported

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from mcpbridge.gateway import recipes
 from tests.support import workshop
 from tests.support.homes import home  # noqa: F401
 from tests.support.mirror_server import define
@@ -68,9 +67,9 @@ def test_a_call_lasts_while_it_makes_progress_as_in_the_gateway(command, mirror,
     target = config({"a": {**entry, "prefix": ""}})
     if kind == "command":
         target = shlex.join([entry["command"], *entry["args"]])
-    monkeypatch.setattr(recipes, "SILENCE_SECONDS", 3)
+    monkeypatch.setattr("mcpbridge.client.options.SILENCE_SECONDS", 3)
     assert command("call", target, "work", '{"seconds": 4}')[0] == 0  # with progress every second
-    monkeypatch.setattr(recipes, "SILENCE_SECONDS", 0.3)
+    monkeypatch.setattr("mcpbridge.client.options.SILENCE_SECONDS", 0.3)
     code, _, error = command("call", target, "work", '{"seconds": 1}')
     assert code == 1 and "0.3 s" in error
 

@@ -210,7 +210,7 @@ def test_a_listing_is_asked_for_again_once_its_ttl_has_passed(served, web):
 
 
 def test_a_config_without_a_timeout_ends_a_call_only_for_silence(served, mirror, monkeypatch):
-    monkeypatch.setattr("mcpbridge.gateway.recipes.SILENCE_SECONDS", 1.7)
+    monkeypatch.setattr("mcpbridge.client.options.SILENCE_SECONDS", 1.7)
     served.start({"open": mirror(), "hard": {**mirror(), "invocation_timeout": 1.2}})
     assert text(served.call("open__work", seconds=2)) == "work"
     assert "invocation_timeout" in text(served.call("hard__work", seconds=2))
