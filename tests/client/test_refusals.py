@@ -46,6 +46,7 @@ def first_session(method, counts):
     [
         (400, '{"detail": "No receipt"}'),
         (400, error("No receipt in the checkout session")),
+        (400, error("No receipt in the checkout session", "null")),
         (404, error("No receipt")),
         (404, "No receipt"),
         (500, "No receipt"),
@@ -62,7 +63,9 @@ def test_a_call_that_may_have_run_is_sent_once_and_the_servers_words_are_told(re
 @pytest.mark.parametrize(
     ("status", "body"),
     [
-        (400, error("Server not initialized", "null")),
+        (400, error("Server not initialized")),
+        (400, error("Bad request", "null")),
+        (400, "Session expired"),
         (401, error("session not found", '"server-error"')),
         (400, ""),
         (410, "Gone"),
@@ -77,9 +80,12 @@ def test_after_an_answer_that_may_mean_a_lost_session_the_next_call_works(refusi
     assert tools["seen"].invoke() and counts["initialize"] == 2
 
 
-@pytest.mark.parametrize(("status", "options"), [(404, {}), (400, {"retry": ["seen"]})])
-def test_no_call_is_lost_to_the_protocols_404_or_if_it_is_safe_to_repeat(refusing, status, options):
-    tools, counts = refusing(first_session, status, "", **options)
+@pytest.mark.parametrize(
+    ("status", "body", "options"),
+    [(404, "", {}), (400, error("Server not initialized", "null"), {}), (400, "", {"retry": ["seen"]})],
+)
+def test_no_call_is_lost_if_its_session_was_refused_or_it_is_safe_to_repeat(refusing, status, body, options):
+    tools, counts = refusing(first_session, status, body, **options)
     assert tools["seen"].invoke() and counts["tools/call"] == 2
 
 

@@ -74,7 +74,7 @@ def test_import_from_two_clients_add_lock_approve_one_change_and_eject(tmp_path)
         assert failed(wire.call("memory__read_graph"))
         assert "Still not approved: 1" in mcpbridge("lock", "servers.yaml", "--only", "memory__read_graph")
         assert eventually(lambda: not failed(wire.call("memory__read_graph")), 30)  # with no restart
-        assert "its description changed" in wire.call("memory__search_nodes", query="milk")["error"]["message"]
+        assert "yet to approve it" in wire.call("memory__search_nodes", query="milk")["error"]["message"]
 
     assert "The lock file cannot go back" in mcpbridge("eject", "claude-desktop", "servers.yaml")
     own = json.loads(desktop.read_text())["mcpServers"]

@@ -243,9 +243,7 @@ class Exchange:
         """What to raise. A request is sent again only on proof that it did not run, or if it is `repeatable`."""
         with call.deadline.paused():  # the call is over, and this error says more than a timeout would
             ping_error = await self._check_session(error, session)
-        # The protocol's 404 for a forgotten session, as opposed to a tool's own.
-        expired = failures.http_status(error) == failures.http_status(ping_error) == 404
-        never_ran = expired or isinstance(error, NeverSent)
+        never_ran = isinstance(error, NeverSent) or failures.met_forgotten_session(error, ping_error)
         send_again = never_ran or (self.repeatable and ping_error is not None)
         if isinstance(error, MCPError) and failures.is_server_error(error) and not never_ran:
             failure = failures.as_remote_error(error, self._what)

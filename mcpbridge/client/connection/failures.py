@@ -114,6 +114,17 @@ def speaks_of_session(error: BaseException) -> bool:
     return type(error) in (MCPError, HttpRefusal) and _ABOUT_SESSIONS.search(str(error)) is not None
 
 
+def met_forgotten_session(error: BaseException, ping_error: BaseException | None) -> bool:
+    """Whether the session was refused, so that the request did not run. A tool's own error would spare a ping."""
+    if not isinstance(error, HttpRefusal) or not isinstance(ping_error, HttpRefusal):
+        return False
+    if error.status.code != ping_error.status.code:
+        return False
+    if error.status.code == 404:  # the protocol's own answer
+        return True
+    return error.has_null_id and speaks_of_session(error) and error.message == ping_error.message
+
+
 def is_server_error(error: BaseException) -> bool:
     """Whether it is a JSON-RPC error that the server itself sent."""
     if isinstance(error, HttpRefusal):

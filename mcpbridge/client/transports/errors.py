@@ -33,12 +33,15 @@ class HttpStatus:
 
 
 class HttpRefusal(MCPError):
-    """The answer had an error status. `error` is the JSON-RPC error in its body; without one, `text` is the body."""
+    """The answer had an error status. `reply` is the JSON-RPC error in its body; without one, `text` is the body."""
 
-    def __init__(self, status: HttpStatus, error: Json | None = None, text: str = "") -> None:
+    def __init__(self, status: HttpStatus, reply: Json | None = None, text: str = "") -> None:
         self.status = status
-        self.is_json_rpc = error is not None
-        if error is None:
+        self.is_json_rpc = reply is not None
+        self.has_null_id = reply is not None and reply.get("id") is None
+        """JSON-RPC's sign that the server turned the request away without taking it up."""
+        if reply is None:
             super().__init__(INTERNAL_ERROR, text)
         else:
+            error = reply["error"]
             super().__init__(error["code"], error["message"], error.get("data"))

@@ -203,6 +203,6 @@ class _Answer(_Body):
         status = status_of(self._response, had_session=self._had_session)
         for message in parse_messages(body)[0]:
             if "error" in message:
-                return HttpRefusal(status, message["error"])
+                return HttpRefusal(status, message)
         is_page = "html" in self._response.headers.get("content-type", "")
         return HttpRefusal(status, text="" if is_page else excerpt(body))
