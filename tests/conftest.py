@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import signal
 import textwrap
 from uuid import uuid4
 
@@ -13,6 +14,16 @@ from tests.support.systems import pytest_addoption, pytest_collection_modifyitem
 from tests.support.wire import Wire
 
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "False"
+
+
+def pytest_configure():
+    """A run under `nohup` or `&` ignores these signals, and so would each program that a test sends them to.
+
+    A handler, unlike SIG_IGN, is not inherited.
+    """
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda number, frame: None)
 
 
 @pytest.fixture(autouse=True, scope="session")

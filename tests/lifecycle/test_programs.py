@@ -23,7 +23,6 @@ at_exit = []
 atexit.register(lambda: [deed() for deed in at_exit])
 from mcpbridge import *
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in the background inherits it as ignored
 warnings.filterwarnings("ignore", ".*use of fork")  # Python's own, in any program that has threads
 endpoint = from_dict(json.loads(sys.argv[1]))
 tools = MCPToolset(endpoint)
