@@ -2,6 +2,7 @@
 
 import json
 import logging
+import threading
 from collections import Counter
 
 import httpx2
@@ -87,6 +88,25 @@ def test_after_an_answer_that_may_mean_a_lost_session_the_next_call_works(refusi
 def test_no_call_is_lost_if_its_session_was_refused_or_it_is_safe_to_repeat(refusing, status, body, options):
     tools, counts = refusing(first_session, status, body, **options)
     assert tools["seen"].invoke() and counts["tools/call"] == 2
+
+
+def test_a_404_that_no_ping_confirms_is_no_proof_and_the_next_call_works(connect, web):
+    counts, thawed = Counter(), threading.Event()
+
+    def restart_then_freeze(handler, message):
+        counts[method := message.get("method")] += 1
+        if not first_session(method, counts):
+            return False
+        if method == "ping":
+            thawed.wait(10)
+        return handler.reply(404, "")
+
+    tools = connect(StreamableHttpServerInfo(web("json", restart_then_freeze)))
+    with pytest.raises(ToolInvocationError, match="may have run: it answered HTTP 404"):
+        tools["seen"].invoke()
+    assert counts["tools/call"] == 1
+    thawed.set()
+    assert tools["seen"].invoke() and counts["initialize"] == 2
 
 
 def test_a_server_that_refuses_the_probe_outright_is_spoken_to_in_the_older_way(refusing):

@@ -12,6 +12,7 @@ _ERRORS = {
     "did not run": r"did not run|was not sent|Cannot connect to",
     "timed out": r"timed out after",
     "lost its connection": r"lost its connection and may have run",
+    "unconfirmed 404": r"may have run: it answered HTTP 404",  # restarted, then harmed again before it answered a ping
     "question refused": r"does not say whose it is|no longer waiting for that answer|call that asked has",
 }
 _STRAY = re.compile(
