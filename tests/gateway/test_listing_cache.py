@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("impatient")
 
 
 def cached():
-    return list(Path(os.environ["MCPBRIDGE_CACHE_DIR"]).rglob("*.json"))
+    return list(Path(os.environ["MCPBRIDGE_CACHE_DIR"], "listings").glob("*.json"))
 
 
 @pytest.fixture
