@@ -10,6 +10,8 @@ from tests.support.mirror_server import define
 from tests.support.processes import CLI, eventually, run
 from tests.support.wire import CLIENT, HTTP, INITIALIZE, failed, text
 
+pytestmark = pytest.mark.slow
+
 TEE = str(Path(__file__).parents[1] / "interop" / "transparency" / "tee.py")
 ASKING = str(Path(__file__).parents[1] / "support" / "asking_server.py")
 CLOSED = {"type": "object", "properties": {"n": {"type": "integer"}, "m": {}}, "additionalProperties": False}

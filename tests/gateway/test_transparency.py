@@ -10,6 +10,8 @@ from tests.support.mirrors import UI
 from tests.support.processes import eventually
 from tests.support.wire import HELLO, HTTP, failed, post, text
 
+pytestmark = pytest.mark.slow
+
 ODD_RESULT = {
     "content": [
         {"type": "text", "text": "clip", "language": "en"},
