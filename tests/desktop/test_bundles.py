@@ -146,7 +146,7 @@ def test_an_import_that_is_not_declared_gets_the_installed_version():
         ({"d/more.py": "SECRET = 'code-marker'"}, {"include": ["d"]}, "Line 1 .*SECRET"),
         ({".env": ""}, {"include": [".env"]}, "file of secrets"),
         ({"requirements.txt": "-e ../mine"}, {}, "can download"),
-        ({"requirements.txt": "a @ https://me:url-marker@127.0.0.1/a.whl"}, {}, "credential"),
+        ({"requirements.txt": "a @ https://me:url-marker@127.0.0.1"}, {}, "credential"),
         ({}, {"include": ["gone"]}, "Cannot read"),
         ({}, {"output": "t.py"}, "end in .mcpb"),
         ({}, {"version": "1"}, "three numbers"),
