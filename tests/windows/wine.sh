@@ -53,6 +53,16 @@ make_prefix() {
   "$tools-ld" --shared -e 0 -o "$system/bcryptprimitives.dll" "$folder/empty.o" "$folder/prng.def"
 }
 
+# Now and then Wine 8 says that a send on an empty socket would block. asyncio takes that for a full one and drops the
+# byte that wakes its loop, which then sleeps for ever. A socket with a timeout tries again.
+keep_wake_ups() {
+  local file
+  for file in "$drive"/Python311/Lib/asyncio/{proactor,selector}_events.py; do
+    sed -i 's/_csock.setblocking(False)/_csock.settimeout(1)/' "$file"
+    grep -q '_csock.settimeout(1)' "$file" || { echo "$file no longer makes its wake-up socket as expected." >&2; exit 1; }
+  done
+}
+
 set_up() {
   local uv=$1
   rm -rf "$debian" "$WINEPREFIX"
@@ -60,6 +70,7 @@ set_up() {
   make_prefix
   # Python 3.12 and later ask WMI about the platform, which Wine 8 cannot answer. Node is here for its npx.cmd.
   micromamba create -q -y -p "$drive/Python311" --platform win-64 -c conda-forge python=3.11
+  keep_wake_ups
   micromamba create -q -y -p "$folder/nodejs" --platform win-64 -c conda-forge nodejs=20
   mv "$folder/nodejs" "$drive/Program Files/nodejs"
   "$uv" pip install -q --target "$packages" --python-platform windows --python-version 3.11 -c constraints.txt '.[dev]'
