@@ -33,8 +33,10 @@ in_wine() {
 }
 
 # Unpacked, not installed: Wine's dependencies for sound, cameras and graphics are not needed.
+# The preloader reserves the addresses that Windows fixes. Without it Linux may put the heap there, and about one
+# process in 10,000 fails to start, with error 1359.
 unpack_wine() (
-  names=(wine64 libwine libunwind8 libz-mingw-w64 binutils-mingw-w64-x86-64)
+  names=(wine64 wine64-preloader libwine libunwind8 libz-mingw-w64 binutils-mingw-w64-x86-64)
   mkdir -p "$debian" && cd "$debian"
   apt-get download -qq "${names[@]}" 2>/dev/null || { apt-get update -qq && apt-get download -qq "${names[@]}"; }
   for package in *.deb; do dpkg -x "$package" . && rm "$package"; done
