@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -10,8 +9,8 @@ from mcpbridge.components.component import component
 from mcpbridge.core.callers import Caller, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
-from mcpbridge.core.errors import MCPToolNotFoundError, ToolArgumentError, ToolInvocationError
-from mcpbridge.core.runtime.concurrency import gather, run_blocking
+from mcpbridge.core.errors import MCPToolNotFoundError, ToolArgumentError
+from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.runtime.threads import call_either
 from mcpbridge.core.schema.validation import decode_json
 from mcpbridge.core.serialization import (
@@ -24,12 +23,12 @@ from mcpbridge.core.serialization import (
 )
 from mcpbridge.core.state import State
 from mcpbridge.core.text import shorten, suggest
+from mcpbridge.invoker.batch import Batch
 from mcpbridge.invoker.composition import compose, error_result
 from mcpbridge.invoker.messages import Event, Message, Middleware, ToolCall, ToolMessage
-from mcpbridge.invoker.streaming import Emit, StreamChannel, blocking, events_of
+from mcpbridge.invoker.streaming import blocking, events_of
 from mcpbridge.tools.lifecycle import Lifecycle
 from mcpbridge.tools.outputs import json_text, to_result
-from mcpbridge.tools.running import as_failure
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Toolset, as_toolset
 
@@ -113,7 +112,7 @@ class ToolInvoker(Lifecycle, Serializable):
 
     async def invoke_async(self, calls: Calls, state: State | None = None) -> list[ToolMessage]:
         """Run an assistant message's calls, or a list of them. `state` is updated in place, in call order."""
-        return await self._run_batch(_calls_of(calls), state, None)
+        return await Batch(self, _calls_of(calls), state).run()
 
     def stream(self, calls: Calls, state: State | None = None) -> Generator[Event, None, None]:
         """The sync variant of `stream_async`."""
@@ -121,7 +120,7 @@ class ToolInvoker(Lifecycle, Serializable):
 
     def stream_async(self, calls: Calls, state: State | None = None) -> AsyncGenerator[Event, None]:
         """Yield each call's `ToolChunk`s and `ToolProgress` as they come, then its `ToolMessage`."""
-        return events_of(partial(self._run_batch, _calls_of(calls), state))
+        return events_of(Batch(self, _calls_of(calls), state).run)
 
     @component.output_types(tool_messages=list[ToolMessage])
     def run(self, messages: list[Message], state: State | None = None, context: Context | None = None) -> Json:
@@ -134,48 +133,13 @@ class ToolInvoker(Lifecycle, Serializable):
     ) -> Json:
         """The async variant of `run`."""
         calls = [call for message in messages for call in _calls_of(message)]
-        return {"tool_messages": await self._run_batch(calls, state, None, context)}
+        return {"tool_messages": await Batch(self, calls, state, context).run()}
 
-    async def _run_batch(
-        self, calls: list[ToolCall], state: State | None, emit: Emit | None, outer: Context | None = None
-    ) -> list[ToolMessage]:
-        if not calls:
-            return []
+    async def prepare(self) -> asyncio.Semaphore:
+        """Warm the tools up for a batch. Returns what limits the calls on the running event loop."""
         if self._warmed_at != self._changes.revision:
             await self._open()
-        if state is not None and not isinstance(state, State):
-            raise TypeError("state must be a State: write State({...}).")
-        slots = self._slots.setdefault(id(asyncio.get_running_loop()), asyncio.Semaphore(self.max_concurrency))
-
-        async def run(call: ToolCall) -> tuple[ToolMessage, Context]:
-            channel = StreamChannel(call.id, emit) if emit else None
-            context = self.context_for(call.id, outer.channel if outer else channel or Channel(), state)
-            async with slots:
-                if outer is None:
-                    message = await self.call(call, context)
-                else:
-                    message = await self._call_within(outer, call, context)
-            if self.execute_sequentially:
-                message = _merge_state(call, message, context)
-                context.writes = []
-            if emit and channel:
-                channel.end()
-                if not _awaits_merge(message, context):
-                    emit(message)
-            return message, context
-
-        if self.execute_sequentially:
-            messages = [(await run(call))[0] for call in calls]
-        else:
-            messages = []
-            for call, outcome in zip(calls, await gather([run(call) for call in calls]), strict=True):
-                messages.append(_merge_state(call, *outcome))
-                if emit and _awaits_merge(*outcome):
-                    emit(messages[-1])
-        for message in messages:
-            if self.raise_on_failure and message.is_error:
-                raise message.error or ToolInvocationError(f"Tool {message.name!r} failed: {message.text}")
-        return messages
+        return self._slots.setdefault(id(asyncio.get_running_loop()), asyncio.Semaphore(self.max_concurrency))
 
     def context_for(self, call_id: str, channel: Channel, state: State | None) -> Context:
         return Context(call_id, channel, state, self)
@@ -238,16 +202,6 @@ class ToolInvoker(Lifecycle, Serializable):
             return await self._chain(ToolCall(call.id, tool.name, arguments, tool=tool, context=context))
         except BaseException as error:
             return error_result(call, error)
-
-    async def _call_within(self, outer: Context, call: ToolCall, context: Context) -> ToolMessage:
-        """Run a call as a step of another, so that it is not repeated when that one asks for input."""
-
-        async def step(child: Context) -> ToolMessage:
-            context.path = child.path
-            return await self.call(call, context)
-
-        result = await outer.run_step(call.name, {"arguments": call.arguments}, step)
-        return result if isinstance(result, ToolMessage) else ToolMessage.of(call, result)
 
     async def call_nested(self, name: str, arguments: Mapping[str, Any], context: Context) -> ToolMessage:
         return await self.call(ToolCall(context.call_id, name, arguments), context)
@@ -312,19 +266,3 @@ def _decoded(name: str, arguments: Any) -> Json:
     if arguments is not None and not isinstance(arguments, Mapping):
         raise ToolArgumentError(f"The arguments for {name!r} must be a JSON object of named values.")
     return dict(arguments or {})
-
-
-def _awaits_merge(message: ToolMessage, context: Context) -> bool:
-    return context.state is not None and bool(context.writes) and not message.is_error
-
-
-def _merge_state(call: ToolCall, message: ToolMessage, context: Context) -> ToolMessage:
-    """Apply a call's writes: all of them, or none if the call or a handler failed."""
-    state = context.state
-    if state is None or not _awaits_merge(message, context):
-        return message
-    try:
-        state.set_all(context.writes)
-    except Exception as error:
-        return ToolMessage.failure(call, as_failure(f"Tool {call.name!r} ran, but writing its result to State", error))
-    return message
