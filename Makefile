@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+FRAMEWORKS_VENV ?= .peers/frameworks
 PORTABLE := --portable -m 'not (interop or installs or nginx)'
 
 export HAYSTACK_TELEMETRY_ENABLED := False
@@ -10,7 +11,7 @@ export PATH := $(PATH):$(CURDIR)/.peers/nginx/usr/sbin:/usr/sbin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test drills lint format peers interop installs conformance nginx windows workflows soak python313 lowest bench growth
+.PHONY: demo test drills lint format peers interop frameworks framework-tests framework-types installs conformance nginx windows workflows soak python313 lowest bench growth
 
 demo: $(VENV)/.runs
 	@$(BIN)/python examples/round_trip.py
@@ -34,6 +35,15 @@ format: $(READY)
 
 interop: $(READY) peers
 	$(BIN)/pytest -q -n 2 -m interop
+
+frameworks: $(FRAMEWORKS_VENV)/.ready
+	$(MAKE) -j2 --output-sync framework-tests framework-types
+
+framework-tests: $(FRAMEWORKS_VENV)/.ready
+	$(<D)/bin/pytest -q -m frameworks tests/frameworks
+
+framework-types: $(FRAMEWORKS_VENV)/.ready
+	$(<D)/bin/mypy --cache-dir $(<D)/mypy_cache $$(find mcpbridge/integrations -name '*.py')
 
 installs: $(READY)
 	$(BIN)/pytest -q -m installs
@@ -85,6 +95,13 @@ $(VENV)/.runs: pyproject.toml constraints.txt | $(BIN)/python
 $(READY): pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
 	@touch $@ $(VENV)/.runs
+
+# With pins of its own, since Google's ADK holds OpenTelemetry and tenacity below those of constraints.txt.
+$(FRAMEWORKS_VENV)/.ready: pyproject.toml tests/frameworks/constraints.txt | $(READY)
+	$(BIN)/uv venv -q --allow-existing -p $(BIN)/python $(@D)
+	$(BIN)/uv pip install -q -p $(@D) -c tests/frameworks/constraints.txt \
+		-e '.[dev,adk,gemini,langchain,openai-agents,pydantic-ai]' $(PEER_fastmcp)
+	@touch $@
 
 .peers/node/.ready: tests/interop/package.json
 	mkdir -p $(@D) && cp $< $(@D)
