@@ -81,6 +81,10 @@ class MCPTool(ProxyTool):
         await self._open()
         return await self._remote().invoke_async(**arguments)
 
+    async def ainvoke(self, /, **arguments: Any) -> Any:
+        """`invoke_async`, under the name that mcp-haystack gives it."""
+        return await self.invoke_async(**arguments)
+
     async def call_async(self, arguments: Mapping[str, Any], context: Context | None = None) -> ToolResult:
         await self._open()
         return await self._remote().call_async(arguments, context)

@@ -16,6 +16,7 @@ from mcpbridge.client.connection.exchange import Exchange
 from mcpbridge.client.connection.session import Options, ProtocolMode, Session
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.options import SelectionAndCallbacks
+from mcpbridge.client.read_back import ReadableOptions
 from mcpbridge.client.remote import RemotePrompt, RemoteResource
 from mcpbridge.client.selection import MAPPINGS, Selection
 from mcpbridge.core.callers import Audience, Kind
@@ -40,8 +41,10 @@ _LEAST_TTL_MS = 1000
 _CALLBACKS = [each.name for each in fields(Callbacks)]
 
 
-class MCPToolset(Toolset):
+class MCPToolset(ReadableOptions, Toolset):
     """A server's tools. Nothing connects until they are warmed up, read or called, and only the endpoint is saved.
+
+    Each option can be read back as an attribute.
 
     Args:
         server_info: Where the server is.
@@ -96,7 +99,8 @@ class MCPToolset(Toolset):
         self.server_info, self.name = server_info, name or server_info.label
         self.invocation_timeout, self.idle_timeout, self.on_demand = invocation_timeout, idle_timeout, on_demand
         self.lock = None if lock is None else os.fspath(lock)
-        self._as_written = {"name": name, "eager_connect": eager_connect}
+        self.connection_timeout, self.eager_connect = connection_timeout, eager_connect
+        self._given_name = name
         given: Json = {key: value for key, value in options.items() if value is not None}
         self.selection = Selection(tool_names, **{key: given[key] for key in _SELECTION if key in given})
         callbacks = Callbacks(**{key: given[key] for key in _CALLBACKS if key in given})
@@ -352,7 +356,7 @@ class MCPToolset(Toolset):
         catalog = self.catalog
         if self.lock is not None and (again or catalog.locked is None or not self.connection.in_use):
             servers = locks.read_lock(self.lock)
-            unnamed = next(iter(servers.values())) if len(servers) == 1 and not self._as_written["name"] else None
+            unnamed = next(iter(servers.values())) if len(servers) == 1 and not self._given_name else None
             entry = servers.get(self.name, unnamed)
             catalog.locked = entry or {"tools": {}}
             if session := self.connection.live:
@@ -383,7 +387,8 @@ class MCPToolset(Toolset):
         options = self.connection.options
         callbacks = {key: getattr(options.callbacks, key) for key in _CALLBACKS}
         optional = {
-            **self._as_written,
+            "name": self._given_name,
+            "eager_connect": self.eager_connect,
             **{key: getattr(self, key) for key in ("lock", "on_demand", "idle_timeout", "progress_extends_timeout")},
             **{key: callback and serialize_callable(callback) for key, callback in callbacks.items()},
             "protocol": options.protocol != "auto" and options.protocol,
@@ -426,5 +431,5 @@ class MCPToolset(Toolset):
     @classmethod
     def _from_data(cls, data: Json) -> Self:
         toolset = cls(**cls.load_arguments(data))
-        toolset._as_written["eager_connect"] = data.get("eager_connect", False)  # loading never connects
+        toolset.eager_connect = data.get("eager_connect", False)  # loading never connects
         return toolset

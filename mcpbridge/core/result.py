@@ -1,12 +1,15 @@
 """The lossless result of a call."""
 
 import json
+import re
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from mcpbridge.core.content import Content, Json, TextContent, as_text
 
 UNSET: Any = object()
+# How our own errors begin, and those of the SDK and FastMCP.
+_NAMES_A_TOOL = re.compile(r"(?:Tool|Invalid arguments for|Error calling tool) ['\"]|Error executing tool \S")
 
 
 @dataclass
@@ -46,3 +49,10 @@ class ToolResult:
         if not all(isinstance(block, TextContent) for block in self.content):
             return self.content
         return self.text if self.structured is None else self.structured
+
+
+def failure_text(tool_name: str, result: ToolResult) -> str:
+    """What to raise for an error result: its text, after the tool's name unless it begins by naming a tool."""
+    if _NAMES_A_TOOL.match(result.text):
+        return result.text
+    return f"Tool {tool_name!r} failed: {result.text or 'it gave no reason.'}"
