@@ -54,7 +54,7 @@ if TYPE_CHECKING:
         from_dict as from_dict,
         generate_qualified_class_name as generate_qualified_class_name,
     )
-    from mcpbridge.core.state import State as State
+    from mcpbridge.core.state import FromState as FromState, State as State
     from mcpbridge.desktop.install import install as install, uninstall as uninstall
     from mcpbridge.doctor.diagnosis import diagnose as diagnose
     from mcpbridge.gateway.config_toolset import ConfigToolset as ConfigToolset

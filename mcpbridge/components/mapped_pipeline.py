@@ -15,7 +15,7 @@ from mcpbridge.core.text import suggest
 from mcpbridge.tools.signatures.signature import EMPTY
 
 # Under names that no input has: "context" and "state" are common ones.
-_CONTEXT, _STATE = "mcpbridge.context", "mcpbridge.state"
+_CONTEXT, STATE = "mcpbridge.context", "mcpbridge.state"
 
 
 class MappedPipeline:
@@ -138,7 +138,7 @@ class OurMappedPipeline(MappedPipeline):
         self.targets = {name: step.target for name, step in steps.items()}
         self.steps = {name: step.ports for name, step in steps.items()}
         needs_state = any(step.needs_state for step in steps.values())
-        self.injected = [Input.typed(_CONTEXT, Context), *([Input.typed(_STATE, State)] if needs_state else [])]
+        self.injected = [Input.typed(_CONTEXT, Context), *([Input.typed(STATE, State)] if needs_state else [])]
 
     def _is_fed(self, step: str, name: str) -> bool:
         return self.pipeline.is_fed(step, name)

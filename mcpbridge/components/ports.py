@@ -15,7 +15,7 @@ from mcpbridge.core.context import Context
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.schema.reshaping import is_result_wrapper, map_subschemas
 from mcpbridge.core.state import State
-from mcpbridge.tools.signatures.annotations import union_members
+from mcpbridge.tools.signatures.annotations import state_key_of, union_members
 from mcpbridge.tools.signatures.signature import EMPTY, Parameter, Signature
 from mcpbridge.tools.tool import Tool
 
@@ -46,8 +46,12 @@ class Input(Parameter):
         return cls(name, State if is_state else convertible(wanted), default, description, declared=declared, **how)
 
     @property
+    def state_key(self) -> str | None:
+        return super().state_key or state_key_of(self.declared)
+
+    @property
     def is_injected(self) -> bool:
-        return self.is_a(Context) or self.is_a(State)
+        return self.is_a(Context) or self.is_a(State) or self.state_key is not None
 
     def for_model(self) -> "Input | None":
         """The input as a model may give it, or None if it is not for a model."""

@@ -11,6 +11,7 @@ from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import gather
 from mcpbridge.tools.lifecycle import close_once, warm_up_once
+from mcpbridge.tools.mappings import state_inputs
 from mcpbridge.tools.outputs import json_value
 from mcpbridge.tools.running import is_async, run_function
 from mcpbridge.tools.tool import Tool
@@ -72,7 +73,9 @@ class Step:
     def needs_state(self) -> bool:
         if self.is_deferred:
             return True
-        return self.target.needs_state if isinstance(self.target, Tool) else bool(self._ports.state_names)
+        if isinstance(self.target, Tool):
+            return self.target.needs_state
+        return bool(self._ports.state_names or self._ports.inputs_from_state)
 
     async def run(self, arguments: Json, context: Context) -> Any:
         """The step's plain value. It runs at most once, however many round trips the call takes."""
@@ -88,9 +91,10 @@ class Step:
         function, async_function = self._methods
         chosen = async_function or function
         assert chosen is not None
-        value = await run_function(
-            chosen, chosen is async_function, self._ports, self._ports.convert(arguments), context
-        )
+        ports = self._ports
+        filled = state_inputs(f"Step {self.name!r}", ports.inputs_from_state, ports.required_state(), context.state)
+        converted = ports.convert(arguments | filled, filled)
+        value = await run_function(chosen, chosen is async_function, ports, converted, context)
         return value if isinstance(value, ToolResult) else ToolResult(value=value)
 
     async def _call_tool(self, arguments: Json, context: Context) -> ToolResult:

@@ -15,7 +15,7 @@ _NAMES_BY_MODULE = {
     "core.result": "ToolResult",
     "core.secrets.values": "NotSecret Secret",
     "core.serialization": "from_dict generate_qualified_class_name",
-    "core.state": "State",
+    "core.state": "FromState State",
     "components.component": "component",
     "components.component_tool": "ComponentTool",
     "components.pipeline": "Pipeline",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 Merge = Callable[[Any, Any], Any]
@@ -11,6 +12,26 @@ class StateWrite(NamedTuple):
     key: str
     value: Any
     handler: Merge | None
+
+
+@dataclass(frozen=True)
+class FromState:
+    """Marks a parameter that is filled from the State, as in `pool: Annotated[Pool, FromState("pool")]`.
+
+    It means the same as `inputs_from_state={"pool": "pool"}`: a model neither sees nor sets the parameter.
+
+    Args:
+        key: The State's key.
+
+    Raises:
+        TypeError: `key` is not text.
+    """
+
+    key: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.key, str):
+            raise TypeError('FromState takes a State key, as in Annotated[Pool, FromState("pool")].')
 
 
 class State(Mapping[str, Any]):

@@ -8,7 +8,7 @@ from typing import Any
 from mcpbridge.core.content import Json, TextContent
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.result import ToolResult
-from mcpbridge.core.state import StateWrite
+from mcpbridge.core.state import State, StateWrite
 from mcpbridge.core.text import suggest
 from mcpbridge.tools.outputs import as_blocks, json_text, text_of, to_result
 
@@ -24,6 +24,26 @@ def check_inputs_from_state(mapping: Any, parameters: Collection[str] | None) ->
                 f"inputs_from_state names the parameter {parameter!r}, which does not exist."
                 + suggest(parameter, parameters)
             )
+
+
+def joined_inputs_from_state(marked: Mapping[str, str], given: Mapping[str, str] | None) -> Mapping[str, str] | None:
+    """What `FromState` marks, with what `inputs_from_state` adds. The latter may give a parameter another key."""
+    if not marked:
+        return given
+    given = given or {}
+    kept = {key: name for key, name in marked.items() if name not in given.values()}
+    for key in kept.keys() & given.keys():
+        raise ValueError(f"{kept[key]!r} and {given[key]!r} both take the State key {key!r}. Keep one.")
+    return {**kept, **given}
+
+
+def state_inputs(owner: str, mapping: Mapping[str, str], required: Collection[str], state: State | None) -> Json:
+    """By parameter, the values that `mapping` takes from the State, which must have the `required` keys."""
+    values: Mapping[str, Any] = state or {}
+    for key in required:
+        if key not in values:
+            raise ToolInvocationError(f"{owner} cannot run: the State has no {key!r}.")
+    return {name: values[key] for key, name in mapping.items() if key in values}
 
 
 def check_outputs_to_state(mapping: Any, outputs: Collection[str] | None) -> None:

@@ -65,7 +65,7 @@ class Resource(Templated, Changing):
         variables = {name for group in re.findall(r"\{(.*?)\}", uri) for name in re.findall(r"(?<![:\w])\w+", group)}
         self.is_template = bool(variables)
         signature = self._signature
-        filled = {*signature.context_names, *signature.state_names}
+        filled = {*signature.context_names, *signature.state_names, *signature.inputs_from_state.values()}
         taken = {name: each for name, each in signature.parameters.items() if name not in filled}
         required = {name for name, parameter in taken.items() if parameter.required}
         mismatched = required - variables

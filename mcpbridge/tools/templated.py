@@ -11,6 +11,7 @@ from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.runtime.threads import call_either
 from mcpbridge.core.serialization import Serializable, deserialize_callable, serialize_callable
 from mcpbridge.tools.from_function import name_of
+from mcpbridge.tools.mappings import state_inputs
 from mcpbridge.tools.running import as_failure, is_async, run_function
 from mcpbridge.tools.signatures.docstrings import description_of
 from mcpbridge.tools.signatures.signature import Signature
@@ -33,6 +34,8 @@ class TemplatedOptions(TypedDict, total=False):
 class Templated(Serializable):
     unknown_fields: Json | None = None
     """For a server's own, the fields of its definition that we have no attribute for."""
+
+    _signature = Signature([], takes_any=True)
 
     def __init__(
         self,
@@ -58,6 +61,10 @@ class Templated(Serializable):
         if unknown := self.completions.keys() - self._signature.parameters.keys():
             raise ValueError(f"{self.name!r} has completions for {min(unknown)!r}, which is not one of its parameters.")
 
+    def required_state(self) -> dict[str, str]:
+        """`{State key: parameter}`, for the `FromState` parameters that it cannot run without."""
+        return self._signature.required_state()
+
     def complete(self, argument: str, typed: str, others: Mapping[str, str] | None = None) -> Json:
         """The sync variant of `complete_async`."""
         return run_blocking(self.complete_async(argument, typed, others))
@@ -78,18 +85,19 @@ class Templated(Serializable):
         return copied
 
     async def _run(self, arguments: Mapping[str, Any], context: Context | None) -> Any:
-        signature = self._signature
+        signature, context = self._signature, context or Context()
+        hidden = signature.inputs_from_state.values()
+        filled = state_inputs(repr(self.name), signature.inputs_from_state, self.required_state(), context.state)
+        arguments = {name: value for name, value in arguments.items() if name not in hidden} | filled
         given = {*arguments, *signature.context_names, *signature.state_names}
         try:
             if missing := [name for name, each in signature.parameters.items() if each.required and name not in given]:
                 raise ToolArgumentError(f"{missing[0]!r} is required.")
-            converted = signature.convert(arguments)
+            converted = signature.convert(arguments, hidden)
         except ToolArgumentError as error:
             raise ToolArgumentError(f"Invalid arguments for {self.name!r}: {error}") from None
         try:
-            return await run_function(
-                self.function, is_async(self.function), signature, converted, context or Context()
-            )
+            return await run_function(self.function, is_async(self.function), signature, converted, context)
         except ResourceNotFoundError:
             raise
         except BaseException as error:

@@ -56,7 +56,8 @@ class Tool(Lifecycle, Serializable, Changing):
         function: The sync function to run.
         async_function: The async function to run. Give either, or both.
         outputs_to_string: Which part of the result a model reads, and through what handler.
-        inputs_from_state: `{State key: parameter}`, for parameters that a model neither sees nor sets.
+        inputs_from_state: `{State key: parameter}`, for parameters that a model neither sees nor sets. Those that
+            are marked with `FromState` are added.
         outputs_to_state: By State key, which part of the result is stored there.
         output_schema: The JSON Schema that a result must fit.
         title: A name for people.
@@ -161,6 +162,8 @@ class Tool(Lifecycle, Serializable, Changing):
         known = {*self.call_signature.parameters, *parameters.get("properties", ())}
         takes_any_name = not known and self.call_signature.takes_any
         mappings.check_inputs_from_state(self.inputs_from_state, None if takes_any_name else known)
+        marked = self.call_signature.inputs_from_state
+        self.inputs_from_state = mappings.joined_inputs_from_state(marked, self.inputs_from_state)
         self.hidden = frozenset((self.inputs_from_state or {}).values())
         """The parameters that a model neither sees nor sets."""
         self.parameters = parameters
@@ -218,11 +221,8 @@ class Tool(Lifecycle, Serializable, Changing):
 
     def with_state(self, arguments: Json, state: State | None) -> Json:
         """The arguments with the hidden ones taken from State, whatever the caller gave for them."""
-        values: Mapping[str, Any] = state or {}
-        filled = {name: values[key] for key, name in (self.inputs_from_state or {}).items() if key in values}
-        for key, name in self.required_state().items():
-            if name not in filled:
-                raise ToolInvocationError(f"Tool {self.name!r} cannot run: the State has no {key!r}.")
+        owner = f"Tool {self.name!r}"
+        filled = mappings.state_inputs(owner, self.inputs_from_state or {}, self.required_state(), state)
         given = {name: value for name, value in arguments.items() if name not in self.hidden}
         return {**given, **filled}
 

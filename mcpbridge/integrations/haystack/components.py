@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from mcpbridge.components.mapped_pipeline import MappedPipeline
+from mcpbridge.components.mapped_pipeline import STATE, MappedPipeline
 from mcpbridge.components.ports import Input, Ports, joined_descriptions, ports_of
 from mcpbridge.core.content import Json
+from mcpbridge.core.state import State
 from mcpbridge.integrations.haystack import internals
+from mcpbridge.tools.mappings import state_inputs
 from mcpbridge.tools.signatures.signature import EMPTY, Signature
 
 
@@ -41,6 +43,18 @@ class MappedHaystackPipeline(MappedPipeline):
     def _read(self) -> None:
         self.targets = dict(self.pipeline.walk())
         self.steps = {name: ports_of(component) for name, component in self.targets.items()}
+        if any(ports.inputs_from_state for ports in self.steps.values()):
+            self.injected = [Input.typed(STATE, State)]
+
+    def _spread(self, arguments: Json) -> dict[str, Json]:
+        data = super()._spread(arguments)
+        for step, ports in self.steps.items():
+            if ports.inputs_from_state:
+                filled = state_inputs(
+                    f"Step {step!r}", ports.inputs_from_state, ports.required_state(), arguments[STATE]
+                )
+                data.setdefault(step, {}).update(filled)
+        return data
 
     def _is_fed(self, step: str, name: str) -> bool:
         return bool(internals.input_sockets(self.targets[step])[name].senders)

@@ -8,7 +8,7 @@ from types import FrameType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Optional, Union, get_args, get_origin, get_type_hints
 
 from mcpbridge.core.context import Context
-from mcpbridge.core.state import State
+from mcpbridge.core.state import FromState, State
 
 Names = dict[str, Any]
 _OURS = {"Context": Context, "State": State}  # often imported under TYPE_CHECKING only
@@ -78,6 +78,20 @@ def union_members(annotation: Any) -> list[Any]:
     if origin in (Union, UnionType):
         return [member for choice in get_args(annotation) for member in union_members(choice)]
     return [annotation]
+
+
+def state_key_of(annotation: Any) -> str | None:
+    """The key in `Annotated[T, FromState(key)]`, also where that is optional."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        for extra in arguments[1:]:
+            if extra is FromState:
+                raise ValueError('FromState needs its key: write Annotated[Pool, FromState("pool")].')
+            if isinstance(extra, FromState):
+                return extra.key
+    if origin in (Annotated, Union, UnionType):
+        return next(filter(None, map(state_key_of, arguments)), None)
+    return None
 
 
 def or_none(annotation: Any) -> Any:

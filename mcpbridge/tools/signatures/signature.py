@@ -15,7 +15,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import SchemaGenerationError, ToolArgumentError
 from mcpbridge.core.schema.validation import require_json
-from mcpbridge.core.state import State
+from mcpbridge.core.state import FromState, State
 from mcpbridge.core.text import shorten, suggest
 from mcpbridge.tools.signatures.annotations import (
     Names,
@@ -24,6 +24,7 @@ from mcpbridge.tools.signatures.annotations import (
     only_types,
     or_none,
     resolved,
+    state_key_of,
     streams,
     union_members,
 )
@@ -49,6 +50,13 @@ class Parameter:
     def is_a(self, cls: type) -> bool:
         """Whether the annotation is `cls`, perhaps optional or annotated."""
         return cls in union_members(self.annotation)
+
+    @property
+    def state_key(self) -> str | None:
+        """The key that its annotation's `FromState` names."""
+        if isinstance(self.default, FromState):
+            raise ValueError(f"FromState goes in the type: write {self.name}: Annotated[T, {self.default!r}].")
+        return state_key_of(self.annotation)
 
     @cached_property
     def field(self) -> FieldInfo:
@@ -114,6 +122,8 @@ class Signature:
         self.names: Names = {}
         self.context_names = [name for name, parameter in self.parameters.items() if parameter.is_a(Context)]
         self.state_names = [name for name, parameter in self.parameters.items() if parameter.is_a(State)]
+        self.inputs_from_state = _inputs_from_state(self.parameters.values())
+        """`{State key: parameter}`, for the parameters that are marked with `FromState`."""
         self._field_defaults = [
             parameter
             for parameter in self.parameters.values()
@@ -166,7 +176,7 @@ class Signature:
             ValueError: A parameter has no type.
             SchemaGenerationError: A type has no schema.
         """
-        left_out = {*hidden, *self.context_names, *self.state_names}
+        left_out = {*hidden, *self.context_names, *self.state_names, *self.inputs_from_state.values()}
         shown = [parameter for name, parameter in self.parameters.items() if name not in left_out]
         adapters = {}
         for parameter in shown:
@@ -184,6 +194,10 @@ class Signature:
         if required := [parameter.name for parameter in shown if parameter.required]:
             schema["required"] = required
         return schema
+
+    def required_state(self) -> dict[str, str]:
+        """The part of `inputs_from_state` that the function cannot run without."""
+        return {key: name for key, name in self.inputs_from_state.items() if self.parameters[name].required}
 
     def convert(self, arguments: Mapping[str, Any], unconverted: Collection[str] = ()) -> Json:
         """Turn JSON values into the dataclasses, models, enums and dates that the function expects."""
@@ -216,6 +230,15 @@ class Signature:
         return partial(function, **arguments)
 
 
+def _inputs_from_state(parameters: Iterable[Parameter]) -> dict[str, str]:
+    mapping: dict[str, str] = {}
+    for parameter in parameters:
+        key = parameter.state_key
+        if key is not None and mapping.setdefault(key, parameter.name) != parameter.name:
+            raise ValueError(f"{mapping[key]!r} and {parameter.name!r} both take the State key {key!r}. Keep one.")
+    return mapping
+
+
 def _converted(parameter: Parameter, value: Any) -> Any:
     if parameter.adapter is None:
         return value
@@ -244,7 +267,7 @@ def _no_schema(owner: str, parameter: Parameter) -> SchemaGenerationError:
     elif any(getattr(rule, "pattern", None) for rule in parameter.field.metadata):
         fix = "If its pattern looks ahead or behind, which pydantic's engine cannot, give it as re.compile(...)."
     else:
-        fix = "Use a JSON type, a dataclass or a pydantic model, or fill the parameter with inputs_from_state."
+        fix = "Use a JSON type, a dataclass or a pydantic model, or fill it with FromState or inputs_from_state."
     return SchemaGenerationError(
         f"Parameter {parameter.name!r} of {owner!r} has no JSON Schema: its type is {parameter.annotation!r}. {fix}"
     )
