@@ -6,10 +6,14 @@ import shlex
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
+from mcpbridge.client import credentials
+from mcpbridge.client.credentials import CallerCredentials, Credential
+from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
-from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.errors import ConfigError, SerializationError
+from mcpbridge.core.redaction import MASK
 from mcpbridge.core.secrets import settings
 from mcpbridge.core.secrets.credentials import read_env_file
 from mcpbridge.core.secrets.settings import Setting
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
     import httpx2
 
 
+@runtime_checkable
 class Authorization(Protocol):
     """A serializable way to get tokens."""
 
@@ -46,11 +51,29 @@ class ServerInfo(Serializable):
     def __post_init__(self) -> None:
         for key, value in self._settings().items():
             object.__setattr__(self, key, settings.adopted(key, value))
+            if key not in ("token", "headers"):
+                settings.map_leaves(key, value, _refuse_function)
 
     @property
     def label(self) -> str:
         """What errors call the server."""
         raise NotImplementedError
+
+    @property
+    def is_per_caller(self) -> bool:
+        """Whether each caller reaches the server as themselves."""
+        return False
+
+    @property
+    def has_connection_per_caller(self) -> bool:
+        """Whether each caller also needs a session and a listing of their own."""
+        return self.is_per_caller
+
+    async def credentials_for(
+        self, caller: Caller, *, server: str, seconds: float, last: CallerCredentials | None = None
+    ) -> CallerCredentials:
+        """What its functions give for that caller. See `credentials.credentials_for`."""
+        return await credentials.credentials_for(caller, None, {}, server=server, seconds=seconds, last=last)
 
     def environment(self) -> Mapping[str, str]:
         """Where references are looked up."""
@@ -72,7 +95,8 @@ class ServerInfo(Serializable):
         return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "auth"}
 
     def __repr__(self) -> str:
-        shown = ", ".join(f"{key}={value!r}" for key, value in settings.shown("", self._settings()).items() if value)
+        masked = settings.map_leaves("", self._settings(), _mask_function)
+        shown = ", ".join(f"{key}={value!r}" for key, value in settings.shown("", masked).items() if value)
         return f"{type(self).__name__}({shown})"
 
     def _to_data(self) -> Json:
@@ -81,6 +105,15 @@ class ServerInfo(Serializable):
     @classmethod
     def _from_data(cls, data: Json) -> Self:
         return cls(**settings.restored(data))
+
+
+def _refuse_function(key: str, leaf: object) -> None:
+    if callable(leaf):
+        raise TypeError(f"{key} cannot be a function. Only a token or a header's value can.")
+
+
+def _mask_function(key: str, leaf: object) -> object:
+    return MASK if callable(leaf) else leaf  # the repr of a partial or a bound method may show what it holds
 
 
 @dataclass(frozen=True, repr=False)
@@ -124,31 +157,78 @@ class StdioServerInfo(ServerInfo):
 class HttpServerInfo(ServerInfo):
     url: Setting
     _: KW_ONLY
-    token: Setting | None = None
+    token: Credential | None = None
     """Sent as `Authorization: Bearer ...`."""
-    headers: Mapping[str, Setting] = field(default_factory=dict)
-    auth: Authorization | None = None
+    headers: Mapping[str, Credential] = field(default_factory=dict)
+    auth: "Authorization | httpx2.Auth | None" = None
 
     def __post_init__(self) -> None:
         if isinstance(self.url, str) and not re.match(r"(?i)https?://|\$\{", self.url):
             raise ConfigError("A server's URL must start with http:// or https://.")
         object.__setattr__(self, "headers", dict(self.headers or {}))
         super().__post_init__()
+        self._check_credentials()
+
+    def _check_credentials(self) -> None:
+        credentials.check_type("token", self.token)
+        for name, value in self.headers.items():
+            if not isinstance(name, str):
+                raise TypeError(f"A header's name must be text, not {type(name).__name__}.")
+            credentials.check_type(f"the header {name!r}", value)
+        if self.auth is not None and not isinstance(self.auth, Authorization):
+            import httpx2
+
+            if not isinstance(self.auth, httpx2.Auth):
+                raise TypeError(
+                    "auth must be a BrowserOAuth, a ClientCredentials or an httpx2.Auth, not "
+                    f"{type(self.auth).__name__}. Give a token, or a function of the Caller, as token=."
+                )
+        given = [self.token, *(value for name, value in self.headers.items() if name.lower() == "authorization")]
+        if any(map(callable, given)) and sum(each is not None for each in (*given, self.auth)) > 1:
+            raise ConfigError(
+                "A caller's own credential could be replaced by another: give only one of token, auth and an "
+                "Authorization header."
+            )
+
+    @property
+    def is_per_caller(self) -> bool:
+        return callable(self.token) or any(map(callable, self.headers.values()))
+
+    async def credentials_for(
+        self, caller: Caller, *, server: str, seconds: float, last: CallerCredentials | None = None
+    ) -> CallerCredentials:
+        token, headers = self.token, self.headers
+        return await credentials.credentials_for(caller, token, headers, server=server, seconds=seconds, last=last)
+
+    def resolve(self) -> Json:
+        """A function's place is None, until `CallerCredentials.added_to` fills it."""
+        resolved: Json = settings.map_leaves("", super().resolve(), lambda _, leaf: None if callable(leaf) else leaf)
+        return resolved
 
     @property
     def label(self) -> str:
         return str(settings.shown("url", self.url))
 
     def literal_credentials(self) -> list[str]:
-        return [*super().literal_credentials(), *(self.auth.literal_credentials() if self.auth else ())]
+        of_auth = self.auth.literal_credentials() if isinstance(self.auth, Authorization) else []
+        return [*super().literal_credentials(), *of_auth]
 
     def _to_data(self) -> Json:
-        return {**super()._to_data(), "auth": self.auth and self.auth.to_dict()}
+        if not isinstance(self.auth, Authorization | None):
+            raise SerializationError("An httpx2.Auth cannot be saved. Use token=, headers= or one of our OAuth types.")
+        data = settings.map_leaves("", super()._to_data(), _dump_if_function)
+        return {**data, "auth": self.auth and self.auth.to_dict()}
 
     @classmethod
     def _from_data(cls, data: Json) -> Self:
         auth: Any = data.get("auth") and from_dict(data["auth"])
-        return super()._from_data({**data, "auth": auth})
+        token = credentials.load_function(data.get("token"))
+        headers = {name: credentials.load_function(value) for name, value in (data.get("headers") or {}).items()}
+        return super()._from_data({**data, "token": token, "headers": headers, "auth": auth})
+
+
+def _dump_if_function(key: str, leaf: Any) -> Any:
+    return credentials.dump_function(leaf) if callable(leaf) else leaf
 
 
 @dataclass(frozen=True, repr=False)
@@ -157,14 +237,15 @@ class StreamableHttpServerInfo(HttpServerInfo):
 
     Args:
         url: Its address, which often ends in /mcp.
-        token: Sent as `Authorization: Bearer ...`.
-        headers: Sent with every request.
-        auth: A `BrowserOAuth` or `ClientCredentials`.
+        token: Sent as `Authorization: Bearer ...`. It may be a function of the `Caller`, sync or async.
+        headers: Sent with every request. A value may be such a function too.
+        auth: A `BrowserOAuth`, a `ClientCredentials` or an `httpx2.Auth`.
         sse_fallback: Try the older SSE transport if the URL turns out not to speak Streamable HTTP.
         env_file: A file of `NAME=value` lines, read when connecting.
 
     Raises:
-        ConfigError: The URL does not start with http:// or https://.
+        ConfigError: The URL does not start with http:// or https://, or a caller's credential has a rival.
+        TypeError: `token`, a header or `auth` has a type that cannot be sent.
     """
 
     _: KW_ONLY
@@ -177,11 +258,12 @@ class SSEServerInfo(HttpServerInfo):
 
     Args:
         url: The address of its event stream, which often ends in /sse.
-        token: Sent as `Authorization: Bearer ...`.
-        headers: Sent with every request.
-        auth: A `BrowserOAuth` or `ClientCredentials`.
+        token: Sent as `Authorization: Bearer ...`. It may be a function of the `Caller`, sync or async.
+        headers: Sent with every request. A value may be such a function too.
+        auth: A `BrowserOAuth`, a `ClientCredentials` or an `httpx2.Auth`.
         env_file: A file of `NAME=value` lines, read when connecting.
 
     Raises:
-        ConfigError: The URL does not start with http:// or https://.
+        ConfigError: The URL does not start with http:// or https://, or a caller's credential has a rival.
+        TypeError: `token`, a header or `auth` has a type that cannot be sent.
     """

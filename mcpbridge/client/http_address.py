@@ -1,11 +1,11 @@
 """An HTTP endpoint's settings as the URL and headers that go on the wire."""
 
-import re
 from base64 import b64encode
 from typing import Any
 
 import httpx2
 
+from mcpbridge.client.credentials import check_header
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import remember_secret
 
@@ -20,11 +20,10 @@ def url_and_headers(resolved: dict[str, Any]) -> tuple[httpx2.URL, dict[str, str
     headers = {name: str(value).strip() for name, value in resolved["headers"].items() if value is not None}
     if not any(name.lower() == "authorization" for name in headers):
         if resolved["token"]:
-            headers["Authorization"] = f"Bearer {resolved['token'].strip()}"
+            headers["Authorization"] = f"Bearer {str(resolved['token']).strip()}"
         elif url.userinfo:
             remember_secret(basic := b64encode(f"{url.username}:{url.password}".encode()).decode())
             headers["Authorization"] = f"Basic {basic}"
     for name, value in headers.items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[\t -~]*", value):
-            raise ConfigError(f"the header {name!r} holds a line break or another character that HTTP forbids.")
+        check_header(name, value)
     return url.copy_with(userinfo=b""), headers

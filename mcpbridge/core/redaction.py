@@ -6,6 +6,10 @@ token. `secrets/credentials.py` decides which a value is.
 
 import logging
 import re
+import weakref
+from collections import deque
+from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -18,6 +22,9 @@ _TOKEN_END = r"(?:(?!\w)|(?<!\w))"
 _secrets: tuple[str, ...] = ()
 _guesses: tuple[str, ...] = ()
 _tokens: tuple[str, ...] = ()
+_SecretsAndGuesses = tuple[tuple[str, ...], tuple[str, ...]]
+_in_use: dict[object, _SecretsAndGuesses] = {}
+_last_used: deque[_SecretsAndGuesses] = deque(maxlen=_KEPT_TOKENS)
 
 
 def remember_secret(value: str) -> None:
@@ -39,13 +46,34 @@ def remember_token(token: str) -> None:
         _tokens = (token, *_tokens)[:_KEPT_TOKENS]
 
 
+def mask_while_alive(owner: object, secrets: Iterable[str], guesses: Iterable[str]) -> None:
+    """For callers' credentials, of which there is no end: mask them while `owner` lives. Then only the newest are."""
+
+    def release() -> None:
+        _last_used.append(_in_use[key])
+        del _in_use[key]
+
+    key = object()
+    nothing: tuple[str, ...] = ()
+    _in_use[key] = (reduce(_with_spellings, secrets, nothing), reduce(_with_spellings, guesses, nothing))
+    weakref.finalize(owner, release).atexit = False
+
+
+def _remembered() -> _SecretsAndGuesses:
+    secrets, guesses = [*_tokens, *_secrets], list(_guesses)
+    # Copied in one step each, since any thread, and the garbage collector, may change them.
+    for more_secrets, more_guesses in [*_in_use.copy().values(), *_last_used.copy()]:
+        secrets += more_secrets
+        guesses += more_guesses
+    return tuple(secrets), tuple(guesses)
+
+
 def _with_spellings(remembered: tuple[str, ...], value: str) -> tuple[str, ...]:
-    """Longest first, so that a secret which holds another is masked whole."""
     value = value.strip()  # a header carries it without the newline that its file ended in
     if len(value) < _SHORTEST_SECRET or value in remembered:
         return remembered
     spellings = {value, repr(value)[1:-1], quote(value, errors="replace"), quote_plus(value, errors="replace")}
-    return tuple(sorted({*remembered, *spellings}, key=len, reverse=True))
+    return tuple(sorted({*remembered, *spellings}))
 
 
 def redact(text: str, *, guesses: bool = True) -> str:
@@ -56,8 +84,9 @@ def redact(text: str, *, guesses: bool = True) -> str:
         guesses: Whether to mask guessed secrets too. Pass False where a wrong guess would change a meaning, as it
             would in a schema.
     """
-    known = [secret for secret in _tokens + _secrets if secret in text]
-    guessed = [guess for guess in _guesses if guess in text] if guesses else []
+    all_secrets, all_guesses = _remembered()
+    known = _found_in(text, all_secrets)
+    guessed = _found_in(text, all_guesses) if guesses else []
     for secret in known:
         # A guess that holds a secret, as a URL holds its password, is still recognized around the mask.
         guessed = [guess.replace(secret, MASK) for guess in guessed]
@@ -65,6 +94,11 @@ def redact(text: str, *, guesses: bool = True) -> str:
     for guess in guessed:
         text = _as_token(guess).sub(MASK, text)
     return text
+
+
+def _found_in(text: str, values: Iterable[str]) -> list[str]:
+    """Longest first, so that a secret which holds another is masked whole."""
+    return sorted([value for value in values if value in text], key=len, reverse=True)
 
 
 def _as_token(guess: str) -> re.Pattern[str]:
@@ -76,7 +110,7 @@ def repeats_a_secret(said: Any, given: Any) -> bool:
     if redact_json(said, guesses=False) != said:
         return True
     texts = (repr(given), repr(said))
-    return any(all(_as_token(guess).search(text) for text in texts) for guess in _guesses)
+    return any(all(_as_token(guess).search(text) for text in texts) for guess in _remembered()[1])
 
 
 def redact_json(value: Any, *, guesses: bool = True) -> Any:
@@ -111,9 +145,10 @@ def is_masked_form(masked: str, text: str) -> bool:
     """Whether `masked` is `text` with a mask in place of some known or guessed secrets, whole tokens or not."""
     if MASK not in masked:
         return masked == text
-    hidden = [secret for secret in _tokens + _secrets + _guesses if secret in text]
+    secrets, guesses = _remembered()
+    hidden = _found_in(text, secrets + guesses)
     # Where `text` has its known secrets masked already, so has a guess that holds one.
-    hidden += [redact(guess, guesses=False) for guess in _guesses]
+    hidden += [redact(guess, guesses=False) for guess in guesses]
     # How far each has been read. There are several readings where the text has asterisks of its own.
     readings = {(0, 0)}
     while readings:
@@ -132,7 +167,7 @@ def is_masked_form(masked: str, text: str) -> bool:
 
 def redact_record(record: logging.LogRecord) -> bool:
     """A logging filter that masks secrets in a record's message and traceback."""
-    if _secrets or _guesses or _tokens:
+    if _secrets or _guesses or _tokens or _in_use or _last_used:
         record.msg, record.args = redact(record.getMessage()), ()
         if record.exc_info:
             record.exc_text = redact(logging.Formatter().formatException(record.exc_info))

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Protocol
 
-from mcpbridge.core.callers import Channel
+from mcpbridge.core.callers import Caller, Channel
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.runtime.concurrency import gather
@@ -34,9 +34,12 @@ class Batch:
     state: State | None = None
     outer: Context | None = None
     """The call that this batch is a step of. Its caller is the batch's."""
+    caller: Caller | None = None
 
     async def run(self, emit: Emit | None = None) -> list[ToolMessage]:
         """One message for each call, in the order of the calls."""
+        if not isinstance(self.caller, Caller | None):
+            raise TypeError("caller must be a Caller: write Caller(name).")
         if not self.calls:
             return []
         slots = await self.invoker.prepare()
@@ -62,6 +65,8 @@ class Batch:
         invoker, outer = self.invoker, self.outer
         channel = StreamChannel(call.id, emit) if emit else None
         context = invoker.context_for(call.id, outer.channel if outer else channel or Channel(), self.state)
+        if self.caller is not None:
+            context.channel.caller = self.caller
         async with slots:
             if outer is None:
                 message = await invoker.call(call, context)

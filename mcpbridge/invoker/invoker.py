@@ -106,21 +106,30 @@ class ToolInvoker(Lifecycle, Serializable):
         self._middlewares = tuple(middlewares)
         self._chain = compose(self._middlewares)
 
-    def invoke(self, calls: Calls, state: State | None = None) -> list[ToolMessage]:
+    def invoke(self, calls: Calls, state: State | None = None, *, caller: Caller | None = None) -> list[ToolMessage]:
         """The sync variant of `invoke_async`."""
-        return run_blocking(self.invoke_async(calls, state))
+        return run_blocking(self.invoke_async(calls, state, caller=caller))
 
-    async def invoke_async(self, calls: Calls, state: State | None = None) -> list[ToolMessage]:
-        """Run an assistant message's calls, or a list of them. `state` is updated in place, in call order."""
-        return await Batch(self, _calls_of(calls), state).run()
+    async def invoke_async(
+        self, calls: Calls, state: State | None = None, *, caller: Caller | None = None
+    ) -> list[ToolMessage]:
+        """Run an assistant message's calls, or a list of them. `state` is updated in place, in call order.
 
-    def stream(self, calls: Calls, state: State | None = None) -> Generator[Event, None, None]:
+        With `caller`, the calls are theirs: tools and middleware see it, and servers get their credentials.
+        """
+        return await Batch(self, _calls_of(calls), state, caller=caller).run()
+
+    def stream(
+        self, calls: Calls, state: State | None = None, *, caller: Caller | None = None
+    ) -> Generator[Event, None, None]:
         """The sync variant of `stream_async`."""
-        return blocking(self.stream_async(calls, state))
+        return blocking(self.stream_async(calls, state, caller=caller))
 
-    def stream_async(self, calls: Calls, state: State | None = None) -> AsyncGenerator[Event, None]:
+    def stream_async(
+        self, calls: Calls, state: State | None = None, *, caller: Caller | None = None
+    ) -> AsyncGenerator[Event, None]:
         """Yield each call's `ToolChunk`s and `ToolProgress` as they come, then its `ToolMessage`."""
-        return events_of(Batch(self, _calls_of(calls), state).run)
+        return events_of(Batch(self, _calls_of(calls), state, caller=caller).run)
 
     @component.output_types(tool_messages=list[ToolMessage])
     def run(self, messages: list[Message], state: State | None = None, context: Context | None = None) -> Json:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from mcpbridge.client.endpoints import HttpServerInfo
+from mcpbridge.client.endpoints import Authorization, HttpServerInfo
 from mcpbridge.client.oauth import tokens
 from mcpbridge.client.proxies import ProxyFailure, new_http_client
 from mcpbridge.core.content import Json
@@ -222,11 +222,14 @@ def oauth_reason(error: "OAuthError") -> str:
 def authorization_for(
     endpoint: HttpServerInfo, url: str, headers: Mapping[str, str], *, served: bool
 ) -> "httpx2.Auth | None":
-    """The endpoint's own OAuth. If it has no credentials at all, what `mcpbridge login` stored for its URL."""
-    auth: Any = endpoint.auth
-    if auth is None and not any(name.lower() == "authorization" for name in headers) and tokens.has_login(url):
+    """The endpoint's own `auth`. If it has no credentials at all, what `mcpbridge login` stored for its URL."""
+    auth = endpoint.auth
+    has_credentials = endpoint.is_per_caller or any(name.lower() == "authorization" for name in headers)
+    if auth is None and not has_credentials and tokens.has_login(url):
         auth = BrowserOAuth(open_browser=False)
-    return None if auth is None else auth.build(url, endpoint.environment(), served=served)
+    if isinstance(auth, Authorization):
+        return auth.build(url, endpoint.environment(), served=served)
+    return auth
 
 
 async def mask_token(request: "httpx2.Request") -> None:

@@ -120,6 +120,21 @@ def remember_credentials(key: str, text: str, ordinary: Collection[str] = ()) ->
         _remember("password" if name.startswith("the password in ") else name, value)
 
 
+def secrets_and_guesses(headers: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """Every value of `headers`, and each credential inside one: those that surely are secrets, and the rest."""
+    secrets: list[str] = []
+    guesses: list[str] = []
+    for key, text in headers.items():
+        is_credential = names_a_credential(key)
+        (secrets if is_credential or looks_generated(text) else guesses).append(_SCHEME.sub("", text))
+        for name, value in _named_values(key, text)[1:]:  # as in a Cookie
+            if _is_known_secret(name, value):
+                secrets.append(value)
+            elif is_credential:
+                guesses.append(value)
+    return secrets, guesses
+
+
 def expand(text: str, environment: Mapping[str, str], key: str = "", ordinary: Collection[str] = ()) -> str:
     """Fill in `${X}` and `${X:-default}`; `$${X}` is a literal `${X}`. A value is never read again for references.
 
