@@ -27,6 +27,11 @@ def mend_schema(schema: Json) -> Json:
     a name that is required twice, `required` as true or false on the property itself and the type "any" (both from
     draft 3), and a type in capitals or by its Python name.
     """
+    return map_subschemas(mend_keywords(schema), mend_schema)
+
+
+def mend_keywords(schema: Json) -> Json:
+    """As `mend_schema`, but the schemas inside it are left as they are."""
     mended = {keyword: value for keyword, value in schema.items() if value is not None or keyword not in _KEYWORDS}
     for keyword in _TAKE_OBJECTS:
         if mended.get(keyword) == []:
@@ -46,7 +51,7 @@ def mend_schema(schema: Json) -> Json:
     required = mended.get("required", [])
     if isinstance(required, list) and all(isinstance(name, str) for name in required) and (required or flagged):
         mended["required"] = list(dict.fromkeys([*required, *flagged]))
-    return map_subschemas(mended, mend_schema)
+    return mended
 
 
 def _as_schema(member: Any) -> Any:
