@@ -12,7 +12,11 @@ from typing import Any
 from mcpbridge.core.content import Content, Json
 
 ADAPTERS = {
+    "fastmcp": "mcpbridge.integrations.fastmcp.adapter",
     "haystack": "mcpbridge.integrations.haystack.adapter",
+    "mcp": "mcpbridge.integrations.mcp_sdk.adapter",
+    "mcp_types": "mcpbridge.integrations.mcp_sdk.adapter",
+    "uncalled_for": "mcpbridge.integrations.fastmcp.adapter",  # where FastMCP's Depends comes from
 }
 """By a library's top-level package, our module whose `ADAPTER` knows it."""
 
@@ -49,6 +53,25 @@ class Adapter:
     def as_block(self, value: Any) -> Content:
         """Our content block, where `is_block` is true."""
         raise NotImplementedError
+
+    def is_result(self, cls: type) -> bool:
+        """Whether it is the library's whole result of a call."""
+        return False
+
+    def as_ours(self, value: Any) -> Any:
+        """Our form of the library's result, prompt message, resource contents, annotations or icon, else `value`.
+
+        Resource contents that name no URI get an empty one.
+        """
+        return value
+
+    def as_error(self, error: BaseException) -> BaseException:
+        """Our error for one of the library's that a tool raises for its caller to read, else `error`."""
+        return error
+
+    def injection_fix(self, cls: type) -> str | None:
+        """What to write instead, for a parameter's type or marker that only the library's own server can fill."""
+        return None
 
     def is_unstructured(self, cls: type) -> bool:
         """Whether a function that returns this type can promise no output schema."""
@@ -121,6 +144,17 @@ def _adapter_for_class(cls: type) -> Adapter:
 def adapter_named(library: str) -> Adapter:
     adapter: Adapter = import_module(ADAPTERS[library]).ADAPTER
     return adapter
+
+
+def as_ours(value: Any) -> Any:
+    """`value`, or our form of it if it is another library's result or a part of one."""
+    return adapter_for(type(value)).as_ours(value)
+
+
+def derives_from(cls: Any, library: str, *names: str) -> bool:
+    """Whether `cls` is, or derives from, the library's class of one of those names. Nothing is imported."""
+    bases = cls.__mro__ if isinstance(cls, type) else ()
+    return any(base.__name__ in names and str(base.__module__).partition(".")[0] == library for base in bases)
 
 
 def adapters_in_use() -> list[Adapter]:

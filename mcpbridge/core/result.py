@@ -8,7 +8,7 @@ from typing import Any
 from mcpbridge.core.content import Content, Json, TextContent, as_text
 
 UNSET: Any = object()
-# How our own errors begin, and those of the SDK and FastMCP.
+# How our own errors begin, and those of the common Python servers.
 _NAMES_A_TOOL = re.compile(r"(?:Tool|Invalid arguments for|Error calling tool) ['\"]|Error executing tool \S")
 
 

@@ -3,9 +3,11 @@
 import json
 from collections import deque
 from collections.abc import AsyncIterator, Collection, ItemsView, Iterator, KeysView, ValuesView
+from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, get_args, get_origin
+from itertools import chain
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
@@ -37,6 +39,8 @@ def json_value(value: Any) -> Any:
 
 
 def _reduced(value: Any) -> Any:
+    if is_block(type(value)):
+        return as_block(value)
     for method in ("to_dict", "tolist"):
         if hasattr(value, method):
             return getattr(value, method)()
@@ -45,19 +49,37 @@ def _reduced(value: Any) -> Any:
     return list(value) if isinstance(value, KeysView | ValuesView | ItemsView | range | deque) else str(value)
 
 
-def as_blocks(value: Any) -> list[Content] | None:
-    """`value` as content blocks, if it is a block or a list that holds any."""
-    items = value if isinstance(value, list | tuple) else [value]
-    known = {cls for cls in set(map(type, items)) if issubclass(cls, Content) or adapter_for(cls).is_block(cls)}
-    if not known:
-        return None
-    return [_block(item) if type(item) in known else TextContent(text_of(item)) for item in items]
+def is_block(cls: type) -> bool:
+    """Whether it is a content block, ours or another library's."""
+    return issubclass(cls, Content) or adapter_for(cls).is_block(cls)
 
 
-def _block(item: Any) -> Content:
+def is_result(cls: type) -> bool:
+    """Whether it is the whole result of a call, ours or another library's."""
+    return issubclass(cls, ToolResult) or adapter_for(cls).is_result(cls)
+
+
+def as_block(item: Any) -> Content:
     if isinstance(item, TextContent) and not isinstance(item.text, str):
         return replace(item, text=json_text(item.text))
     return item if isinstance(item, Content) else adapter_for(type(item)).as_block(item)
+
+
+def as_blocks(value: Any) -> list[Content] | None:
+    """`value` as content blocks, if it is a block or a list that holds any, perhaps in a list of their own."""
+    items = value if isinstance(value, list | tuple) else [value]
+    kinds = set(map(type, items))
+    if list in kinds or tuple in kinds:
+        kinds.update(map(type, chain.from_iterable(item for item in items if type(item) in (list, tuple))))
+    known = set(filter(is_block, kinds))
+    if not known:
+        return None
+    blocks = []
+    for item in items:
+        holds_blocks = type(item) in (list, tuple) and not known.isdisjoint(map(type, item))
+        for part in item if holds_blocks else [item]:
+            blocks.append(as_block(part) if type(part) in known else TextContent(text_of(part)))
+    return blocks
 
 
 def text_of(value: Any) -> str:
@@ -94,11 +116,14 @@ def _checked(result: ToolResult) -> ToolResult:
     """A result that a tool built itself, with everything in it fit for the wire."""
     items = result.content if isinstance(result.content, list | tuple) else [result.content]
     content = as_blocks(items) or [TextContent(text_of(item)) for item in items]
-    return replace(result, content=content, structured=json_value(result.structured), meta=json_value(result.meta))
+    checked = copy(result)  # `replace` would call a subclass's own constructor
+    checked.content, checked.structured, checked.meta = content, json_value(result.structured), json_value(result.meta)
+    return checked
 
 
 def output_schema_of(annotation: Any, names: Names | None = None) -> Json | None:
     """The schema of a return type, or None where the result is text, blocks or of unknown shape."""
+    annotation = _structured_type(annotation)
     if annotation is EMPTY or annotation is Any or isinstance(annotation, str) or _is_unstructured(annotation):
         return None
     try:
@@ -109,9 +134,18 @@ def output_schema_of(annotation: Any, names: Names | None = None) -> Json | None
     return None if is_text or not schema else schema
 
 
+def _structured_type(annotation: Any) -> Any:
+    """In the SDK's `Annotated[CallToolResult, T]`, T is the type of the structured content."""
+    if get_origin(annotation) is Annotated:
+        result, marked = get_args(annotation)[:2]
+        if isinstance(result, type) and adapter_for(result).is_result(result):
+            return marked if isinstance(get_origin(marked) or marked, type) else result
+    return annotation
+
+
 def _is_unstructured(annotation: Any) -> bool:
     cls = get_origin(annotation) or annotation
-    if isinstance(cls, type) and issubclass(cls, Content | ToolResult | Iterator | AsyncIterator):
+    if isinstance(cls, type) and (is_block(cls) or is_result(cls) or issubclass(cls, Iterator | AsyncIterator)):
         return True
     if adapter_for(cls).is_unstructured(cls):
         return True

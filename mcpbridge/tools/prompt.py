@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Unpack, overload
 
+from mcpbridge.core.adapters import as_ours
 from mcpbridge.core.content import Content, Json, TextContent
 from mcpbridge.core.context import Context
 from mcpbridge.core.runtime.concurrency import run_blocking
@@ -88,20 +89,29 @@ class Prompt(Templated):
     async def get_async(
         self, arguments: Mapping[str, str] | None = None, context: Context | None = None
     ) -> PromptResult:
-        # MCP sends every argument as text, so a list or an object arrives as JSON.
         """The async variant of `get`."""
+        # MCP sends every argument as text, so a list or an object arrives as JSON.
         value = await self._run(self._validator.decode_strings(dict(arguments or {})), context)
         if isinstance(value, PromptResult):
             return value
-        items = value if isinstance(value, list) else [value]
+        items = value if isinstance(value, list | tuple) else [value]
         return PromptResult([_message(item) for item in items], self.description or None)
 
 
 def _message(item: Any) -> PromptMessage:
+    item = as_ours(item)
     if isinstance(item, PromptMessage):
         return item
+    if isinstance(item, dict) and item.keys() == {"role", "content"} and item["role"] in ("user", "assistant"):
+        return PromptMessage(_content(item["content"]), item["role"])
+    return PromptMessage(_content(item))
+
+
+def _content(item: Any) -> Content | str:
+    if isinstance(item, dict) and item.keys() == {"type", "text"} and item["type"] == "text":
+        item = item["text"]
     blocks = as_blocks(item)
-    return PromptMessage(blocks[0] if blocks else text_of(item))
+    return blocks[0] if blocks else text_of(item)
 
 
 class DecoratedPrompt(Prompt, Generic[P, R]):

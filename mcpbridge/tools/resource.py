@@ -3,15 +3,17 @@
 import re
 from base64 import b64encode
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Unpack, cast
 
-from mcpbridge.core.content import Json, ResourceContents
+from mcpbridge.core.adapters import as_ours
+from mcpbridge.core.content import AudioContent, EmbeddedResource, ImageContent, Json, ResourceContents, TextContent
 from mcpbridge.core.context import Context
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.tools.changes import ChangeFeed, Changing
 from mcpbridge.tools.from_function import P, R
-from mcpbridge.tools.outputs import json_text
+from mcpbridge.tools.outputs import as_block, is_block, json_text
 from mcpbridge.tools.templated import Templated, TemplatedOptions
 
 
@@ -88,16 +90,16 @@ class Resource(Templated, Changing):
     ) -> list[ResourceContents]:
         """The contents at `uri`, which for a template is the one that `variables` were matched from."""
         value = await self._run(variables or {}, context)
-        items = value if isinstance(value, list) and value else [value]
-        if all(isinstance(item, ResourceContents) for item in items):
-            return items
         uri = uri or self.uri
-        if isinstance(value, bytes | bytearray):
-            blob = b64encode(value).decode()
-            return [ResourceContents(uri, blob=blob, mime_type=self.mime_type or "application/octet-stream")]
-        if isinstance(value, str):
-            return [ResourceContents(uri, text=value, mime_type=self.mime_type or "text/plain")]
-        return [ResourceContents(uri, text=json_text(value), mime_type=self.mime_type or "application/json")]
+        items = value if isinstance(value, list) and value else [value]
+        contents = [_as_contents(item, self.mime_type) for item in items]
+        if not all(isinstance(each, ResourceContents) for each in contents):
+            return [contents_of(value, uri, self.mime_type)]
+        placed = [each if each.uri else replace(each, uri=uri) for each in contents]
+        if isinstance(value, RelayedContents):
+            placed = RelayedContents(placed)
+            placed.extra = value.extra
+        return placed
 
     def notify_updated(self, uri: str | None = None) -> None:
         """Tell subscribers that the contents have changed. A template names the URI. Safe from any thread."""
@@ -112,6 +114,30 @@ class Resource(Templated, Changing):
             **super()._to_data(),
             **{key: getattr(self, key) for key in ("uri", "mime_type", "size", "annotations")},
         }
+
+
+def contents_of(value: Any, uri: str, mime_type: str | None, meta: Json | None = None) -> ResourceContents:
+    """Bytes as a blob, a string as text, and anything else as JSON."""
+    if isinstance(value, bytes | bytearray):
+        blob = b64encode(value).decode()
+        return ResourceContents(uri, blob=blob, mime_type=mime_type or "application/octet-stream", meta=meta)
+    if isinstance(value, str):
+        return ResourceContents(uri, text=value, mime_type=mime_type or "text/plain", meta=meta)
+    return ResourceContents(uri, text=json_text(value), mime_type=mime_type or "application/json", meta=meta)
+
+
+def _as_contents(item: Any, mime_type: str | None) -> Any:
+    """`item` as ResourceContents if it is another library's, or a block that holds any. A URI may be left empty."""
+    if not is_block(type(item)):
+        return as_ours(item)
+    match as_block(item):
+        case EmbeddedResource(resource=contents):
+            return replace(contents, uri="")
+        case ImageContent() | AudioContent() as media:
+            return ResourceContents("", blob=media.data, mime_type=media.mime_type, meta=media.meta)
+        case TextContent(text=text, meta=meta):
+            return contents_of(text, "", mime_type, meta)
+    return item
 
 
 class DecoratedResource(Resource, Generic[P, R]):

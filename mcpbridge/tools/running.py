@@ -10,13 +10,14 @@ from contextlib import aclosing, closing
 from functools import partial
 from typing import Any
 
+from mcpbridge.core.adapters import adapter_for, as_ours
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MCPBridgeError, ToolInvocationError, describe, root_cause
 from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.runtime.threads import in_thread
-from mcpbridge.tools.signatures.annotations import streams
+from mcpbridge.tools.signatures.annotations import is_array, streams
 from mcpbridge.tools.signatures.signature import Signature
 
 
@@ -80,12 +81,12 @@ class FunctionRunner(Runner):
         context = Context()
         value = self.signature.bind(self.function, arguments, context)()
         if inspect.iscoroutine(value):  # an async function behind a sync decorator
-            return run_blocking(value)
-        if inspect.isgenerator(value):
-            return drain(value, context)
-        if inspect.isasyncgen(value):
-            return run_blocking(drain_async(value, context))
-        return value
+            value = run_blocking(value)
+        elif inspect.isgenerator(value):
+            value = drain(value, context, self.signature.returns)
+        elif inspect.isasyncgen(value):
+            value = run_blocking(drain_async(value, context, self.signature.returns))
+        return _returned(value, self.signature.returns)
 
 
 def is_async(function: Any) -> bool:
@@ -107,19 +108,25 @@ async def run_function(
     try:
         value = call() if on_loop else await in_thread(call)
         if inspect.iscoroutine(value):
-            return await value
-        if inspect.isasyncgen(value):
-            return await drain_async(value, context)
-        if inspect.isgenerator(value):
+            value = await value
+        elif inspect.isasyncgen(value):
+            value = await drain_async(value, context, signature.returns)
+        elif inspect.isgenerator(value):
             context = context if signature.context_names else context.fork()
-            return await in_thread(partial(drain, value, context))
-        return value
+            value = await in_thread(partial(drain, value, context, signature.returns))
+        return _returned(value, signature.returns)
     except asyncio.CancelledError:
         context.cancel()
         raise
 
 
-def drain(chunks: Generator[Any, Any, Any], context: Context) -> Any:
+def _returned(value: Any, returns: Any) -> Any:
+    if hasattr(type(value), "__next__") and is_array(returns):  # such as `map(...)`, which can be read only once
+        return list(value)
+    return as_ours(value)
+
+
+def drain(chunks: Generator[Any, Any, Any], context: Context, returns: Any) -> Any:
     """A generator's return value if it has one, else its chunks: joined if all are text, or as a list."""
     seen = []
     with closing(chunks):
@@ -127,22 +134,36 @@ def drain(chunks: Generator[Any, Any, Any], context: Context) -> Any:
             try:
                 seen.append(next(chunks))
             except StopIteration as end:
-                return _joined(seen) if end.value is None else end.value
+                return _joined(seen, returns) if end.value is None else end.value
             context.channel.chunk(seen[-1])
     return None
 
 
-async def drain_async(chunks: AsyncGenerator[Any, Any], context: Context) -> Any:
+async def drain_async(chunks: AsyncGenerator[Any, Any], context: Context, returns: Any) -> Any:
     seen = []
     async with aclosing(chunks):
         async for chunk in chunks:
             seen.append(chunk)
             context.channel.chunk(chunk)
-    return _joined(seen)
+    return _joined(seen, returns)
 
 
-def _joined(chunks: list[Any]) -> Any:
-    return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks
+def _joined(chunks: list[Any], returns: Any) -> Any:
+    """A function that is declared to return `list[str]` may give a generator expression, whose items stay apart."""
+    if is_array(returns) or not all(isinstance(chunk, str) for chunk in chunks):
+        return chunks
+    return "".join(chunks)
+
+
+def as_our_error(error: BaseException) -> BaseException:
+    """`error`, or ours from it if it is another library's way to tell a caller what went wrong."""
+    cause = root_cause(error)
+    ours = adapter_for(type(cause)).as_error(cause)
+    if ours is cause:
+        return error
+    if ours is not cause.__cause__:  # else the library had only wrapped it
+        ours.__cause__ = error
+    return ours
 
 
 def as_failure(what: str, error: BaseException) -> BaseException:
@@ -152,7 +173,7 @@ def as_failure(what: str, error: BaseException) -> BaseException:
         task = asyncio.current_task()
         if task is None or task.cancelling():
             return error
-    cause = root_cause(error)
+    cause = root_cause(as_our_error(error))
     if isinstance(cause, ToolInvocationError | InputRequired | GeneratorExit):
         return cause
     reason = str(cause) if isinstance(cause, MCPBridgeError) else f"{what} failed: {describe(cause)}"

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from types import FrameType, SimpleNamespace, UnionType
@@ -11,6 +12,7 @@ from mcpbridge.core.context import Context
 from mcpbridge.core.state import FromState, State
 
 Names = dict[str, Any]
+_ARRAYS = (list, tuple, set, frozenset, Sequence, Collection, Iterable)
 _OURS = {"Context": Context, "State": State}  # often imported under TYPE_CHECKING only
 
 
@@ -78,6 +80,12 @@ def union_members(annotation: Any) -> list[Any]:
     if origin in (Union, UnionType):
         return [member for choice in get_args(annotation) for member in union_members(choice)]
     return [annotation]
+
+
+def is_array(annotation: Any) -> bool:
+    """Whether it allows a list or the like, and no text."""
+    classes = [get_origin(member) or member for member in union_members(annotation)]
+    return str not in classes and any(cls in _ARRAYS for cls in classes)
 
 
 def state_key_of(annotation: Any) -> str | None:
