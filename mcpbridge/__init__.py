@@ -85,6 +85,7 @@ if TYPE_CHECKING:
         SizeCap as SizeCap,
         Timeout as Timeout,
     )
+    from mcpbridge.invoker.pausing.records import BatchPaused as BatchPaused, PendingCall as PendingCall
     from mcpbridge.invoker.search.toolset import SearchableToolset as SearchableToolset
     from mcpbridge.server.auth.providers import JWTAuth as JWTAuth, TokenAuth as TokenAuth
     from mcpbridge.server.limits import Limits as Limits

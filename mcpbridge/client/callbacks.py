@@ -9,10 +9,10 @@ from typing import Any
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError, describe
-from mcpbridge.core.input_requests import Answer, Question
+from mcpbridge.core.input_requests import Question
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.runtime.threads import call_either
-from mcpbridge.tools.outputs import json_value
+from mcpbridge.invoker.answers import elicitation_result
 
 logger = get_logger("mcpbridge.client")
 _running: set[asyncio.Future[Any]] = set()
@@ -51,7 +51,7 @@ class Callbacks:
                 return {"roots": [_root(each) for each in await call_either(callback)]}
             reply = await call_either(callback, question)
             if question.capability == "elicitation":
-                return _elicited(question, reply)
+                return elicitation_result(question, reply)
             return _sampled(reply)
         except Exception as error:
             raise ToolInvocationError(f"The {question.capability}_callback failed: {describe(error)}") from error
@@ -74,21 +74,6 @@ def tell(callback: Callable[..., Any], *arguments: Any) -> None:
             task.add_done_callback(log_failure)
     except Exception as error:
         logger.warning("A callback failed: %s", describe(error))
-
-
-def _elicited(question: Question, reply: Any) -> Json:
-    if isinstance(reply, Answer):
-        answer = reply
-    elif reply in (None, False):
-        answer = Answer("decline")
-    else:
-        answer = Answer("accept", reply)
-    if not answer or "requestedSchema" not in question.params:
-        return {"action": answer.action}
-    fields = question.params["requestedSchema"].get("properties", {})
-    defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
-    given = {} if answer.data in (None, True) else json_value(answer.data)
-    return {"action": "accept", "content": {**defaults, **given}}
 
 
 def _sampled(reply: Any) -> Json:

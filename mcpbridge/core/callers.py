@@ -65,6 +65,8 @@ class Channel:
     """Equal for calls that come from the same connection."""
     replay: Replay | None = None
     """Set when the caller answers input requests by calling again."""
+    pauses = False
+    """Whether an input request pauses a program's batch, so that nobody is there to answer it now."""
     wants_progress = False
     log_level: str | None = None
 

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 from mcpbridge.core.callers import LOG_LEVELS, Caller, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
-from mcpbridge.core.input_requests import Answer, Question
+from mcpbridge.core.input_requests import Answer, InputRequired, Question
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking, running_loop
 from mcpbridge.core.state import State, StateWrite
@@ -94,7 +94,7 @@ class Context:
     async def elicit_async(self, message: str, schema: Json | type | None = None, *, key: str | None = None) -> Answer:
         """Ask the user. `schema` is a flat JSON Schema or a type; without it they accept or decline.
 
-        For a 2026-07-28 caller the code before this runs again, and earlier answers replay in order.
+        For a 2026-07-28 caller, and after a pause, the code before this runs again. Earlier answers replay in order.
 
         Raises:
             MissingCapabilityError: The caller cannot be asked.
@@ -119,7 +119,7 @@ class Context:
         replay = self.channel.replay
         if replay is None:
             return await self.relay(questions)
-        place = f"{self.path}{self._count('ask')}"
+        place = replay.key_for(f"{self.path}{self._count('ask')}", *questions.values())
         if place not in replay.answers:
             replay.answers[place] = await self.relay(questions)
         return replay.answers[place]
@@ -158,11 +158,14 @@ class Context:
         if replay is None:
             return await self._run_child(name, child, step)
         # Steps overlap, so their order cannot tell them apart between round trips.
-        spelled = json.dumps([name, dict(arguments)], skipkeys=True, default=lambda value: type(value).__name__)
-        digest = sha256(spelled.encode()).hexdigest()
+        digest = _digest(name, arguments)
         child.path = f"{self.path}{digest[:12]}-{self._count(digest)}."
         if child.path not in replay.results:
-            replay.results[child.path] = await self._run_child(name, child, step)
+            replay.running += 1
+            try:
+                replay.results[child.path] = await self._run_child(name, child, step)
+            finally:
+                replay.running -= 1
         return replay.results[child.path]
 
     async def _run_child(
@@ -174,6 +177,9 @@ class Context:
         token = _depth.set(_depth.get() + 1)
         try:
             result = await step(child)
+        except InputRequired:
+            self.writes.extend(child.writes)  # those of its finished steps, which will not run again
+            raise
         finally:
             with suppress(ValueError):  # an abandoned coroutine is closed from another context
                 _depth.reset(token)
@@ -202,6 +208,14 @@ class Context:
             work.close()
             raise ToolInvocationError("The call was cancelled.")
         return run_blocking(work, self.loop)
+
+
+def _digest(name: str, arguments: Mapping[str, Any]) -> str:
+    try:
+        spelled = json.dumps([name, dict(arguments)], skipkeys=True, default=lambda value: type(value).__name__)
+    except (ValueError, RecursionError):  # they hold themselves, so the call's order has to do
+        spelled = name
+    return sha256(spelled.encode()).hexdigest()
 
 
 class _Fork(Context):

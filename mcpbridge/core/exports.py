@@ -31,6 +31,7 @@ _NAMES_BY_MODULE = {
     "invoker.invoker": "ToolInvoker",
     "invoker.messages": "CallNext Message Middleware ToolCall ToolChunk ToolMessage ToolProgress",
     "invoker.middleware": "Approval Audit RateLimit Retry ScopedMiddleware SizeCap Timeout",
+    "invoker.pausing.records": "BatchPaused PendingCall",
     "invoker.search.toolset": "SearchableToolset",
     "client.endpoints": "SSEServerInfo StdioServerInfo StreamableHttpServerInfo",
     "client.single_tool": "MCPTool",

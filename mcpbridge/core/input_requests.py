@@ -1,7 +1,9 @@
 """What a running call can ask of its caller."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any, Literal, Self
 
 from mcpbridge.core.content import Json
@@ -42,6 +44,12 @@ class Question:
     def capability(self) -> str:
         return CAPABILITY_OF[self.method]
 
+    @property
+    def fingerprint(self) -> str:
+        """Equal for questions that show a person the same."""
+        shown = {key: value for key, value in self.params.items() if key not in ("_meta", "elicitationId")}
+        return "#" + sha256(json.dumps([self.method, shown], default=str).encode()).hexdigest()[:16]
+
     def fits(self, capabilities: Json) -> bool:
         """Whether a caller who declared `capabilities` can answer."""
         declared = capabilities.get(self.capability)
@@ -78,7 +86,7 @@ class Answer:
 
 
 class InputRequired(BaseException):
-    """Ends this round trip of a call so that a 2026-07-28 caller can answer and call again.
+    """Ends this round trip of a call so that a 2026-07-28 caller can answer and call again, or a batch can pause.
 
     Like cancellation it is no `Exception`, so a tool's or a middleware's `except Exception` lets it through.
     """

@@ -1,17 +1,27 @@
-"""Running the calls of one model reply together, and merging what they write to State."""
+"""Running the calls of one model reply together, merging what they write to State, and pausing."""
 
 import asyncio
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from mcpbridge.core.callers import Caller, Channel
+from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ToolInvocationError
+from mcpbridge.core.input_requests import InputRequired
+from mcpbridge.core.replay import Replay
+from mcpbridge.core.result import failure_text
 from mcpbridge.core.runtime.concurrency import gather
 from mcpbridge.core.state import State
 from mcpbridge.invoker.messages import ToolCall, ToolMessage
+from mcpbridge.invoker.pausing import checkpoint
+from mcpbridge.invoker.pausing.records import CallRecord
 from mcpbridge.invoker.streaming import Emit, StreamChannel
 from mcpbridge.tools.running import as_failure
+
+_FORMS_AND_URLS: Json = {"elicitation": {"form": {}, "url": {}}}
 
 
 class BatchInvoker(Protocol):
@@ -19,6 +29,7 @@ class BatchInvoker(Protocol):
 
     execute_sequentially: bool
     raise_on_failure: bool
+    pause_for_input: bool
 
     async def prepare(self) -> asyncio.Semaphore: ...
 
@@ -30,56 +41,80 @@ class BatchInvoker(Protocol):
 @dataclass(slots=True)
 class Batch:
     invoker: BatchInvoker
-    calls: list[ToolCall]
+    records: Sequence[CallRecord]
     state: State | None = None
     outer: Context | None = None
-    """The call that this batch is a step of. Its caller is the batch's."""
+    """The call that this batch is a step of. Its caller is the batch's, and it is what pauses."""
     caller: Caller | None = None
 
     async def run(self, emit: Emit | None = None) -> list[ToolMessage]:
-        """One message for each call, in the order of the calls."""
-        if not isinstance(self.caller, Caller | None):
-            raise TypeError("caller must be a Caller: write Caller(name).")
-        if not self.calls:
+        """One message for each call, in the order of the calls.
+
+        Raises:
+            BatchPaused: Some calls wait for an answer.
+            InputRequired: They do, and the batch is a step of another call.
+        """
+        records = self.records
+        if not records:
             return []
         slots = await self.invoker.prepare()
         if self.state is not None and not isinstance(self.state, State):
             raise TypeError("state must be a State: write State({...}).")
         if self.invoker.execute_sequentially:
-            messages = [(await self._run_call(call, slots, emit))[0] for call in self.calls]
+            for record in records:
+                self._merge_state(record, await self._advance(record, slots, emit), emit)
+                if record.message is None:
+                    break  # the later calls may depend on this one
         else:
-            messages = []
-            outcomes = await gather([self._run_call(call, slots, emit) for call in self.calls])
-            for call, outcome in zip(self.calls, outcomes, strict=True):
-                messages.append(_merge_state(call, *outcome))
-                if emit and _awaits_merge(*outcome):
-                    emit(messages[-1])
-        for message in messages:
-            if self.invoker.raise_on_failure and message.is_error:
-                raise message.error or ToolInvocationError(f"Tool {message.name!r} failed: {message.text}")
+            contexts = await gather([self._advance(record, slots, emit) for record in records])
+            if self.state is not None:
+                for record, context in zip(records, contexts, strict=True):
+                    self._merge_state(record, context, emit)
+        messages = [record.message for record in records if record.message is not None]
+        if len(messages) < len(records):
+            raise self._interruption()
+        if self.invoker.raise_on_failure:
+            for message in messages:
+                if message.is_error:
+                    raise message.error or ToolInvocationError(failure_text(message.name, message))
         return messages
 
-    async def _run_call(
-        self, call: ToolCall, slots: asyncio.Semaphore, emit: Emit | None
-    ) -> tuple[ToolMessage, Context]:
-        invoker, outer = self.invoker, self.outer
-        channel = StreamChannel(call.id, emit) if emit else None
-        context = invoker.context_for(call.id, outer.channel if outer else channel or Channel(), self.state)
-        if self.caller is not None:
-            context.channel.caller = self.caller
-        async with slots:
-            if outer is None:
-                message = await invoker.call(call, context)
-            else:
-                message = await self._call_within(outer, call, context)
-        if invoker.execute_sequentially:
-            message = _merge_state(call, message, context)
-            context.writes = []
-        if emit and channel:
+    async def _advance(self, record: CallRecord, slots: asyncio.Semaphore, emit: Emit | None) -> Context | None:
+        """Run a call until it ends or asks. Returns its context if that has writes for `_merge_state`."""
+        if record.message is not None or record.questions:
+            if emit and record.message is not None:
+                emit(record.message)
+            return None
+        call, outer = record.call, self.outer
+        channel = outer.channel if outer else self._channel_for(record, emit)
+        context = self.invoker.context_for(call.id, channel, self.state)
+        try:
+            async with slots:
+                if outer is None:
+                    record.message = await self.invoker.call(call, context)
+                else:
+                    record.message = await self._call_within(outer, call, context)
+        except InputRequired as needed:
+            await self._hold(record, needed)
+        if emit and isinstance(channel, StreamChannel):
             channel.end()
-            if not _awaits_merge(message, context):
-                emit(message)
-        return message, context
+        has_failed = record.message is not None and record.message.is_error
+        if context.writes and self.state is not None and not has_failed:
+            return context
+        if emit and record.message is not None:
+            emit(record.message)
+        return None
+
+    def _channel_for(self, record: CallRecord, emit: Emit | None) -> Channel:
+        channel = StreamChannel(record.call.id, emit) if emit else Channel()
+        channel.pauses = True
+        channel.replay = record.replay = record.replay or Replay(binds_answers=True)
+        if self.caller is not None:
+            channel.caller = self.caller
+        if self.invoker.pause_for_input:
+            channel.capabilities = _FORMS_AND_URLS
+            channel.session = sys.intern(f"caller {channel.caller.name!r}")  # sessions are compared by identity
+        return channel
 
     async def _call_within(self, outer: Context, call: ToolCall, context: Context) -> ToolMessage:
         """Run a call as a step of another, so that it is not repeated when that one asks for input."""
@@ -91,18 +126,26 @@ class Batch:
         result = await outer.run_step(call.name, {"arguments": call.arguments}, step)
         return result if isinstance(result, ToolMessage) else ToolMessage.of(call, result)
 
+    async def _hold(self, record: CallRecord, needed: InputRequired) -> None:
+        record.questions = needed.questions
+        if record.replay is not None:
+            await record.replay.settle()
+            record.message = checkpoint.why_unsavable(record)
 
-def _awaits_merge(message: ToolMessage, context: Context) -> bool:
-    return context.state is not None and bool(context.writes) and not message.is_error
+    def _merge_state(self, record: CallRecord, context: Context | None, emit: Emit | None) -> None:
+        """Apply all of a call's writes, or none if a handler fails. A waiting call's are its finished steps'."""
+        if context is None or self.state is None:
+            return
+        try:
+            self.state.set_all(context.writes)
+        except Exception as error:
+            what = f"Tool {record.call.name!r} ran, but writing its result to State"
+            record.message = ToolMessage.failure(record.call, as_failure(what, error))
+        if emit and record.message is not None:
+            emit(record.message)
 
-
-def _merge_state(call: ToolCall, message: ToolMessage, context: Context) -> ToolMessage:
-    """Apply a call's writes: all of them, or none if the call or a handler failed."""
-    state = context.state
-    if state is None or not _awaits_merge(message, context):
-        return message
-    try:
-        state.set_all(context.writes)
-    except Exception as error:
-        return ToolMessage.failure(call, as_failure(f"Tool {call.name!r} ran, but writing its result to State", error))
-    return message
+    def _interruption(self) -> BaseException:
+        if self.outer is None:
+            return checkpoint.paused(self.records, self.caller or Caller())
+        asking = [record.questions or {} for record in self.records if record.message is None]
+        return InputRequired({key: question for questions in asking for key, question in questions.items()})

@@ -39,6 +39,8 @@ class MiddlewareToolset(Toolset):
 class MiddlewareTool(ProxyTool):
     """A tool whose every call passes the middleware, whoever makes it."""
 
+    has_middleware = True
+
     def __init__(self, tool: Tool, call: CallNext) -> None:
         self._tool, self._call = tool, call
         self.forwards, self.is_described_lazily = tool.forwards, tool.is_described_lazily

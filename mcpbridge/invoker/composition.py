@@ -3,17 +3,35 @@
 from collections.abc import Sequence
 from functools import partial
 
+from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
+from mcpbridge.core.replay import Replay
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
+from mcpbridge.invoker.pausing.approvals import APPROVAL_KEY, carry_out, verdict_of
+from mcpbridge.tools.proxy import ProxyTool
 from mcpbridge.tools.running import as_failure
 
 
 async def run_tool(call: ToolCall) -> ToolMessage:
     """The innermost step of every call."""
     try:
+        replay = call.context.channel.replay
+        if replay is not None and replay.fresh and (reply := _unclaimed_approval(call, replay)):
+            return await carry_out(verdict_of(reply, call), call, _call_tool)
         return ToolMessage.of(call, await call.tool.call_async(call.arguments, call.context))
     except BaseException as error:
         return error_result(call, error)
+
+
+async def _call_tool(call: ToolCall) -> ToolMessage:
+    return ToolMessage.of(call, await call.tool.call_async(call.arguments, call.context))
+
+
+def _unclaimed_approval(call: ToolCall, replay: Replay) -> Json | None:
+    """A person's verdict holds even where the invoker that resumes a batch lacks the Approval that paused it."""
+    if not call.context.channel.pauses or (isinstance(call.tool, ProxyTool) and call.tool.has_middleware):
+        return None
+    return replay.fresh.get(call.context.path + APPROVAL_KEY)
 
 
 def compose(middlewares: Sequence[Middleware], innermost: CallNext = run_tool) -> CallNext:

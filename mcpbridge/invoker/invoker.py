@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -10,6 +11,7 @@ from mcpbridge.core.callers import Caller, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MCPToolNotFoundError, ToolArgumentError
+from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.runtime.threads import call_either
 from mcpbridge.core.schema.validation import decode_json
@@ -26,12 +28,15 @@ from mcpbridge.core.text import shorten, suggest
 from mcpbridge.invoker.batch import Batch
 from mcpbridge.invoker.composition import compose, error_result
 from mcpbridge.invoker.messages import Event, Message, Middleware, ToolCall, ToolMessage
+from mcpbridge.invoker.pausing.checkpoint import load_checkpoint
+from mcpbridge.invoker.pausing.records import CallRecord, take_answers
 from mcpbridge.invoker.streaming import blocking, events_of
 from mcpbridge.tools.lifecycle import Lifecycle
 from mcpbridge.tools.outputs import json_text, to_result
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Toolset, as_toolset
 
+logger = get_logger("mcpbridge.invoker")
 Calls = Message | Iterable[ToolCall]
 Handler = Callable[[str, str], Any]
 _HANDLERS = ("unknown_tools_handler", "tool_arguments_handler")
@@ -48,7 +53,9 @@ class ToolInvoker(Lifecycle, Serializable):
         middlewares: Each is `async (call, call_next) -> ToolMessage`. The first is outermost.
         max_concurrency: How many calls run at once. Nested calls do not count.
         raise_on_failure: Raise the first failure once the batch has ended, instead of returning error results.
-        aliases: Other names that a model may use, as `{alias: name}`.
+        aliases: Other names that a model may use, as `{alias: name}`. One that is a tool's real name gets a warning.
+        pause_for_input: When a tool asks the user for input and no callback answers, raise `BatchPaused`. Otherwise
+            that call fails.
 
     Raises:
         TypeError: A middleware or a handler is not callable, or `tools` holds something that is no tool.
@@ -66,6 +73,7 @@ class ToolInvoker(Lifecycle, Serializable):
         max_concurrency: int = 128,
         raise_on_failure: bool = False,
         aliases: Mapping[str, str] | None = None,
+        pause_for_input: bool = False,
     ) -> None:
         if not isinstance(middlewares, Iterable):
             raise TypeError("middlewares takes a list: write middlewares=[...].")
@@ -75,6 +83,7 @@ class ToolInvoker(Lifecycle, Serializable):
                 raise TypeError(f"A middleware or handler must be a function or a callable object, not {each!r}.")
         if max_concurrency < 1:
             raise ValueError("max_concurrency must be at least 1.")
+        self.pause_for_input = pause_for_input
         self.tools = as_toolset(tools)
         self.unknown_tools_handler, self.tool_arguments_handler = unknown_tools_handler, tool_arguments_handler
         self.execute_sequentially, self.raise_on_failure = execute_sequentially, raise_on_failure
@@ -84,6 +93,9 @@ class ToolInvoker(Lifecycle, Serializable):
             raise ValueError('aliases must map each alias to one name, as in {"plus": "add"}.')
         self.middlewares = middlewares
         self._slots: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
+        self._shadowed_aliases: set[str] = set()
+        if self.aliases:
+            self._reindex()  # to warn of an alias now, where the tools are known already
 
     @property
     def tools(self) -> Toolset:
@@ -106,30 +118,78 @@ class ToolInvoker(Lifecycle, Serializable):
         self._middlewares = tuple(middlewares)
         self._chain = compose(self._middlewares)
 
-    def invoke(self, calls: Calls, state: State | None = None, *, caller: Caller | None = None) -> list[ToolMessage]:
+    def invoke(
+        self, calls: Calls, state: State | None = None, *, caller: Caller | None = None, tools: Any = None
+    ) -> list[ToolMessage]:
         """The sync variant of `invoke_async`."""
-        return run_blocking(self.invoke_async(calls, state, caller=caller))
+        return run_blocking(self.invoke_async(calls, state, **_given(caller=caller, tools=tools)))
 
     async def invoke_async(
-        self, calls: Calls, state: State | None = None, *, caller: Caller | None = None
+        self, calls: Calls, state: State | None = None, *, caller: Caller | None = None, tools: Any = None
     ) -> list[ToolMessage]:
-        """Run an assistant message's calls, or a list of them. `state` is updated in place, in call order.
+        """Run an assistant message's calls, or a list of them.
 
-        With `caller`, the calls are theirs: tools and middleware see it, and servers get their credentials.
+        Args:
+            calls: The message or the list.
+            state: It is updated in place, in call order.
+            caller: Whose calls they are: tools and middleware see it, and servers get their credentials.
+            tools: Tools for this batch alone, in place of the invoker's. They are warmed up, and not closed.
+
+        Raises:
+            BatchPaused: Some calls wait for an answer. See `resume`.
         """
-        return await Batch(self, _calls_of(calls), state, caller=caller).run()
+        return await self._batch(calls, state, caller, tools).run()
 
     def stream(
-        self, calls: Calls, state: State | None = None, *, caller: Caller | None = None
+        self, calls: Calls, state: State | None = None, *, caller: Caller | None = None, tools: Any = None
     ) -> Generator[Event, None, None]:
         """The sync variant of `stream_async`."""
-        return blocking(self.stream_async(calls, state, caller=caller))
+        return blocking(self.stream_async(calls, state, **_given(caller=caller, tools=tools)))
 
     def stream_async(
-        self, calls: Calls, state: State | None = None, *, caller: Caller | None = None
+        self, calls: Calls, state: State | None = None, *, caller: Caller | None = None, tools: Any = None
     ) -> AsyncGenerator[Event, None]:
         """Yield each call's `ToolChunk`s and `ToolProgress` as they come, then its `ToolMessage`."""
-        return events_of(Batch(self, _calls_of(calls), state, caller=caller).run)
+        return events_of(self._batch(calls, state, caller, tools).run)
+
+    def resume(
+        self,
+        checkpoint: Json,
+        answers: Mapping[str, Any],
+        state: State | None = None,
+        *,
+        caller: Caller | None = None,
+        tools: Any = None,
+    ) -> list[ToolMessage]:
+        """The sync variant of `resume_async`."""
+        return run_blocking(self.resume_async(checkpoint, answers, state, caller=caller, tools=tools))
+
+    async def resume_async(
+        self,
+        checkpoint: Json,
+        answers: Mapping[str, Any],
+        state: State | None = None,
+        *,
+        caller: Caller | None = None,
+        tools: Any = None,
+    ) -> list[ToolMessage]:
+        """Go on with a paused batch, in any process. Returns the whole batch's messages; no finished call runs again.
+
+        Args:
+            checkpoint: That of a `BatchPaused`. Keeping it from being changed or used twice is up to you.
+            answers: By call id, what an approval or elicitation callback would return. True approves.
+            state: The State as the pause left it. A checkpoint does not hold it.
+            caller: Who resumes. It must have the name of the batch's caller, who is the default.
+            tools: As for `invoke`.
+
+        Raises:
+            BatchPaused: A call has no answer yet, or has another question.
+            ValueError: The checkpoint is damaged or another caller's, or an answer fits no question. Nothing ran.
+        """
+        _check_caller(caller)
+        records, caller = load_checkpoint(checkpoint, caller)
+        take_answers(records, answers)
+        return await Batch(self._with_tools(tools), records, state, caller=caller).run()
 
     @component.output_types(tool_messages=list[ToolMessage])
     def run(self, messages: list[Message], state: State | None = None, context: Context | None = None) -> Json:
@@ -142,13 +202,26 @@ class ToolInvoker(Lifecycle, Serializable):
     ) -> Json:
         """The async variant of `run`."""
         calls = [call for message in messages for call in _calls_of(message)]
-        return {"tool_messages": await Batch(self, calls, state, context).run()}
+        return {"tool_messages": await Batch(self, list(map(CallRecord, calls)), state, context).run()}
+
+    def _batch(self, calls: Calls, state: State | None, caller: Caller | None, tools: Any) -> Batch:
+        _check_caller(caller)
+        return Batch(self._with_tools(tools), list(map(CallRecord, _calls_of(calls))), state, None, caller)
+
+    def _with_tools(self, tools: Any) -> Self:
+        """A view that shares this invoker's middleware and concurrency limit. Nested calls stay within it."""
+        if tools is None:
+            return self
+        view = copy(self)
+        view.tools = as_toolset(tools)
+        return view
 
     async def prepare(self) -> asyncio.Semaphore:
         """Warm the tools up for a batch. Returns what limits the calls on the running event loop."""
         if self._warmed_at != self._changes.revision:
             await self._open()
-        return self._slots.setdefault(id(asyncio.get_running_loop()), asyncio.Semaphore(self.max_concurrency))
+        loop = id(asyncio.get_running_loop())
+        return self._slots.get(loop) or self._slots.setdefault(loop, asyncio.Semaphore(self.max_concurrency))
 
     def context_for(self, call_id: str, channel: Channel, state: State | None) -> Context:
         return Context(call_id, channel, state, self)
@@ -185,6 +258,10 @@ class ToolInvoker(Lifecycle, Serializable):
         items = [*self.tools.loaded(), *self.tools.unlisted()]
         self._index = {item.name: item for item in reversed(items) if isinstance(item, Tool)}
         self._indexed_at = revision
+        for alias, name in self.aliases.items():
+            if alias != name and alias in self._index and alias not in self._shadowed_aliases:
+                self._shadowed_aliases.add(alias)
+                logger.warning("The alias %r for %r is not used, because another tool has that name.", alias, name)
 
     async def call(self, call: ToolCall, context: Context) -> ToolMessage:
         """Run one call. A failure is its error result; only cancellation and `InputRequired` are raised."""
@@ -229,6 +306,7 @@ class ToolInvoker(Lifecycle, Serializable):
             **{key: dump_optional(getattr(self, key)) for key in _HANDLERS},
             **{key: getattr(self, key) for key in ("execute_sequentially", "max_concurrency", "raise_on_failure")},
             "aliases": dict(self.aliases),
+            **({"pause_for_input": True} if self.pause_for_input else {}),
             "middlewares": [dump_middleware(each) for each in self.middlewares],
         }
 
@@ -245,6 +323,16 @@ def dump_middleware(middleware: Middleware) -> Json | str:
 
 def load_middleware(saved: Json | str) -> Middleware:
     return deserialize_callable(saved) if isinstance(saved, str) else from_dict(saved)
+
+
+def _given(**options: Any) -> Json:
+    """Without those that are None, which a subclass's override may not take."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _check_caller(caller: object) -> None:
+    if caller is not None and not isinstance(caller, Caller):
+        raise TypeError("caller must be a Caller: write Caller(name).")
 
 
 def _calls_of(calls: Calls) -> list[ToolCall]:

@@ -14,21 +14,16 @@ from mcpbridge.tools.outputs import json_text
 
 
 def input_required(needed: InputRequired, replay: Replay) -> Json:
-    results = {path: _saved(result) for path, result in replay.results.items()}
-    state = json_text({"answers": replay.answers, "suspended": replay.suspended, "results": results})
     return {
         "resultType": "input_required",
         "inputRequests": wire.encode_input_requests(needed.questions),
-        "requestState": state,
+        "requestState": json_text(replay.saved(_saved)),
     }
 
 
 def restore(params: Json) -> Replay:
     state = json.loads(params.get("requestState") or "{}")
-    results = {path: _restored(saved) for path, saved in state.get("results", {}).items()}
-    return Replay(
-        dict(params.get("inputResponses") or {}), state.get("answers", {}), results, state.get("suspended", {})
-    )
+    return Replay.restored(state, params.get("inputResponses") or {}, _restored)
 
 
 def _saved(result: ToolResult) -> Json:

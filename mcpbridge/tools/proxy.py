@@ -17,6 +17,9 @@ _FROM_TARGET = {"description", "parameters", "hidden", *ToolOptions.__annotation
 class ProxyTool(Tool):
     """It has a name of its own, and is otherwise described by `target`. A subclass says how a call gets there."""
 
+    has_middleware = False
+    """Whether a call passes middleware on its way."""
+
     def __init__(self, name: str) -> None:
         super().__init__(name, "", {})
 

@@ -114,9 +114,13 @@ class ServerRequestRouter:
             await self._change(None if certain else deadline)
 
     def _is_rival(self, other: InFlightCall, call: InFlightCall) -> bool:
-        # A 2026-07-28 caller sees each input request as one call's, so even its own calls must not mix.
-        shared = other.channel.session is call.channel.session and call.channel.replay is None
-        return not shared and bool(other.capabilities) and self._asks.get(other.name, True)
+        if other.channel.session is call.channel.session:
+            # A caller who answers by calling again sees each input request as one call's, so its calls must not mix.
+            if call.channel.replay is None or not call.channel.capabilities:
+                return False
+            if call.channel.pauses and other.input_requests:  # that one gets no answer until this batch has ended
+                return False
+        return bool(other.capabilities) and self._asks.get(other.name, True)
 
     async def run(self, call: InFlightCall, request: Coroutine[Any, Any, Json]) -> Json:
         """Run an old server's request so that it looks like a new one's: an input request ends the round trip."""
@@ -170,6 +174,7 @@ class ServerRequestRouter:
             )
         token = secrets.token_urlsafe()
         self._parked[token] = call
+        self._signal()
         call.expiry = asyncio.get_running_loop().call_later(PARKED_SECONDS, self.abandon, token)
         requests = encode_input_requests({"question": call.input_requests[0][0]})
         return {"resultType": "input_required", "inputRequests": requests, "requestState": token, "parked": True}

@@ -5,6 +5,7 @@ import random
 from dataclasses import KW_ONLY, dataclass, replace
 
 from mcpbridge.core.errors import ConfigError, MissingCapabilityError, ToolArgumentError, ToolRefusedError
+from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.core.state import DraftState
 from mcpbridge.invoker.messages import CallNext, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
@@ -55,9 +56,17 @@ async def _attempt(call: ToolCall, call_next: CallNext) -> ToolMessage:
     context = call.context.fork()
     context.writes = []
     context.state = draft = None if context.state is None else DraftState(context.state)
-    message = await call_next(replace(call, arguments=dict(call.arguments), context=context))
-    if not message.is_error:
+
+    def keep_writes() -> None:
         call.context.writes.extend(context.writes)
         if draft is not None:
             draft.commit()
+
+    try:
+        message = await call_next(replace(call, arguments=dict(call.arguments), context=context))
+    except InputRequired:
+        keep_writes()  # the nested calls that made them will not run again
+        raise
+    if not message.is_error:
+        keep_writes()
     return message
