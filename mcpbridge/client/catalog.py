@@ -137,6 +137,21 @@ class Catalog:
         if "pages" in entry and "resources" not in self.items:
             self.set_resources(entry["pages"])
 
+    async def lock_entry(self, session: Session) -> Json:
+        """What a lock file would hold for this server."""
+        await self.refreshed(session, "tools")
+        tools = {name: lock.definition_of(each) for name, each in self.offered.items()}
+        entry: Json = {"tools": tools, "instructions": session.instructions}
+        if self.extensions:
+            entry["extensions"] = self.extensions
+        if self.app_tools:
+            entry["appTools"] = sorted(self.app_tools)
+            self.list_changed(session, "resources")
+            await self.refreshed(session, "resources")
+            listed = self.items.get("resources", {}).values()
+            entry["pages"] = [each.definition for each in listed if apps.is_page(each.definition.get("uri"))]
+        return entry
+
     def forget(self) -> None:
         """Offer nothing, as before the first listing."""
         self.items, self.offered, self.withheld, self.instructions, self.extensions = {}, {}, {}, None, {}
@@ -247,6 +262,10 @@ class Catalog:
         if name not in self.items["tools"]:
             reason = self.withheld.get(name, "the server no longer offers it.")
             raise ToolInvocationError(f"Tool {name!r} on {self._toolset.name} did not run: {reason}")
+
+    @property
+    def has_followers(self) -> bool:
+        return bool(self._followers)
 
     async def follow(self, session: Session, uri: str, callback: Updated) -> None:
         followers = self._followers.setdefault(uri, [])

@@ -45,6 +45,7 @@ class ConnectionOptions(TypedDict, total=False):
     lock: str | os.PathLike[str] | None
     on_demand: bool
     idle_timeout: float | None
+    max_connections: int
 
 
 class SelectionAndCallbacks(FilterOptions, ByToolOptions, CallbackOptions, total=False):

@@ -29,7 +29,7 @@ class MCPTool(ProxyTool):
         options: `MCPToolset`'s, with those that go by tool name given directly.
 
     Raises:
-        TypeError: An option does not exist.
+        TypeError: An option does not exist, or the endpoint's credentials are functions of the caller.
         ValueError: An option is out of range.
     """
 
@@ -62,6 +62,11 @@ class MCPTool(ProxyTool):
             **by_name,
             **shared,
         )
+        if self.toolset.is_per_caller:
+            raise TypeError(
+                "Each caller has their own listing of this server, so it has no single tool. "
+                f"Write MCPToolset(server_info, [{name!r}])."
+            )
 
     def target(self) -> Tool:
         self.toolset.load_if_cold()

@@ -2,40 +2,46 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from mcpbridge.client import lock as locks
 from mcpbridge.client.callbacks import Callbacks
+from mcpbridge.client.callers.pool import IDLE_SECONDS, MAX_CONNECTIONS, Pool
+from mcpbridge.client.callers.view import ServerView
 from mcpbridge.client.catalog import Catalog
 from mcpbridge.client.connection.connection import Connection
 from mcpbridge.client.connection.exchange import Exchange
+from mcpbridge.client.connection.health import health_of
 from mcpbridge.client.connection.session import Options, ProtocolMode, Session
+from mcpbridge.client.credentials import no_caller
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.options import SelectionAndCallbacks
 from mcpbridge.client.read_back import ReadableOptions
 from mcpbridge.client.remote import RemotePrompt, RemoteResource
 from mcpbridge.client.selection import MAPPINGS, Selection
-from mcpbridge.core.callers import Audience, Kind
+from mcpbridge.core.callers import Audience, Caller, Kind
 from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, describe
 from mcpbridge.core.names import matches
-from mcpbridge.core.runtime.concurrency import run_blocking, running_loop
+from mcpbridge.core.runtime.concurrency import gather, run_blocking, running_loop
 from mcpbridge.core.runtime.files import editing
 from mcpbridge.core.serialization import deserialize_callable, from_dict, serialize_callable
 from mcpbridge.core.text import suggest
-from mcpbridge.protocol import apps
-from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.framing import MAX_MESSAGE_BYTES
+from mcpbridge.tools.callers.identity import require_same
 from mcpbridge.tools.prompt import PromptResult
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Item, Toolset
 
+T = TypeVar("T")
 _SELECTION = [each.name for each in fields(Selection)]
 _LEAST_TTL_MS = 1000
 _CALLBACKS = [each.name for each in fields(Callbacks)]
@@ -44,7 +50,8 @@ _CALLBACKS = [each.name for each in fields(Callbacks)]
 class MCPToolset(ReadableOptions, Toolset):
     """A server's tools. Nothing connects until they are warmed up, read or called, and only the endpoint is saved.
 
-    Each option can be read back as an attribute.
+    Each option can be read back as an attribute. If the endpoint's token or a header is a function of the `Caller`,
+    each caller has a connection and a listing of their own, and warming up connects nobody. See `for_caller`.
 
     Args:
         server_info: Where the server is.
@@ -58,7 +65,9 @@ class MCPToolset(ReadableOptions, Toolset):
         max_message_bytes: The largest message to take from the server.
         lock: The path of a lock file. Tools that differ from it are withheld.
         on_demand: List from the lock file, and start the server only for a call.
-        idle_timeout: Seconds without a call after which the connection closes until the next.
+        idle_timeout: Seconds without a call after which the connection closes until the next. A caller's own
+            connection has 300 by default.
+        max_connections: How many callers may be connected at once. The longest idle makes room for the next.
         options: `include`, `exclude`, `read_only`, `prefix`, `rename`, `safe_names`, `descriptions`,
             `fixed_arguments`, `retry`; `inputs_from_state`, `outputs_to_state` and `outputs_to_string` by tool name;
             `elicitation_callback`, `sampling_callback`, `roots_callback`, `progress_callback` and `log_callback`.
@@ -84,6 +93,7 @@ class MCPToolset(ReadableOptions, Toolset):
         lock: str | os.PathLike[str] | None = None,
         on_demand: bool = False,
         idle_timeout: float | None = None,
+        max_connections: int = MAX_CONNECTIONS,
         **options: Unpack[SelectionAndCallbacks],
     ) -> None:
         super().__init__()
@@ -93,6 +103,8 @@ class MCPToolset(ReadableOptions, Toolset):
             raise TypeError(f"MCPToolset has no option {unknown!r}.{suggest(unknown, _SELECTION + _CALLBACKS)}")
         if any(each is not None and not each > 0 for each in (connection_timeout, invocation_timeout, idle_timeout)):
             raise ValueError("A timeout must be a positive number of seconds.")
+        if type(max_connections) is not int or max_connections < 1:
+            raise ValueError("max_connections must be a whole number of 1 or more.")
         if protocol not in ("auto", "legacy"):
             raise ValueError('protocol must be "auto" or "legacy".')
         self.progress_extends_timeout = progress_extends_timeout
@@ -104,18 +116,24 @@ class MCPToolset(ReadableOptions, Toolset):
         given: Json = {key: value for key, value in options.items() if value is not None}
         self.selection = Selection(tool_names, **{key: given[key] for key in _SELECTION if key in given})
         callbacks = Callbacks(**{key: given[key] for key in _CALLBACKS if key in given})
-        self.catalog = Catalog(self)
-        self.connection = Connection(
-            Options(server_info, self.name, connection_timeout, protocol, max_message_bytes, callbacks), self.catalog
-        )
+        self._start_cold(Options(server_info, self.name, connection_timeout, protocol, max_message_bytes, callbacks))
         # A server may list other tools for another client, and a lock holds what it listed for us.
         self.connection.options.names_caller = lock is None
+        self.max_connections = max_connections
+        self._pool: Pool[Any] | None = Pool(max_connections) if server_info.has_connection_per_caller else None
+        self.caller: Caller | None = None
+        """Whose connection this is, in a copy that the pool holds."""
+        if eager_connect:
+            self.warm_up()
+
+    def _start_cold(self, options: Options) -> None:
+        self.catalog: Catalog = Catalog(self)
+        self.connection: Connection = Connection(options, self.catalog)
         self._warm = False
         self._requests: set[object] = set()
         """Under way, sent or not. Unlike a count, a set is safe to change from any thread."""
         self._idle_timer: asyncio.TimerHandle | None = None
-        if eager_connect:
-            self.warm_up()
+        self.last_used = 0.0
 
     @property
     def tools(self) -> list[Tool]:
@@ -193,7 +211,7 @@ class MCPToolset(ReadableOptions, Toolset):
             connection.loop.call_soon_threadsafe(self.catalog.unfollow, uri, callback)
 
         await self._ensure_warm()
-        await connection.run(follow())
+        await self._on_connection(follow)
         return stop
 
     def write_lock(self, path: str | os.PathLike[str]) -> None:
@@ -202,31 +220,38 @@ class MCPToolset(ReadableOptions, Toolset):
         with editing(Path(path)):
             others = locks.read_lock(path) if os.path.exists(path) else {}  # noqa: PTH110
             locks.write_lock(path, {**others, self.name: entry})
-        if self._warm:
-            run_blocking(self.read_lock(again=True), self.connection.loop)
+        for each in [self] if self._pool is None else self._pool.members():
+            if each._warm:
+                run_blocking(each.read_lock(again=True), self.connection.loop)
 
     async def lock_entry(self) -> Json:
         """What a lock file would hold for this server, freshly listed."""
 
-        catalog = self.catalog
-
         async def fetch() -> Json:
-            session = await self.connection.session()
-            await catalog.refreshed(session, "tools")
-            tools = {name: locks.definition_of(each) for name, each in catalog.offered.items()}
-            entry: Json = {"tools": tools, "instructions": session.instructions}
-            if catalog.extensions:
-                entry["extensions"] = catalog.extensions
-            if self.is_app:
-                entry["appTools"] = sorted(catalog.app_tools)
-                catalog.list_changed(session, "resources")
-                await catalog.refreshed(session, "resources")
-                listed = catalog.items.get("resources", {}).values()
-                entry["pages"] = [each.definition for each in listed if apps.is_page(each.definition.get("uri"))]
-            return entry
+            return await self.catalog.lock_entry(await self.connection.session())
 
-        masked: Json = locks.without_secrets(await self.connection.run(fetch()))
+        masked: Json = locks.without_secrets(await self._on_connection(fetch))
         return masked
+
+    def for_caller(self, caller: Caller) -> ServerView:
+        return ServerView(self, caller)
+
+    def disconnect(self, caller: Caller) -> None:
+        """End the connections of whoever has that caller's name, with their calls in flight, and forget their listing.
+
+        Their next use connects again. Where all callers share one connection, it does nothing.
+        """
+        run_blocking(self.disconnect_async(caller))
+
+    async def disconnect_async(self, caller: Caller) -> None:
+        """The async variant of `disconnect`."""
+
+        async def end(own: Self) -> None:
+            await own._shut()
+            own.catalog.forget()
+
+        theirs = [each for each in self._callers_own() if each.caller and each.caller.name == caller.name]
+        await gather([self.connection.run(end(each)) for each in theirs])
 
     def __repr__(self) -> str:
         return f"MCPToolset({self.server_info!r})"
@@ -253,7 +278,12 @@ class MCPToolset(ReadableOptions, Toolset):
                 await self.catalog.refreshed(session, kind)
 
         await self._ensure_warm()
-        await self.connection.run(fetch())
+        await self._on_connection(fetch)
+
+    async def ensure_described(self) -> None:
+        if self.caller is not None:
+            with suppress(MCPBridgeError):  # their first listing will tell them
+                await self._ensure_warm()
 
     def load_if_cold(self) -> None:
         super().load_if_cold()
@@ -268,30 +298,65 @@ class MCPToolset(ReadableOptions, Toolset):
         return RemoteResource(self, {"uri": uri, "name": uri})
 
     def serve_to(self, audience: Audience) -> None:
-        self.connection.options.audience = audience
+        for each in (self, *self._callers_own()):
+            each.connection.options.audience = audience
 
     async def health(self) -> dict[str, Json]:
-        """Asks the server, since an open connection proves little. One that starts on demand is not started."""
-        session = self.connection.live
-        report: Json = {"ok": True, "state": "up" if session else "idle"}
-        if session is None and not self.on_demand and not self.idle_timeout:
-            report = {"ok": False, "state": "down", "error": self.connection.last_error or "It is not connected."}
-        elif session is not None:
-            report |= {"transport": session.transport, "protocol": session.version}
-            try:
-                method = "server/discover" if session.modern else "ping"
-                await Exchange(self.connection, method, {}, Context(), 2, timeout_setting=None).run()
-            except RemoteError:
-                pass  # any answer shows that it is there
-            except MCPBridgeError as error:
-                report |= {"ok": False, "state": "down", "error": str(error)}
-        return {
-            self.name: {
-                **report,
-                "tools": len(self.catalog.items.get("tools", ())),
-                "withheld": sorted(self.catalog.withheld),
-            }
-        }
+        if self.is_per_caller:  # with no credentials of its own, it cannot ask
+            connections = sum(each.connection.live is not None for each in self._callers_own())
+            report = {"ok": True, "state": "up" if connections else "idle", "connections": connections}
+        else:
+            report = await health_of(self.connection, may_sleep=bool(self.on_demand or self.idle_timeout))
+        tools, withheld = len(self.catalog.items.get("tools", ())), sorted(self.catalog.withheld)
+        return {self.name: {**report, "tools": tools, "withheld": withheld}}
+
+    @property
+    def is_per_caller(self) -> bool:
+        return self._pool is not None and self.caller is None
+
+    def missing_caller(self) -> Exception | None:
+        return no_caller(self.name) if self.is_per_caller else None
+
+    def as_seen_by(self, caller: Caller) -> Self:
+        if self._pool is None or self.caller is not None or not caller.name:
+            return self
+        own: Self = self._pool.member(caller, self.copy_for)
+        return own
+
+    def copy_for(self, caller: Caller) -> Self:
+        """The same options, with a connection and a listing that are that caller's alone."""
+        assert self._pool is not None
+        own = super().copy_for(caller)
+        own.caller, own.idle_timeout = caller, self.idle_timeout or IDLE_SECONDS
+        own._start_cold(replace(self.connection.options, take_slot=partial(self._pool.take_slot, own)))
+        own.connection.host_loop = self.connection.host_loop
+        return own
+
+    def _callers_own(self) -> list[Self]:
+        return self._pool.members() if self._pool is not None and self.caller is None else []
+
+    async def _renew_credentials(self, context: Context | None = None) -> None:
+        """In the caller's own task, since an async function may use what belongs to the program's event loop."""
+        if self.caller is None:
+            raise no_caller(self.name)
+        if context is not None and context.caller.name:
+            require_same(self.caller, context.caller)
+            self.caller = context.caller  # the same caller, perhaps with a newer token's claims
+        options = self.connection.options
+        options.credentials = await self.server_info.credentials_for(
+            self.caller, server=self.name, seconds=options.timeout, last=options.credentials
+        )
+
+    async def _on_connection(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Run what is no call, such as a listing. A pool must not take the connection away meanwhile."""
+        if self._pool is None:
+            return await self.connection.run(work())
+        await self._renew_credentials()
+        self._requests.add(mine := object())
+        try:
+            return await self.connection.run(work())
+        finally:
+            self._end_request(mine)
 
     async def request(
         self,
@@ -301,18 +366,33 @@ class MCPToolset(ReadableOptions, Toolset):
         repeatable: bool = False,
         guard: Callable[[Session], Awaitable[None]] | None = None,
     ) -> Json:
+        timeout, extends = self.invocation_timeout, self.progress_extends_timeout
+        exchange = Exchange(self.connection, method, params, context or Context(), timeout, repeatable, guard, extends)
+        if self._pool is not None:
+            await self._renew_credentials(context)
+            exchange.after_answers = self._renew_credentials
         self._requests.add(mine := object())
         try:
             if not self._warm:
                 await self.connection.run(self.read_lock())
-            timeout, extends = self.invocation_timeout, self.progress_extends_timeout
-            return await Exchange(
-                self.connection, method, params, context or Context(), timeout, repeatable, guard, extends
-            ).run()
+            return await exchange.run()
         finally:
-            self._requests.discard(mine)
-            if self.idle_timeout:
-                self.connection.loop.call_soon_threadsafe(self._restart_idle_timer)
+            self._end_request(mine)
+
+    def _end_request(self, request: object) -> None:
+        self._requests.discard(request)
+        if self.idle_timeout:
+            self.last_used = time.monotonic()
+            self.connection.loop.call_soon_threadsafe(self._restart_idle_timer)
+
+    @property
+    def is_busy(self) -> bool:
+        session = self.connection.live
+        return bool(self._requests or (session and session.in_flight))
+
+    @property
+    def has_subscribers(self) -> bool:
+        return self.catalog.has_followers
 
     async def admit(self, session: Session, name: str) -> None:
         await self.catalog.admit(session, name)
@@ -324,7 +404,8 @@ class MCPToolset(ReadableOptions, Toolset):
     def _restart_idle_timer(self) -> None:
         def stop_if_idle() -> None:
             session = self.connection.live
-            if session is not None and not session.in_flight and not self._requests:
+            is_wanted = self.is_busy or (self.caller is not None and self.has_subscribers)
+            if session is not None and not is_wanted:
                 self.connection.retire(session)
             elif self.connection.in_use:  # busy, or still starting for a call that has given up
                 self._restart_idle_timer()
@@ -335,10 +416,12 @@ class MCPToolset(ReadableOptions, Toolset):
             self._idle_timer = self.connection.loop.call_later(self.idle_timeout, stop_if_idle)
 
     def is_cold(self) -> bool:
-        return not self._warm
+        if self.caller is not None and not self.on_demand and self.connection.live is None:
+            return True  # what the caller may use can have changed while no connection could tell us
+        return not self._warm and not self.is_per_caller
 
     async def _ensure_warm(self) -> None:
-        if not self._warm:
+        if self.is_cold():
             await self._open()
 
     async def _open(self) -> None:
@@ -349,8 +432,8 @@ class MCPToolset(ReadableOptions, Toolset):
                 self._restart_idle_timer()
             self._warm = True
 
-        if not self._warm:
-            await self.connection.run(connect())
+        if self.is_cold():
+            await self._on_connection(connect)
 
     async def read_lock(self, *, again: bool = False) -> None:
         catalog = self.catalog
@@ -379,6 +462,7 @@ class MCPToolset(ReadableOptions, Toolset):
 
         if self._warm or self.connection.in_use:
             await self.connection.run(disconnect())
+        await gather([each._shut() for each in self._callers_own()])
 
     def _to_data(self) -> Json:
         return {**self._connection_data(), **self.selection.to_data()}
@@ -392,6 +476,7 @@ class MCPToolset(ReadableOptions, Toolset):
             **{key: getattr(self, key) for key in ("lock", "on_demand", "idle_timeout", "progress_extends_timeout")},
             **{key: callback and serialize_callable(callback) for key, callback in callbacks.items()},
             "protocol": options.protocol != "auto" and options.protocol,
+            "max_connections": self.max_connections != MAX_CONNECTIONS and self.max_connections,
             "max_message_bytes": options.max_message_bytes != MAX_MESSAGE_BYTES and options.max_message_bytes,
         }
         return {

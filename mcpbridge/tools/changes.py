@@ -73,3 +73,7 @@ class Changing:
         if "_change_feed" not in vars(self):
             vars(self).setdefault("_change_feed", ChangeFeed())  # one step, in case two threads race
         return self._change_feed
+
+    def start_own_feed(self) -> None:
+        """For a shallow copy whose changes are not the original's."""
+        self._change_feed = ChangeFeed()

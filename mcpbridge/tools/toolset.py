@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from typing import Any, Self, TypeVar, overload
 
 from mcpbridge.core.adapters import adapter_for, adapter_named
-from mcpbridge.core.callers import Audience, Kind
+from mcpbridge.core.callers import Audience, Caller, Kind
 from mcpbridge.core.content import Json
-from mcpbridge.core.errors import MCPToolNotFoundError
+from mcpbridge.core.errors import MCPToolNotFoundError, SerializationError
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
 from mcpbridge.core.serialization import Serializable, from_dict
 from mcpbridge.core.text import suggest
+from mcpbridge.tools.callers.binding import CANNOT_SAVE, Binder
+from mcpbridge.tools.callers.identity import RecentCallers, require_same
 from mcpbridge.tools.changes import Changing
 from mcpbridge.tools.lifecycle import (
     Lifecycle,
@@ -50,6 +53,8 @@ class Toolset(Lifecycle, Serializable, Changing):
 
     _given: Sequence["Item | Toolset"] = ()
     """The members that did not come from the toolset's own warm-up."""
+    _is_copy = False
+    """Whether `copy_for` made it."""
 
     def __init__(self, tools: Iterable[Any] = ()) -> None:
         if isinstance(tools, Tool):
@@ -124,6 +129,16 @@ class Toolset(Lifecycle, Serializable, Changing):
         self.members[:] = kept
         self._given = [each for each in self._given if any(each is other for other in kept)]
 
+    def for_caller(self, caller: Caller) -> "Toolset":
+        """A view with what `caller` may use. Its tools run as that caller, and reach servers with their credentials.
+
+        Making one does no I/O, and closing one closes nothing: the connections stay this toolset's.
+
+        Raises:
+            TypeError: `caller` is no Caller.
+        """
+        return CallerView(self, caller)
+
     def to_haystack(self, *, images: bool = True) -> Any:
         """These tools as a Toolset that a Haystack Agent can run. Nothing connects until it is warmed up.
 
@@ -148,7 +163,7 @@ class Toolset(Lifecycle, Serializable, Changing):
         return sum(1 for _ in self)
 
     def __bool__(self) -> bool:
-        return self.is_cold() or any(self.loaded())
+        return self.is_cold() or any(self.loaded()) or self.is_per_caller
 
     def __contains__(self, item: object) -> bool:
         return any(tool.name == item if isinstance(item, str) else tool == item for tool in self)
@@ -219,6 +234,42 @@ class Toolset(Lifecycle, Serializable, Changing):
         reports = await gather([part.health() for part in self._parts()])
         return {name: report for each in reports for name, report in each.items()}
 
+    @property
+    def is_per_caller(self) -> bool:
+        """Whether callers are offered different things, so that it has to be read through `as_seen_by`."""
+        return not self._is_copy and any(part.is_per_caller for part in self._parts())
+
+    def missing_caller(self) -> Exception | None:
+        """What to raise, if part of it cannot be listed without a caller."""
+        return next(filter(None, (part.missing_caller() for part in self._parts())), None)
+
+    def bound_caller(self) -> Caller | None:
+        """Whose it is, if it is or holds what `for_caller` gave."""
+        return next(filter(None, (part.bound_caller() for part in self._parts())), None)
+
+    def as_seen_by(self, caller: Caller) -> "Toolset":
+        """What that caller is offered. Nothing of it reaches this toolset's own `loaded` or its change feed."""
+        if not caller.name or not self.is_per_caller:
+            return self
+        copies: RecentCallers[Toolset] = vars(self).setdefault("_copies", RecentCallers())
+        return copies.get(caller, self.change_feed.revision, self.copy_for)
+
+    def copy_for(self, caller: Caller) -> Self:
+        """A copy, so that a subclass still does what it does, with each part as that caller sees it.
+
+        A subclass that keeps anything it has learned from its members forgets that here.
+        """
+        parts = {id(part): part.as_seen_by(caller) for part in self._parts()}
+        own = copy(self)
+        vars(own).update({name: parts[id(value)] for name, value in vars(self).items() if id(value) in parts})
+        own._is_copy = True
+        own.start_own_feed()
+        own._members = Members(own.change_feed, [parts.get(id(member), member) for member in self.members])
+        return own
+
+    def has_own_warm_up(self) -> bool:
+        return not self._is_copy and super().has_own_warm_up()  # a copy has what the original's brought
+
     def _parts(self) -> list["Toolset"]:
         return [member for member in self.members if isinstance(member, Toolset)]
 
@@ -229,7 +280,11 @@ class Toolset(Lifecycle, Serializable, Changing):
         for member in list(self.members):
             if not isinstance(member, Toolset):
                 yield member
-            elif type(member).__iter__ is Toolset.__iter__ or member.is_cold():
+            elif type(member).__iter__ is Toolset.__iter__:
+                yield from member.loaded()
+            elif member.missing_caller() or (member._is_copy and member.is_cold()):
+                continue  # its `__iter__` cannot be asked now, and may be what keeps a tool from callers
+            elif member.is_cold():
                 yield from member.loaded()
             else:
                 yield from member
@@ -246,6 +301,8 @@ class Toolset(Lifecycle, Serializable, Changing):
     def load_if_cold(self) -> None:
         if self.is_cold():
             run_blocking(self._open() if inside_warm_up(self) else warm_up_once(self))
+        if error := self.missing_caller():
+            raise error
 
     def _read(self, kind: Kind, cls: type[ItemT]) -> list[ItemT]:
         self.load_if_cold()
@@ -293,6 +350,84 @@ class Toolset(Lifecycle, Serializable, Changing):
         made = cls.__new__(cls)  # its own __init__ would load again, and may need arguments that were not saved
         Toolset.__init__(made, tools)
         return made
+
+
+class CallerView(Toolset):
+    """What `for_caller` gives."""
+
+    def __init__(self, toolset: Toolset, caller: Caller) -> None:
+        if not isinstance(caller, Caller):
+            raise TypeError("for_caller takes a Caller: write for_caller(Caller(name)).")
+        super().__init__()
+        self.toolset, self.caller = toolset, caller
+        self._source = Toolset()
+        self._source.members.append(toolset)  # without a check of its names, which would read them all
+        self._source.change_feed.link(self.change_feed)
+        self._listed, self._unlisted = Binder(caller), Binder(caller)
+
+    @property
+    def tools(self) -> list[Tool]:
+        return list(self)
+
+    @tools.setter
+    def tools(self, tools: Any) -> None:
+        raise AttributeError("A view has the tools of its toolset. Use `+` to add your own.")
+
+    def add(self, tool: Any) -> None:
+        raise TypeError("A view has the tools of its toolset. Add to that, or write `view + tool`.")
+
+    def _seen(self) -> Toolset:
+        seen = self._source.as_seen_by(self.caller)
+        seen.change_feed.link(self.change_feed)
+        return seen
+
+    def _parts(self) -> list[Toolset]:
+        return [self._seen()]
+
+    def loaded(self) -> Iterator[Item]:
+        return iter(self._listed.bind_all(self._seen().loaded()))
+
+    def unlisted(self) -> Iterator[Tool]:
+        return iter(self._unlisted.bind_all(self._seen().unlisted()))
+
+    def claim_resource(self, uri: str) -> Resource | None:
+        resource = super().claim_resource(uri) if self.caller.may_use("resources", uri) else None
+        return resource and self._listed.bind(resource)
+
+    def serve_to(self, audience: Audience) -> None:
+        self._source.serve_to(audience)
+
+    @property
+    def is_per_caller(self) -> bool:
+        return True  # so that whatever holds it asks `as_seen_by`, which turns all others away
+
+    def bound_caller(self) -> Caller:
+        return self.caller
+
+    def as_seen_by(self, caller: Caller) -> Toolset:
+        require_same(self.caller, caller)
+        return self
+
+    def is_cold(self) -> bool:
+        return self._source.is_cold() or self._seen().is_cold()
+
+    def load_if_cold(self) -> None:
+        super().load_if_cold()
+        self.toolset.as_seen_by(self.caller).load_if_cold()  # a server's listing may have expired
+
+    async def _open(self) -> None:
+        await warm_up_once(self._source)
+        if self._source.is_per_caller:
+            await warm_up_once(self._seen())
+
+    def __repr__(self) -> str:
+        return f"{self.toolset!r}.for_caller({self.caller.name!r})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def to_dict(self) -> Json:
+        raise SerializationError(CANNOT_SAVE)
 
 
 def adopt(candidate: Any) -> Item | Toolset:

@@ -5,7 +5,7 @@ import atexit
 import contextvars
 import time
 from collections.abc import Awaitable, Coroutine
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, suppress
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
@@ -13,6 +13,7 @@ import anyio
 
 from mcpbridge.client.connection import failures
 from mcpbridge.client.connection.session import Options, ProtocolMode, Session
+from mcpbridge.client.credentials import no_caller
 from mcpbridge.client.endpoints import SSEServerInfo
 from mcpbridge.core.callers import Kind
 from mcpbridge.core.errors import MCPConnectionError, root_cause
@@ -91,6 +92,8 @@ class Connection:
         session = self.live
         if session is not None:
             return session
+        if self.options.endpoint.has_connection_per_caller and self.options.credentials is None:
+            raise no_caller(self.options.name)
         if _exiting and not _in_exit_handler.get():  # a daemon thread would start a server that nobody ends
             raise MCPConnectionError(f"Cannot connect to {self.options.name}: the program is exiting.")
         if self._opening is None or self._opening.done():
@@ -146,11 +149,14 @@ class Connection:
     async def _own(self, opening: asyncio.Future[Session], scope: anyio.CancelScope) -> None:
         session = self._new_session()
         error: BaseException | None = None
+        slot = ExitStack()
         try:
             with scope:
                 audience = self.options.audience
                 caller = None if audience is None else await audience.sole_caller()
                 await asyncio.sleep(self._failed_at + self._backoff() - time.monotonic())
+                if self.options.take_slot is not None:
+                    slot.callback(await self.options.take_slot())
                 scope.deadline = min(scope.deadline, anyio.current_time() + self.options.timeout)
                 sse, mode = isinstance(self.options.endpoint, SSEServerInfo), self._mode
                 while True:
@@ -179,6 +185,7 @@ class Connection:
                 try:
                     await session.end()
                 finally:
+                    slot.close()
                     if not opening.done():
                         opening.set_exception(failure)
 

@@ -51,6 +51,8 @@ class Exchange:
     """Makes `timeout` a limit on silence. Progress is then asked for even if nobody else wants it."""
     timeout_setting: str | None = "invocation_timeout"
     """What a user can change to allow more time."""
+    after_answers: Callable[[], Awaitable[object]] | None = None
+    """Runs in the caller's task once input requests have been answered, which may have taken a person long."""
     _closings: int = 0
 
     async def run(self) -> Json:
@@ -99,6 +101,8 @@ class Exchange:
             answers = await context.relay({key: each for key, each in requests.items() if context.can_ask(each)})
             for key in requests.keys() - answers.keys():
                 answers[key] = await self.connection.options.callbacks.answer(requests[key])
+            if self.after_answers is not None:
+                await self.after_answers()
         except InputRequired:
             assert context.channel.replay is not None
             context.channel.replay.suspended[context.path] = result

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,6 +29,7 @@ from mcpbridge.client.connection.results import mend_result
 from mcpbridge.client.connection.roots import DeferredRoots
 from mcpbridge.client.connection.server_requests import ServerRequestRouter
 from mcpbridge.client.connection.subscriptions import ACKNOWLEDGED, Subscriptions
+from mcpbridge.client.credentials import CallerCredentials
 from mcpbridge.client.endpoints import HttpServerInfo, ServerInfo, StdioServerInfo
 from mcpbridge.client.transports.errors import HttpRefusal
 from mcpbridge.client.transports.http import HttpTransport
@@ -62,6 +63,10 @@ class Options:
     """Set when the toolset is served. Callers may then answer the server's input requests."""
     names_caller: bool = True
     """Whether the server is told a sole caller's name in place of ours."""
+    credentials: CallerCredentials | None = None
+    """On one caller's own connection, their latest. Each HTTP request takes them as it is sent."""
+    take_slot: Callable[[], Awaitable[Callable[[], object]]] | None = None
+    """In a pool, waits until there is room for a session, and returns the way to say that it has ended."""
 
 
 class Session:
@@ -159,7 +164,8 @@ class Session:
         reader = MessageReader(name, limit, dispatcher.receive, dispatcher.fail)
         http = dispatcher.transport = HttpTransport(reader, options.timeout, self._on_lost, self._retire)
         served = options.audience is not None
-        await stack.enter_async_context(http.opened(endpoint, sse=self.transport == "sse", served=served))
+        opened = http.opened(endpoint, lambda: options.credentials, sse=self.transport == "sse", served=served)
+        await stack.enter_async_context(opened)
 
     async def _negotiate(self, mode: ProtocolMode) -> None:
         may_sign_in = self.transport == "http" and getattr(self.options.endpoint, "auth", None) is not None

@@ -21,6 +21,7 @@ from mcpbridge.client.oauth.descriptors import authorization_for, mask_token
 from mcpbridge.client.proxies import ProxyAwareTransport
 from mcpbridge.client.transports.errors import BadAnswer, HttpRefusal, NeverSent
 from mcpbridge.client.transports.http_client import (
+    LatestCredentials,
     PostedRequest,
     SseClient,
     StreamableClient,
@@ -56,12 +57,15 @@ class HttpTransport:
         self._outgoing: Any = None
 
     @asynccontextmanager
-    async def opened(self, endpoint: HttpServerInfo, *, sse: bool, served: bool) -> AsyncIterator[None]:
+    async def opened(
+        self, endpoint: HttpServerInfo, credentials: LatestCredentials, *, sse: bool, served: bool
+    ) -> AsyncIterator[None]:
         url, headers = url_and_headers(endpoint.resolve())
         auth = authorization_for(endpoint, str(url), headers, served=served)
         options: dict[str, Any] = {
             "headers": headers,
             "auth": auth,
+            "credentials": credentials,
             "timeout": httpx2.Timeout(None, connect=self._timeout),
             "transport": ProxyAwareTransport(),
             "event_hooks": {"request": [mask_token] if auth else []},

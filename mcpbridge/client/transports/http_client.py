@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 import anyio
 import httpx2
 
+from mcpbridge.client.credentials import CallerCredentials
 from mcpbridge.client.proxies import VIA_PROXY
 from mcpbridge.client.transports.errors import BadAnswer, HttpRefusal, HttpStatus
 from mcpbridge.client.transports.events import EventFilter, receipt
@@ -15,6 +16,7 @@ from mcpbridge.core.text import printable, shorten
 from mcpbridge.protocol.framing import over_limit
 
 T = TypeVar("T")
+LatestCredentials = Callable[[], CallerCredentials | None]
 _EVENT_STREAM = "text/event-stream"
 
 
@@ -55,9 +57,17 @@ def status_of(response: httpx2.Response, *, had_session: bool = False) -> HttpSt
 
 
 class StreamableClient(httpx2.AsyncClient):
-    def __init__(self, reader: MessageReader, **options: Any) -> None:
+    def __init__(self, reader: MessageReader, *, credentials: LatestCredentials, **options: Any) -> None:
         super().__init__(**options)
-        self._reader = reader
+        self._reader, self._credentials = reader, credentials
+
+    def build_request(self, *arguments: Any, **options: Any) -> httpx2.Request:
+        request = super().build_request(*arguments, **options)
+        credentials = self._credentials()
+        if credentials is not None:
+            request.headers.update(credentials.headers)
+            request.extensions["mcpbridge.credentials"] = credentials  # which keeps them masked until it is answered
+        return request
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         send, posted = super().send, posted_request.get()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
@@ -90,11 +90,18 @@ class SearchableToolset(Toolset):
         yield from (item for item in super().loaded() if isinstance(item, Tool) and self._hides(item))
         yield from super().unlisted()
 
+    def copy_for(self, caller: Caller) -> Self:
+        own = super().copy_for(caller)
+        own._index = None
+        return own
+
     def _hides(self, item: Item) -> bool:
         return isinstance(item, Tool) and not matches(item.name, self.pinned)
 
     async def search_async(self, query: str, limit: int = 5, caller: Caller | None = None) -> list[Tool]:
         """The best matches among the tools that `caller` may use."""
+        if caller is not None and caller.name and self.is_per_caller:
+            return await cast(Self, self.as_seen_by(caller)).search_async(query, limit, caller)
         if self.is_cold():
             await self._open()
         await self.ensure_listed("tools")

@@ -1,0 +1,1 @@
+"""A connection for each caller."""
