@@ -1,13 +1,14 @@
 """What goes into an invoker and what comes out."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
 from mcpbridge.core.content import TextContent
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import describe
 from mcpbridge.core.result import ToolResult
+from mcpbridge.invoker.chunks import MappedChannel
 from mcpbridge.tools.tool import Tool
 
 
@@ -34,6 +35,16 @@ class ToolCall:
     def shown_arguments(self) -> Mapping[str, Any]:
         """The arguments without those from State, which no model, caller or log should see."""
         return {name: value for name, value in self.arguments.items() if name not in self.tool.hidden}
+
+    def map_chunks(self, change: Callable[[Any], Any]) -> Self:
+        """This call, for a middleware to pass on, with all that it streams going through `change`.
+
+        `change` takes a chunk or the text of a progress report, and returns what to send, or None for nothing. It
+        may run on any thread, and must be quick. The call's final message does not go through it.
+        """
+        context = self.context.fork()
+        context.channel = MappedChannel(context.channel, change)
+        return replace(self, context=context)
 
 
 @dataclass

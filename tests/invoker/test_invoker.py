@@ -255,3 +255,34 @@ def test_a_handler_that_changes_its_value_in_place_is_rolled_back_too():
     state = State({"seen": [1]})
     (message,) = ToolInvoker([writer]).invoke([ToolCall("1", "w")], state)
     assert message.is_error and dict(state) == {"seen": [1]}
+
+
+def test_one_batch_can_have_other_tools():
+    seen = []
+
+    async def watch(call, call_next):
+        seen.append(call.name)
+        return await call_next(call)
+
+    @tool
+    def outer(context: Context) -> str:
+        return context.call_tool("add").text
+
+    invoker, other = ToolInvoker([add], middlewares=[watch]), [outer, returning("other", "add")]
+    calls = [ToolCall("1", "add"), ToolCall("2", "outer")]
+    assert [message.text for message in invoker.invoke(calls, tools=other)] == ["other", "other"]
+    assert sorted(seen) == ["add", "add", "outer"]
+    assert [message.is_error for message in invoker.invoke([ToolCall("1", "add", {"a": 1}), calls[1]])] == [False, True]
+    assert [message.is_error for message in invoker.stream(calls, tools=[])] == [True, True]
+
+
+def test_an_alias_that_is_a_real_name_gets_one_warning_and_loses(caplog):
+    invoker = ToolInvoker([add, returning("real", "plus")], aliases={"plus": "add", "sum": "add", "add": "add"})
+    warning = "The alias 'plus' for 'add' is not used, because another tool has that name."
+    assert caplog.messages == [warning]
+    invoker.tools.add(returning("late", "sum"))
+    assert [message.text for message in invoker.invoke([ToolCall("1", "plus"), ToolCall("2", "sum")])] == [
+        "real",
+        "late",
+    ]
+    assert caplog.messages == [warning, warning.replace("plus", "sum")]

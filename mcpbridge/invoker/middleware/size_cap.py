@@ -1,6 +1,7 @@
 """Keeping a long result from filling a model's context."""
 
 import json
+import threading
 from bisect import bisect_left
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice
@@ -21,6 +22,7 @@ from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.core.schema.validation import Validator
 from mcpbridge.invoker.messages import CallNext, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
+from mcpbridge.tools.outputs import as_blocks, text_of
 
 WAS_CUT = "mcpbridge/cut"
 """Set in the `meta` of a result whose text was cut and which still has structured content."""
@@ -30,6 +32,8 @@ _SHORT = 200  # names, ids and records up to this long stay whole while dropping
 @dataclass
 class SizeCap(ScopedMiddleware):
     """Cuts a long result, and adds a note of how much was cut. `plain`, which programs read, stays whole.
+
+    What a call streams, in chunks and progress text together, has the same limits.
 
     Long structured content is dropped, unless the tool has an output schema. Then it is shortened so that it still
     fits the schema; where that cannot be done, the result becomes an error, which clients do not check.
@@ -54,11 +58,18 @@ class SizeCap(ScopedMiddleware):
             self._require_number("max_media_bytes", self.max_media_bytes, whole=True, zero=True)
 
     async def handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+        stream = None
+        if call.context.channel.wants_progress:
+            stream = _CappedStream(self.max_chars, self.max_media_bytes)
+            call = call.map_chunks(stream.admit)
         message = await call_next(call)
         too_long = message.structured is not None and _size(message.structured) > self.max_chars
         content, notes = self._cut(message.content or ([TextContent(message.text)] if too_long else []))
         if not notes and not too_long:
-            return message
+            if stream is None or not stream.was_cut:
+                return message
+            content = content or [TextContent(message.text)]
+            notes.append("The result is whole, but some of what was streamed before it was cut.")
         capped = replace(message, value=message.plain)
         if too_long:
             schema = None if message.is_error else call.tool.output_schema
@@ -94,6 +105,31 @@ class SizeCap(ScopedMiddleware):
         if seen > self.max_chars:
             notes.insert(0, f"Cut {seen - self.max_chars} of {seen} characters.")
         return kept, notes
+
+
+class _CappedStream:
+    """One call's chunks, which together get as much room as its result."""
+
+    def __init__(self, max_chars: int, max_media_bytes: int | None) -> None:
+        self._room, self._max_media_bytes = max_chars, max_media_bytes
+        self._lock = threading.Lock()
+        self.was_cut = False
+
+    def admit(self, chunk: Any) -> Any:
+        """Text is cut where the room ends. Any other chunk goes whole or not at all."""
+        blocks = as_blocks(chunk) or [TextContent(text_of(chunk))]
+        media = [size for size in map(_media_bytes, blocks) if size is not None]
+        if self._max_media_bytes is not None and max(media, default=0) > self._max_media_bytes:
+            self.was_cut = True
+            return None
+        length = sum(len(as_text(block)) for block in blocks if _media_bytes(block) is None)
+        with self._lock:
+            room = self._room
+            self._room = max(room - length, 0)
+        if length <= room:
+            return chunk
+        self.was_cut = True
+        return chunk[:room] if isinstance(chunk, str) and room else None
 
 
 def _media_bytes(block: Content) -> int | None:
