@@ -6,15 +6,14 @@ from typing import Any
 
 from mcpbridge.core.content import ImageContent, Json
 from mcpbridge.core.schema.validation import decode_json
+from mcpbridge.integrations.images import NO_IMAGES, OPENAI_IMAGES, ImageRules
 from mcpbridge.integrations.model_api import ModelAPI, field
-from mcpbridge.integrations.results import NO_IMAGES, parts_of
-from mcpbridge.integrations.schemas import portable_schema
+from mcpbridge.integrations.results import only_text, parts_of
 from mcpbridge.integrations.strict_schemas import strict_schema, without_filler_nulls
 from mcpbridge.invoker.messages import ToolCall, ToolMessage
 
 __all__ = ["ChatCompletionsTools", "ResponsesTools"]
 _MOST_CHAT_TOOLS = 128
-_MOST_IMAGE_CHARS = 20_000_000
 
 
 class _OpenAITools(ModelAPI):
@@ -23,23 +22,22 @@ class _OpenAITools(ModelAPI):
         self.strict = strict
 
     def _functions(self) -> Iterator[Json]:
-        for name, tool in self._by_safe_name().items():
-            portable = portable_schema(tool.parameters)
-            strict = strict_schema(portable) if self.strict else None
-            description = tool.description or ""
-            yield {"name": name, "description": description, "parameters": strict or portable, "strict": bool(strict)}
+        for name, offer in self._offers().items():
+            strict = strict_schema(offer.schema) if self.strict else None
+            schema = strict or offer.schema
+            yield {"name": name, "description": offer.description, "parameters": schema, "strict": bool(strict)}
 
     def _calls(self, requests: Iterable[tuple[str, Any]]) -> list[ToolCall]:
-        tools, calls = self._by_safe_name(), []
+        offers, calls = self._offers(), []
         for call_id, function in requests:
             name, arguments = field(function, "name"), field(function, "arguments")
-            tool = tools.get(name)
-            if tool is not None and self.strict and isinstance(arguments, str):
+            offer = offers.get(name)
+            if offer is not None and self.strict and isinstance(arguments, str):
                 with suppress(ValueError, RecursionError):  # the invoker tells the model what is wrong
                     decoded = decode_json(arguments)
                     if isinstance(decoded, dict):
-                        arguments = without_filler_nulls(decoded, portable_schema(tool.parameters))
-            calls.append(ToolCall(call_id, name if tool is None else tool.name, arguments))
+                        arguments = without_filler_nulls(decoded, offer.schema)
+            calls.append(ToolCall(call_id, name if offer is None else offer.tool.name, arguments))
         return calls
 
 
@@ -55,7 +53,7 @@ class ChatCompletionsTools(_OpenAITools):
         """The value for `tools=`.
 
         Raises:
-            ValueError: Two tools would have the same name, or there are more than the API's 128.
+            ValueError: Two tools have the same name, or there are more than the API's 128.
         """
         functions = list(self._functions())
         if len(functions) > _MOST_CHAT_TOOLS:
@@ -98,7 +96,7 @@ class ResponsesTools(_OpenAITools):
         """The value for `tools=`.
 
         Raises:
-            ValueError: Two tools would have the same name.
+            ValueError: Two tools have the same name.
         """
         return [{"type": "function", **function} for function in self._functions()]
 
@@ -118,22 +116,27 @@ class ResponsesTools(_OpenAITools):
             results: What the invoker gave for the calls.
         """
         return [
-            {"type": "function_call_output", "call_id": each.tool_call_id, "output": _output(each, _MOST_IMAGE_CHARS)}
+            {"type": "function_call_output", "call_id": each.tool_call_id, "output": _output(each, OPENAI_IMAGES)}
             for each in results
         ]
 
 
-def _output(result: ToolMessage, most_image_chars: int) -> str | list[Json]:
-    parts = parts_of(result, most_image_chars)
-    if result.is_error:  # neither API has a flag for it
-        parts.insert(0, "Error:")
-    texts = [part for part in parts if isinstance(part, str)]
-    if len(texts) == len(parts):
-        return "\n".join(texts)
-    return [_input_part(part) for part in parts]
+def _output(result: ToolMessage, images: ImageRules) -> str | list[Json]:
+    parts = flagged_parts(result, images)
+    return only_text(parts) or [_input_part(part) for part in parts]
+
+
+def flagged_parts(result: ToolMessage, images: ImageRules) -> list[str | ImageContent]:
+    """OpenAI has no flag for an error, so its text says so."""
+    parts = parts_of(result, images)
+    return ["Error:", *parts] if result.is_error else parts
 
 
 def _input_part(part: str | ImageContent) -> Json:
     if isinstance(part, str):
         return {"type": "input_text", "text": part}
-    return {"type": "input_image", "image_url": f"data:{part.mime_type};base64,{part.data}"}
+    return {"type": "input_image", "image_url": data_url(part)}
+
+
+def data_url(image: ImageContent) -> str:
+    return f"data:{image.mime_type};base64,{image.data}"

@@ -1,4 +1,4 @@
-"""Schemas for Python frameworks, which check them with `jsonschema` and so read patterns with Python's `re`."""
+"""Schemas for the model APIs and frameworks that check them as `jsonschema` does, with Python's `re` for patterns."""
 
 import re
 from collections.abc import Iterator

@@ -2,40 +2,45 @@
 
 import json
 import re
-from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from mcpbridge.core.content import Content, EmbeddedResource, ImageContent, TextContent, as_text
+from pydantic_core import from_json
+
+from mcpbridge.core.content import ImageContent, TextContent, as_text
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.text import well_formed
+from mcpbridge.integrations.images import ImageRules, image_or_text
 from mcpbridge.invoker.middleware.size_cap import WAS_CUT
 
-NO_IMAGES = 0
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
-
-def parts_of(result: ToolResult, most_image_chars: float) -> list[str | ImageContent]:
+def parts_of(result: ToolResult, images: ImageRules) -> list[str | ImageContent]:
     """Never empty, since the APIs refuse that. A block that is neither text nor a fit image becomes a short note."""
-    parts = [_image(block, most_image_chars) or well_formed(as_text(block)) for block in result.content]
+    parts = [image_or_text(block, images) for block in result.content]
     if result.structured is not None and not _is_carried(result):
-        parts.append(well_formed(json.dumps(result.structured, ensure_ascii=False)))
+        parts.append(json.dumps(result.structured, ensure_ascii=False))
+    parts = [well_formed(part) if isinstance(part, str) else part for part in parts]
     shown = [each for each in parts if not isinstance(each, str) or each.strip()]
     if shown:
         return shown
     return ["The tool failed and gave no reason." if result.is_error else "(no output)"]
 
 
-def _image(block: Content, most_chars: float) -> ImageContent | None:
-    if isinstance(block, EmbeddedResource):
-        block = ImageContent(block.resource.blob or "", block.resource.mime_type or "")
-    if isinstance(block, ImageContent) and block.mime_type in _IMAGE_TYPES and 0 < len(block.data) <= most_chars:
-        data = "".join(block.data.split())  # some encoders break lines
-        with suppress(ValueError):  # one bad image would fail the whole request
-            b64decode(data, validate=True)
-            return ImageContent(data, block.mime_type)
-    return None
+def only_text(parts: list[str | ImageContent]) -> str | None:
+    """The parts as one text, or None if there is an image among them."""
+    texts = [part for part in parts if isinstance(part, str)]
+    return "\n".join(texts) if len(texts) == len(parts) else None
+
+
+def data_or_text(result: ToolResult, text: str) -> Any:
+    """For a form that holds data: the structured content if `text` is just its JSON, and else the text."""
+    if result.structured is not None:
+        with suppress(ValueError, TypeError):  # it refuses a lone surrogate, which no request could carry
+            decoded = from_json(text)
+            if result.structured in (decoded, {"result": decoded}):
+                return decoded
+    return text
 
 
 def _is_carried(result: ToolResult) -> bool:
@@ -44,13 +49,9 @@ def _is_carried(result: ToolResult) -> bool:
         return False
     if WAS_CUT in (result.meta or ()):  # a second copy would undo the cap
         return True
-    for block in result.content:
-        if not isinstance(block, TextContent):
-            continue
-        with suppress(ValueError, RecursionError):
-            decoded = json.loads(block.text)
-            if result.structured in (decoded, {"result": decoded}):
-                return True
+    texts = [block.text for block in result.content if isinstance(block, TextContent)]
+    if any(data_or_text(result, each) is not each for each in texts):
+        return True
     text = "\n".join(map(as_text, result.content))
     words = set(re.findall(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|true|false", text.lower()))
     media = {getattr(block, "data", None) for block in result.content}

@@ -25,6 +25,7 @@ from mcpbridge import (
 from mcpbridge.integrations.haystack import to_haystack
 from tests.support.components import label
 from tests.support.haystack_objects import rag
+from tests.support.images import PNG, PNG_TEXT
 from tests.support.processes import ROOT, run
 from tests.support.serving import serving
 
@@ -36,7 +37,7 @@ def weather(city: str) -> dict[str, str]:
 
 @tool
 def picture():
-    return [TextContent("A dot."), ImageContent(b"png", "image/png"), AudioContent(b"wav", "audio/wav")]
+    return [TextContent("A dot."), ImageContent(PNG, "image/png"), AudioContent(b"wav", "audio/wav")]
 
 
 @tool
@@ -93,7 +94,7 @@ def test_an_agent_gets_plain_text_one_copy_of_data_real_images_and_short_errors(
     agent = agent_calling(MCPToolset(endpoint).to_haystack(), calls)
     text, data, image, error = results_in(outcome_of(agent, is_async))
     assert (text.result, data.result) == ("2 m", '{"city":"Oslo","sky":"clear"}')
-    assert image.result == [TheirText("A dot."), TheirImage("cG5n", "image/png"), TheirText("[audio: audio/wav]")]
+    assert image.result == [TheirText("A dot."), TheirImage(PNG_TEXT, "image/png"), TheirText("[audio: audio/wav]")]
     assert error.error and "no luck" in error.result
     assert len(error.result) < 1100 and "private" not in error.result
 

@@ -12,19 +12,22 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from jsonschema import Draft202012Validator
 
-from mcpbridge import ImageContent, Tool, ToolInvoker, tool
+from mcpbridge import ImageContent, MCPToolset, StdioServerInfo, Tool, ToolInvoker, tool
 from mcpbridge.core.schema.reshaping import follow_pointer, map_subschemas
 from mcpbridge.integrations.anthropic import AnthropicTools
+from mcpbridge.integrations.gemini import GeminiTools
+from mcpbridge.integrations.model_api import leave_out
 from mcpbridge.integrations.openai import ChatCompletionsTools, ResponsesTools
 from mcpbridge.integrations.schemas import portable_schema
-from mcpbridge.integrations.strict_schemas import strict_schema
+from mcpbridge.integrations.strict_schemas import AnthropicBudget, strict_schema
 from tests.support.calls import returning
+from tests.support.images import PNG, PNG_TEXT
 from tests.support.processes import ROOT
 
 
 def check_function(name, schema, strict=False):
     assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
-    Draft202012Validator.check_schema(schema)
+    Draft202012Validator.check_schema(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
     assert schema["type"] == "object" and "properties" in schema
     assert not schema.keys() & {"anyOf", "oneOf", "allOf", "enum", "not"}
     nodes = [schema]
@@ -38,10 +41,26 @@ def check_function(name, schema, strict=False):
                 assert node["additionalProperties"] is False and node["required"] == list(node["properties"])
 
 
+def check_anthropic_strict(schemas):
+    nodes = list(schemas)
+    for node in nodes:
+        map_subschemas(node, nodes.append)
+        assert node.keys() & {"type", "anyOf"}
+        assert not node.keys() & {"$ref", "oneOf", "minimum", "maximum", "minLength", "maxItems", "pattern"}
+        assert node.get("type") != "object" or node["additionalProperties"] is False
+    assert len(schemas) <= 20
+    assert sum(len(node.get("properties", {}).keys() - set(node.get("required", ()))) for node in nodes) <= 24
+    assert sum("anyOf" in node or isinstance(node["type"], list) for node in nodes) <= 16
+
+
 def answer(path, body, script):
+    check_anthropic_strict(
+        [each["input_schema"] for each in body["tools"] if each.keys() >= {"strict", "input_schema"}]
+    )
     for each in body["tools"]:
         each = each.get("function", each)
-        check_function(each["name"], each.get("parameters") or each["input_schema"], each.get("strict"))
+        is_strict_openai = "parameters" in each and each.get("strict")
+        check_function(each["name"], each.get("parameters") or each["input_schema"], is_strict_openai)
         assert all(
             re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", key) for key in each.get("input_schema", {}).get("properties", ())
         )
@@ -111,7 +130,7 @@ UNION = {"oneOf": [{"properties": {key: {"type": "array"}}, "required": [key]} f
 TOOLS = [
     book,
     Tool("my.find/v1", "", UNION, lambda **given: ",".join(given)),
-    returning([ImageContent(b"png", "image/png"), ImageContent(b"<svg>", "image/svg+xml")], "draw"),
+    returning([ImageContent(PNG, "image/png"), ImageContent(b"<svg>", "image/svg+xml")], "draw"),
     returning("", "quiet"),
 ]
 ASK = {"role": "user", "content": "Go."}
@@ -151,7 +170,10 @@ def test_responses(server):
         results = api.messages(ToolInvoker(TOOLS).invoke(api.calls(reply)))
         client.responses.create(model="m", input=[ASK, *reply.output, *results], tools=api.definitions())
     assert server.body["input"][5] == {"type": "function_call_output", "call_id": "0", "output": "ids[]"}
-    assert server.body["input"][7]["output"][0] == {"type": "input_image", "image_url": "data:image/png;base64,cG5n"}
+    assert server.body["input"][7]["output"][0] == {
+        "type": "input_image",
+        "image_url": f"data:image/png;base64,{PNG_TEXT}",
+    }
 
 
 def test_anthropic_messages(server):
@@ -169,6 +191,83 @@ def test_anthropic_messages(server):
     assert [block["is_error"] for block in blocks] == [False, True, False, False]
     assert blocks[0]["content"][0]["text"] == "ids[]"
     assert [part["type"] for part in blocks[2]["content"]] == ["image", "text"]
+
+
+def taking(name, properties, required=(), **more):
+    schema = {"type": "object", "properties": properties, "required": list(required), **more}
+    return Tool(name, "", schema, lambda **given: json.dumps(given))
+
+
+def sent_to_anthropic(server, tools):
+    import anthropic
+
+    server.script = []
+    with anthropic.Anthropic(**server.options) as client:
+        definitions = AnthropicTools(tools, strict=True).definitions()
+        client.messages.create(model="m", max_tokens=9, messages=[ASK], tools=definitions)
+    return server.body["tools"]
+
+
+def test_anthropics_strict_mode_keeps_optional_parameters_and_tells_the_bounds(server):
+    tree = {"$defs": {"node": {"type": "object", "properties": {"next": {"$ref": "#/$defs/node"}}}}}
+    tools = [
+        *TOOLS[:2],
+        taking("count", {"n": {"$ref": "#/$defs/n"}}, **{"$defs": {"n": {"type": "integer", "minimum": 1}}}),
+        taking("walk", {"root": {"$ref": "#/$defs/node"}}, **tree),
+        taking("pick", {"pair": {"type": "array", "items": {"type": "integer"}, "enum": [[1, 2]]}}),
+    ]
+    sent = sent_to_anthropic(server, tools)
+    assert [each.get("strict") for each in sent] == [True, None, True, None, None]
+    assert sent[2]["input_schema"] == {
+        "type": "object",
+        "properties": {"n": {"type": "integer", "description": "(minimum: 1)"}},
+        "required": [],
+        "additionalProperties": False,
+    }
+    Draft202012Validator(sent[0]["input_schema"]).validate({"legs": [{"to": "x"}]})
+
+
+@pytest.mark.parametrize(
+    ("properties", "required", "strict"),
+    [
+        ({}, [], 20),
+        ({name: {"type": "string"} for name in "abcde"}, [], 4),
+        ({name: {"type": ["string", "null"]} for name in "abc"}, "abc", 5),
+    ],
+)
+def test_tools_past_anthropics_limits_for_a_request_are_sent_as_not_strict(server, properties, required, strict):
+    sent = sent_to_anthropic(server, [taking(f"t{n}", properties, required) for n in range(25)])
+    assert [each.get("strict", False) for each in sent] == [True] * strict + [False] * (25 - strict)
+
+
+@pytest.mark.parametrize("adapter", [ChatCompletionsTools, ResponsesTools, AnthropicTools, GeminiTools])
+def test_one_odd_tool_never_costs_the_rest(adapter, mirror, caplog):
+    odd = {
+        "letters": {"properties": {"a": {"type": "string", "pattern": r"^\p{L}+$"}}},
+        "broken": {"properties": {"a": {"type": 7}}},
+        "a.b": {},
+        "a_b_2e7336dc": {},
+    }
+    tools = [{"name": name, "description": "\ud800", "inputSchema": {"type": "object", **odd[name]}} for name in odd]
+    leave_out.cache_clear()
+    with MCPToolset(StdioServerInfo(**mirror(tools=tools))) as toolset:
+        sent = json.dumps(adapter(toolset).definitions(), ensure_ascii=False).encode()
+        adapter(toolset).definitions()
+    assert b'"seen"' in sent and sent.count(b'"a_b_2e7336dc"') == 1
+    assert b'"letters"' in sent and b'"pattern"' not in sent and b"(pattern: ^" in sent
+    assert caplog.text.count("'a.b' is not offered to the model") == 1
+
+
+def test_gemini_as_plain_json_with_and_without_ids():
+    api = GeminiTools([book, returning({"$ref": "#/a"}, "schema")])
+    requests = [{"name": "book", "args": {"legs": [{"to": "x"}]}}, {"name": "schema", "id": "7"}, {"name": "book"}]
+    reply = {"candidates": [{"content": {"parts": [{"text": "So."}, *({"functionCall": each} for each in requests)]}}]}
+    [content] = api.messages(ToolInvoker([book, returning({"$ref": "#/a"}, "schema")]).invoke(api.calls(reply)))
+    booked, schema, failed = (part["function_response"] for part in content["parts"])
+    assert booked == {"name": "book", "response": {"output": "2 none given a"}}
+    assert schema == {"name": "schema", "id": "7", "response": {"output": '{"$ref":"#/a"}'}}
+    assert "Invalid arguments" in failed["response"]["error"]
+    assert api.calls({"candidates": [{"finishReason": "SAFETY"}]}) == api.messages([]) == GeminiTools([]).definitions()
 
 
 def test_too_many_tools_for_chat_completions_names_the_fix():
@@ -209,6 +308,9 @@ def test_any_schema_is_shaped_into_one_that_the_apis_take(root, defined):
     check_function("t", portable := portable_schema(schema))
     if strict := strict_schema(portable):
         check_function("t", strict, strict=True)
+    if strict := AnthropicBudget().strict_schema(portable):
+        check_function("t", strict)
+        check_anthropic_strict([strict])
     assert json.dumps(schema) == before
 
 

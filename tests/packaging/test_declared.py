@@ -12,6 +12,8 @@ from tests.support.processes import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 USED_THROUGH_ANOTHER = {"httptools": "uvicorn", "cryptography": "pyjwt", "socksio": "httpx2"}
+# Extras that only `make frameworks` installs, and whose package has another name.
+NOT_INSTALLED = {"agents": ["openai-agents"], "google": ["google-adk"], "pydantic_ai": ["pydantic-ai-slim"]}
 
 
 def names(requirements):
@@ -44,7 +46,7 @@ def test_what_is_imported_is_declared_and_what_is_declared_is_used():
     extras = names(
         each for extra, listed in PROJECT["optional-dependencies"].items() if extra != "dev" for each in listed
     )
-    providers = packages_distributions()
+    providers = {**packages_distributions(), **NOT_INSTALLED}
     used = set(USED_THROUGH_ANOTHER)
     for path, package in imports():
         allowed = plain | extras if "integrations" in path.parts else plain

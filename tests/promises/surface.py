@@ -15,7 +15,8 @@ from mcpbridge.cli.main import app
 PINNED = Path(__file__).with_name("public_api.txt")
 INTEGRATIONS = {
     "anthropic": ["AnthropicTools"],
-    "haystack": ["to_haystack"],
+    "gemini": ["GeminiTools"],
+    "haystack": ["to_haystack", "ToolInvoker"],
     "openai": ["ChatCompletionsTools", "ResponsesTools"],
 }
 # Members of other names are how our own layers talk to each other. Each of these includes its `_async` twin.
@@ -32,11 +33,15 @@ PARENTS = set(dir(mcpbridge)) - {"ScopedMiddleware"}
 """The classes whose members are not listed again for their subclasses."""
 
 
+def parameters_of(function):
+    is_component = type(function).__name__ == "ComponentMeta"  # Haystack's metaclass hides the constructor
+    parameters = inspect.signature(function.__init__ if is_component else function).parameters.values()
+    return [each for each in parameters if each.name != "self" and not each.name.startswith("_")]
+
+
 def signature(function, unpack=True):
     parameters = []
-    for each in inspect.signature(function).parameters.values():
-        if each.name == "self" or each.name.startswith("_"):
-            continue
+    for each in parameters_of(function):
         if each.kind is each.VAR_KEYWORD and unpack and (keywords := _unpacked(each.annotation)):
             known = {parameter.name for parameter in parameters}
             parameters += [

@@ -6,7 +6,7 @@ import typing
 from importlib import import_module
 
 import mcpbridge
-from tests.promises.surface import INTEGRATIONS, INTERNAL, PUBLIC_MEMBERS
+from tests.promises.surface import INTEGRATIONS, INTERNAL, PUBLIC_MEMBERS, parameters_of
 
 PUBLIC = {name: getattr(mcpbridge, name) for name in mcpbridge.__all__}
 PUBLIC = {name: value for name, value in PUBLIC.items() if typing.get_origin(value) is None}
@@ -35,6 +35,6 @@ def test_every_argument_is_explained():
         if name in INTERNAL or (is_class and issubclass(value, BaseException)):
             continue
         told = value.__doc__ + (value.__base__.__doc__ or "" if is_class else "")
-        parameters = [each for each in inspect.signature(value).parameters if not each.startswith("_")]
+        parameters = [each.name for each in parameters_of(value)]
         missing += [f"{name}: {each}" for each in parameters if not re.search(rf"\b{each}\b", told)]
     assert missing == []

@@ -1,11 +1,9 @@
 """Our tools, local and remote, for a Haystack Agent."""
 
-import math
 import os
 from typing import Any, Self, TypeGuard
 from uuid import uuid4
 
-from haystack import dataclasses as parts
 from haystack.components.agents import State as AgentState
 from haystack.core import serialization_security
 from haystack.core.errors import DeserializationError
@@ -15,16 +13,13 @@ from haystack.tools.toolset import Toolset as AgentToolset
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import SerializationError
-from mcpbridge.core.names import safe_name
-from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.serialization import generate_qualified_class_name
 from mcpbridge.core.state import Merge, State, copied
 from mcpbridge.core.text import shorten
-from mcpbridge.integrations.python_schemas import python_schema
-from mcpbridge.integrations.results import NO_IMAGES, parts_of
+from mcpbridge.integrations.haystack.messages import for_model
+from mcpbridge.integrations.model_api import Offer, offers_of
 from mcpbridge.invoker.invoker import ToolInvoker
-from mcpbridge.invoker.messages import ToolCall
 from mcpbridge.tools.tool import Tool
 
 _LONGEST_ERROR = 1000
@@ -54,16 +49,17 @@ class BridgedToolset(AgentToolset):
     @property
     def tools(self) -> list[AgentTool]:  # type: ignore[override]
         toolset = self.invoker.tools
-        listed = [item for item in toolset.loaded() if self._is_readable(item) and item.is_visible_to("model")]
+        listed = [item for item in toolset.loaded() if self._is_readable(item)]
         unlisted = [tool for tool in toolset.unlisted() if self._is_readable(tool)]
         any_needs_state = any(tool.needs_state for tool in (*listed, *unlisted))
         bridged = {}
-        for tool in listed:
+        for offer in offers_of(listed).values():
+            tool = offer.tool
             # One that has a Context may call another, which then needs the State.
             with_state = tool.needs_state or (any_needs_state and bool(tool.call_signature.context_names))
             key = (id(tool), with_state)
             old = self._bridged.get(key)
-            bridged[key] = old if old is not None and old.is_current() else _BridgedTool(self, tool, with_state)
+            bridged[key] = old if old is not None and old.offer == offer else _BridgedTool(self, offer, with_state)
         self._bridged = bridged
         return list(bridged.values())
 
@@ -116,8 +112,8 @@ class BridgedToolset(AgentToolset):
 
 
 class _BridgedTool(AgentTool):
-    def __init__(self, toolset: BridgedToolset, tool: Tool, with_state: bool) -> None:
-        self._toolset, self._tool, self._spec = toolset, tool, tool.tool_spec
+    def __init__(self, toolset: BridgedToolset, offer: Offer, with_state: bool) -> None:
+        self._toolset, self.offer = toolset, offer
 
         # Haystack hands over its State where it finds that type, and then runs such calls one after another.
         def stateful(_agent_state: AgentState | None = None, **arguments: Any) -> Any:
@@ -127,24 +123,21 @@ class _BridgedTool(AgentTool):
             return await self.invoke_async(**arguments)
 
         super().__init__(
-            name=safe_name(tool.name),
-            description=tool.description,
-            parameters=python_schema(tool.parameters),
+            name=offer.name,
+            description=offer.description,
+            parameters=offer.renamed_schema,
             function=stateful if with_state else lambda **arguments: self.invoke(**arguments),
             async_function=call_async,
             outputs_to_string={"raw_result": True},
         )
 
-    def is_current(self) -> bool:
-        return self._spec == self._tool.tool_spec
-
     def invoke(self, /, **arguments: Any) -> Any:
         return run_blocking(self.invoke_async(**arguments))
 
     async def invoke_async(self, /, **arguments: Any) -> Any:
-        state = _SharedState(arguments.pop(_STATE)) if isinstance(arguments.get(_STATE), AgentState) else None
+        state = SharedState(arguments.pop(_STATE)) if isinstance(arguments.get(_STATE), AgentState) else None
         arguments.pop(_STATE, None)
-        call = ToolCall(uuid4().hex, self._tool.name, arguments)  # Haystack keeps the model's id to itself
+        call = self.offer.call(uuid4().hex, arguments)  # Haystack keeps the model's id to itself
         try:
             [message] = await self._toolset.invoker.invoke_async([call], state)
         except Exception as error:  # the invoker was told to raise, or cannot connect
@@ -153,7 +146,7 @@ class _BridgedTool(AgentTool):
             raise ToolInvocationError(shorten(message.text, _LONGEST_ERROR), tool_name=self.name) from message.error
         if state is not None:
             state.commit()
-        return _for_model(message, self._toolset.images)
+        return for_model(message, self._toolset.images)
 
     def to_dict(self) -> Json:
         raise SerializationError(f"{self.name!r} cannot be saved alone. Save the toolset that to_haystack gave.")
@@ -162,7 +155,7 @@ class _BridgedTool(AgentTool):
         return self
 
 
-class _SharedState(State):
+class SharedState(State):
     """The Agent's State. Writes are merged by its schema's handlers, and reach it once the call has succeeded."""
 
     def __init__(self, agents: AgentState) -> None:
@@ -181,17 +174,6 @@ class _SharedState(State):
     def commit(self) -> None:
         for key in self._written:
             self._agents.set(key, self.data[key], handler_override=lambda _, new: new)
-
-
-def _for_model(result: ToolResult, images: bool) -> str | list[parts.TextContent | parts.ImageContent]:
-    shown = parts_of(result, math.inf if images else NO_IMAGES)
-    texts = [part for part in shown if isinstance(part, str)]
-    if len(texts) == len(shown):
-        return "\n".join(texts)
-    return [
-        parts.TextContent(part) if isinstance(part, str) else parts.ImageContent(part.data, part.mime_type)
-        for part in shown
-    ]
 
 
 def _allowed_by_user() -> list[str]:
