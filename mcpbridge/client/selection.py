@@ -17,8 +17,8 @@ from mcpbridge.tools.mappings import (
 )
 
 MAPPINGS = ("inputs_from_state", "outputs_to_state", "outputs_to_string")
-_LISTS = ("tool_names", "include", "exclude", "retry")
-_BY_TOOL = ("rename", "descriptions", "fixed_arguments", *MAPPINGS)
+LISTS = ("tool_names", "include", "exclude", "retry")
+BY_TOOL = ("rename", "descriptions", "fixed_arguments", *MAPPINGS)
 
 
 @dataclass
@@ -40,11 +40,11 @@ class Selection:
     outputs_to_string: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in _LISTS:
+        for name in LISTS:
             if isinstance(given := getattr(self, name), str):
                 raise ValueError(f"{name} must be a list: write [{given!r}].")
             setattr(self, name, given if given is None else list(given))
-        for name in _BY_TOOL:
+        for name in BY_TOOL:
             if not isinstance(getattr(self, name), Mapping):
                 raise ValueError(f"{name} must be a mapping whose keys are tool names.")
         checks = (check_inputs_from_state, check_outputs_to_state, check_outputs_to_string)
@@ -80,7 +80,7 @@ class Selection:
             for glob in getattr(self, option) or ():
                 if not any(matches(name, [glob]) for name in names):
                     yield f"{option} has {glob!r}, which matches no tool.{suggest(glob, names)}"
-        for option in _BY_TOOL:
+        for option in BY_TOOL:
             if keys := getattr(self, option).keys() - set(names):
                 aliases = () if option == "rename" else (*self.rename.values(), *map(self.tool_name, names))
                 for key in sorted(keys - set(aliases)):

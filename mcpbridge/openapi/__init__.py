@@ -1,0 +1,1 @@
+"""REST APIs as tools, from their OpenAPI descriptions."""
