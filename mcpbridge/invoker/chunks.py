@@ -7,32 +7,30 @@ from typing import Any
 from mcpbridge.core.callers import Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import describe
-from mcpbridge.core.input_requests import Question
 from mcpbridge.core.redaction import get_logger
+from mcpbridge.tools.callers.channels import Overlay
 from mcpbridge.tools.outputs import text_of
 
 logger = get_logger("mcpbridge.invoker")
-_SETTINGS = [name for name, value in vars(Channel).items() if not name.startswith("_") and not callable(value)]
 
 
-class MappedChannel(Channel):
+class MappedChannel(Overlay):
     """Another channel, with each chunk passed through `change`. So is progress text: a remote tool's chunks."""
 
     def __init__(self, channel: Channel, change: Callable[[Any], Any]) -> None:
         if not callable(change) or inspect.iscoroutinefunction(change):
             raise TypeError("map_chunks takes a plain function of one chunk. It cannot be async.")
-        self._channel, self._change = channel, change
-        for name in _SETTINGS:
-            setattr(self, name, getattr(channel, name))
+        super().__init__(channel)
+        self._change = change
         self.wants_progress = True
 
     def chunk(self, value: Any) -> None:
         changed = self._changed(value)
         if changed is not None or value is None:
-            self._channel.chunk(changed)
+            self.beneath.chunk(changed)
 
     def progress(self, progress: float, total: float | None, message: str | None) -> None:
-        self._channel.progress(progress, total, self._changed_text(message))
+        self.beneath.progress(progress, total, self._changed_text(message))
 
     def relay(self, method: str, params: Json) -> None:
         if method == "notifications/progress" and "message" in params:
@@ -40,13 +38,7 @@ class MappedChannel(Channel):
             message = self._changed_text(params.pop("message"))
             if message is not None:
                 params["message"] = message
-        self._channel.relay(method, params)
-
-    def log(self, level: str, data: Any, logger: str | None) -> None:
-        self._channel.log(level, data, logger)
-
-    async def ask(self, question: Question) -> Json:
-        return await self._channel.ask(question)
+        self.beneath.relay(method, params)
 
     def _changed_text(self, message: str | None) -> str | None:
         changed = self._changed(message)

@@ -9,6 +9,7 @@ from mcpbridge.core.context import Context
 from mcpbridge.core.errors import describe
 from mcpbridge.core.result import ToolResult
 from mcpbridge.invoker.chunks import MappedChannel
+from mcpbridge.tools.callers.channels import with_channel
 from mcpbridge.tools.tool import Tool
 
 
@@ -42,9 +43,7 @@ class ToolCall:
         `change` takes a chunk or the text of a progress report, and returns what to send, or None for nothing. It
         may run on any thread, and must be quick. The call's final message does not go through it.
         """
-        context = self.context.fork()
-        context.channel = MappedChannel(context.channel, change)
-        return replace(self, context=context)
+        return replace(self, context=with_channel(self.context, MappedChannel(self.context.channel, change)))
 
 
 @dataclass

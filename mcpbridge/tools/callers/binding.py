@@ -9,7 +9,7 @@ from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import SerializationError
 from mcpbridge.core.result import ToolResult
-from mcpbridge.tools.callers.channels import with_channel
+from mcpbridge.tools.callers.channels import Overlay, with_channel
 from mcpbridge.tools.callers.identity import identity_of, require_same
 from mcpbridge.tools.prompt import Prompt, PromptResult
 from mcpbridge.tools.proxy import ProxyTool
@@ -30,7 +30,9 @@ def acting_for(caller: Caller, context: Context | None) -> Context:
     require_same(caller, context.caller)
     if context.caller.name or context.caller is caller:
         return context
-    return with_channel(context, caller=caller)
+    channel = Overlay(context.channel)
+    channel.caller = caller
+    return with_channel(context, channel)
 
 
 class CallerTool(ProxyTool):
