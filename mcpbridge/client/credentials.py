@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from contextvars import ContextVar
 from numbers import Number
 from typing import Any
 from uuid import UUID
@@ -78,10 +77,6 @@ class CallerCredentials:
     def added_to(self, resolved: Json) -> Json:
         """The endpoint's resolved settings, with these values in the place of its functions."""
         return {**resolved, "token": self.token or resolved["token"], "headers": resolved["headers"] | self._headers}
-
-
-calls_credentials: ContextVar[CallerCredentials | None] = ContextVar("calls_credentials", default=None)
-"""Those of the call that is under way, where all callers share one session."""
 
 
 async def credentials_for(
