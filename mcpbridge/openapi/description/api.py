@@ -14,12 +14,10 @@ from mcpbridge.openapi.description.names import tool_names
 from mcpbridge.openapi.description.operations import Operation, Reader, mapping_in
 from mcpbridge.openapi.description.references import References, Unusable
 from mcpbridge.openapi.description.schemas import Converter, Definitions, types_in
-from mcpbridge.openapi.description.summaries import cut, fitted
-from mcpbridge.protocol.framing import dumps
+from mcpbridge.openapi.description.summaries import cut, fitted, size_of
 
 MAX_DEFINITION_BYTES = 60_000
 _ROOM_FOR_A_PREFIX = 500
-_MOST_OUTPUT_BYTES = 20_000
 _LONGEST_DESCRIPTION = 3000
 _LONGEST_TITLE = 120
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE", "QUERY")
@@ -154,13 +152,14 @@ def _definition(
     if operation.said("deprecated") is True:
         told = f"Deprecated. {told}"
     # With the method and path in it, a lock notices when a name comes to stand for another request.
-    tool: Json = {"name": name, "description": well_formed(f"{told}\n\n{cut(str(operation), 1000)}".strip())}
+    tool: Json = {"name": name, "description": well_formed(f"{told}\n\n{cut(str(operation), 500)}".strip())}
     if summary and len(summary) <= _LONGEST_TITLE:
         tool["title"] = well_formed(summary)
     tool["annotations"] = _annotations(operation.method.upper())
     if outputs is not None and operation.answer_schema is not None:
-        tool["outputSchema"] = _output_schema(outputs.convert(operation.answer_schema), outputs.definitions)
-    budget = MAX_DEFINITION_BYTES - _ROOM_FOR_A_PREFIX - len(dumps(tool))
+        lenient = _output_schema(outputs.convert(operation.answer_schema), outputs.definitions)
+        tool["outputSchema"] = fitted(lenient, outputs.definitions, (MAX_DEFINITION_BYTES - size_of(tool)) // 3)
+    budget = MAX_DEFINITION_BYTES - _ROOM_FOR_A_PREFIX - size_of(tool)
     tool["inputSchema"] = fitted(arguments.schema, definitions, budget)
     return tool
 
@@ -185,4 +184,4 @@ def _output_schema(schema: Json, definitions: Definitions) -> Json:
     whole: Json = {"type": "object", "properties": lenient}
     if not fields and "anyOf" in resolved:
         whole["anyOf"] = [*resolved["anyOf"], {}]
-    return fitted(whole, definitions, _MOST_OUTPUT_BYTES)
+    return whole

@@ -3,12 +3,12 @@
 A summary only ever allows more than the whole schema, against which the arguments are checked before they are sent.
 """
 
+import json
 from dataclasses import dataclass
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.schema.reshaping import map_subschemas
 from mcpbridge.openapi.description.schemas import Definitions
-from mcpbridge.protocol.framing import dumps
 
 _LEAST_BYTES_OF_A_SCHEMA = 8
 # With a summary inside them, these could refuse what the whole would accept.
@@ -47,7 +47,7 @@ def fitted(schema: Json, definitions: Definitions, budget: int) -> Json:
             shown = _Expansion(definitions, detail, budget).of(schema)
         except _OverBudget:
             return None
-        return shown if len(dumps(shown)) <= budget else None
+        return shown if size_of(shown) <= budget else None
 
     best = attempt(_WHOLE)
     if best is None:
@@ -56,6 +56,11 @@ def fitted(schema: Json, definitions: Definitions, budget: int) -> Json:
                 break
             best = shown
     return best or _names_only(definitions.resolved(schema), budget)
+
+
+def size_of(value: object) -> int:
+    """In bytes of compact JSON, from a writer that escapes all but ASCII."""
+    return len(json.dumps(value, separators=(",", ":")))
 
 
 def cut(text: str, limit: int) -> str:
@@ -121,7 +126,7 @@ class _Expansion:
         if len(shown.get("enum", ())) > detail.choices:
             self._summaries += 1
             choices = shown.pop("enum")
-            some = cut(dumps(choices[:5]).decode()[1:-1], 120)
+            some = cut(json.dumps(choices[:5], ensure_ascii=False)[1:-1], 120)
             return self._noted(shown, f"One of {len(choices)} values, such as {some}.")
         return shown
 
@@ -143,9 +148,9 @@ def _names_only(schema: Json, budget: int) -> Json:
     """For thousands of properties: as many names as fit, the required ones first."""
     required = schema.get("required", [])
     shown: Json = {"type": "object", "description": "Not all are listed.", "properties": {}, "required": []}
-    room = budget - len(dumps(shown))
+    room = budget - size_of(shown)
     for name in dict.fromkeys([*required, *schema.get("properties", ())]):
-        room -= (len(dumps(name)) + 4) * (2 if name in required else 1)
+        room -= (size_of(name) + 4) * (2 if name in required else 1)
         if room < 0:
             break
         shown["properties"][name] = {}
