@@ -100,7 +100,7 @@ $(READY): pyproject.toml constraints.txt | $(BIN)/python
 $(FRAMEWORKS_VENV)/.ready: pyproject.toml tests/frameworks/constraints.txt | $(READY)
 	$(BIN)/uv venv -q --allow-existing -p $(BIN)/python $(@D)
 	$(BIN)/uv pip install -q -p $(@D) -c tests/frameworks/constraints.txt \
-		-e '.[dev,adk,gemini,langchain,openai-agents,pydantic-ai]' $(PEER_fastmcp)
+		-e '.[dev,adk,gemini,langchain,openai-agents,pydantic-ai]' pandas $(PEER_fastmcp)
 	@touch $@
 
 .peers/node/.ready: tests/interop/package.json

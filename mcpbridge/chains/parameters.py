@@ -48,16 +48,21 @@ def _uses(plan: Plan, tools: Mapping[str, Tool]) -> Iterator[_Use]:
     for name, step in plan.steps.items():
         place, tool = f"pipelines.{plan.name}.steps.{name}.with", tools[step.tool]
         ports = ports_of_tool(tool, name)
+        # A parameter that has an alias is known by whichever name the step uses.
+        inputs = {
+            next((key for key in port.spellings if key in step.arguments), port.shown_name): port
+            for port in ports.inputs.values()
+        }
         for key in step.arguments:
-            if key not in ports.inputs and not ports.takes_any:
-                hint = suggest(key, ports.inputs) or f" It has: {', '.join(ports.inputs) or 'none'}."
+            if key not in inputs and not ports.takes_any:
+                hint = suggest(key, inputs) or f" It has: {', '.join(inputs) or 'none'}."
                 raise ConfigError(f"{place}.{key}: {tool.name} has no such parameter.{hint}")
-        for key, port in ports.inputs.items():
+        for key, port in inputs.items():
             if port.required and key not in step.arguments:
                 raise ConfigError(f"{place}: {tool.name} needs {key!r}. Add {key}: {{from: input.{key}}}, or a value.")
         wanted = {
-            "properties": {key: port.schema for key, port in ports.inputs.items()},
-            "required": [key for key, port in ports.inputs.items() if port.required],
+            "properties": {key: port.schema for key, port in inputs.items()},
+            "required": [key for key, port in inputs.items() if port.required],
         }
         for position, expression in expressions_in(step.arguments):
             yield from _uses_in(expression, *_schema_at(wanted, position))

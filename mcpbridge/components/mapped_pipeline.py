@@ -92,6 +92,8 @@ class MappedPipeline:
             types = ", ".join(f"{path} takes {type_name(each.declared)}" for path, each in zip(paths, fed, strict=True))
             raise ValueError(f"{name!r} cannot go to all of its inputs: {types}. Part them with input_mapping.")
         merged = replace(narrowest, name=name, description=joined_descriptions(fed), passes_default=False)
+        if name != narrowest.name:
+            merged.given_aliases = ()
         if any(each.required for each in fed):
             merged.default = narrowest.default if narrowest.required else EMPTY
         elif any(each.default is not narrowest.default and each.default != narrowest.default for each in fed):

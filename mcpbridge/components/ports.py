@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, is_dataclass, replace
+from functools import cached_property
 from typing import Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
@@ -12,10 +13,10 @@ from mcpbridge.components.port_types import NOTHING, as_schema, convertible
 from mcpbridge.core.adapters import adapter_for
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
-from mcpbridge.core.result import ToolResult
 from mcpbridge.core.schema.reshaping import is_result_wrapper, map_subschemas
-from mcpbridge.core.state import State
+from mcpbridge.tools.outputs import is_result
 from mcpbridge.tools.signatures.annotations import state_key_of, union_members
+from mcpbridge.tools.signatures.result_keys import OutputKeys, ResultKeys
 from mcpbridge.tools.signatures.signature import EMPTY, Parameter, Signature
 from mcpbridge.tools.tool import Tool
 
@@ -36,26 +37,31 @@ class Input(Parameter):
     """It reaches `run` through `**kwargs`, so Python will not fill in its default."""
     schema: Json | None = None
     """A tool's own schema for it, which is shown instead of one made from the annotation."""
+    given_aliases: tuple[str, ...] | None = None
+    """In place of the annotation's: those of a tool's parameter, or none where a mapping has renamed it."""
 
     @classmethod
     def typed(
         cls, name: str, declared: Any, default: Any = EMPTY, description: str | None = None, **how: Any
     ) -> "Input":
         wanted = list[declared] if how.get("variadic") else declared
-        is_state = _state_view(declared) is not None
-        return cls(name, State if is_state else convertible(wanted), default, description, declared=declared, **how)
+        return cls(name, convertible(wanted), default, description, declared=declared, **how)
 
     @property
     def state_key(self) -> str | None:
         return super().state_key or state_key_of(self.declared)
 
     @property
+    def aliases(self) -> tuple[str, ...]:
+        return super().aliases if self.given_aliases is None else self.given_aliases
+
+    @property
     def is_injected(self) -> bool:
-        return self.is_a(Context) or self.is_a(State) or self.state_key is not None
+        return self.is_a(Context) or self.takes_state or self.state_key is not None
 
     def for_model(self) -> "Input | None":
         """The input as a model may give it, or None if it is not for a model."""
-        if self.schema is not None or self.annotation is EMPTY or self.is_injected:
+        if self.schema is not None or self.annotation is EMPTY or self.is_injected or self.injection_fix:
             return self
         wanted = list[self.declared] if self.variadic else self.declared  # type: ignore[name-defined]
         annotation = convertible(wanted, for_model=True)
@@ -91,28 +97,26 @@ class Ports(Signature):
         shown.positional_only = self.positional_only
         return shown
 
+    @cached_property
+    def result_keys(self) -> ResultKeys:
+        return OutputKeys(self.outputs or {}) if self.declares_outputs else super().result_keys
+
     def schema(self, owner: str, hidden: Collection[str] = ()) -> Json:
         given = {name: each for name, each in self.inputs.items() if each.schema is not None and name not in hidden}
         schema = super().schema(owner, {*hidden, *given})
-        for name, each in given.items():
-            schema["properties"][name] = own = dict(each.schema or {})
+        for each in given.values():
+            schema["properties"][each.shown_name] = own = dict(each.schema or {})
             if "$defs" in own:
                 schema.setdefault("$defs", {}).update(own.pop("$defs"))
             if each.required:
-                schema.setdefault("required", []).append(name)
+                schema.setdefault("required", []).append(each.shown_name)
         return schema
 
     def bind(self, function: Callable[..., Any], arguments: Json, context: Context) -> Callable[[], Any]:
         defaults = {
             name: each.default for name, each in self.inputs.items() if each.passes_default and not each.required
         }
-        call: Any = super().bind(function, {**defaults, **arguments}, context)
-        for name in self.state_names:
-            declared = self.all[name].declared
-            view = _state_view(declared)
-            if view is not None and State not in union_members(declared):
-                call.keywords[name] = view(call.keywords[name])
-        return call  # type: ignore[no-any-return]
+        return super().bind(function, {**defaults, **arguments}, context)
 
     def outputs_in(self, value: Any) -> Mapping[str, Any]:
         """What a step returned, by output name."""
@@ -123,14 +127,6 @@ class Ports(Signature):
         if is_dataclass(value) or isinstance(value, BaseModel):
             return {name: getattr(value, name) for name in _fields_of(type(value)) or ()}
         return {RESULT: value}
-
-
-def _state_view(annotation: Any) -> Callable[[State], Any] | None:
-    """For a parameter that is typed as another library's State, what makes ours look like that."""
-    for member in union_members(annotation):
-        if view := adapter_for(member).state_view(member):
-            return view
-    return None
 
 
 def check_component(candidate: Any) -> None:
@@ -174,11 +170,13 @@ def ports_of_tool(tool: Tool, step: str) -> Ports:
     schema, signature = tool.parameters, tool.call_signature
     inputs = []
     for name in dict.fromkeys([*schema.get("properties", ()), *schema.get("required", ())]):
-        own, written = property_schema(schema, name, step), signature.parameters.get(name)
+        own, written = property_schema(schema, name, step), signature.parameters.get(signature.python_name(name))
         annotation = EMPTY if written is None else getattr(written, "declared", written.annotation)
         declared = own if annotation is EMPTY or getattr(written, "variadic", False) else annotation
         default = EMPTY if name in schema.get("required", ()) else own.get("default", OPTIONAL)
-        inputs.append(Input(name, EMPTY, default, declared=declared, schema=own))
+        inputs.append(
+            Input(signature.python_name(name), EMPTY, default, declared=declared, schema=own, given_aliases=(name,))
+        )
     takes_any = bool(schema.get("additionalProperties", "properties" not in schema and signature.takes_any))
     outputs, returns = None, signature.returns
     if isinstance(signature, Ports) and not signature.is_whole:
@@ -213,7 +211,7 @@ def property_schema(schema: Json, name: str, label: str) -> Json:
 
 def _fields_of(annotation: Any) -> Json | None:
     """The typed keys of a dataclass, a model or a TypedDict."""
-    if not isinstance(annotation, type) or issubclass(annotation, ToolResult):
+    if not isinstance(annotation, type) or is_result(annotation):
         return None
     if issubclass(annotation, BaseModel):
         return {name: field.annotation for name, field in annotation.model_fields.items()}
@@ -236,4 +234,5 @@ def _has_no_keys(returns: Any) -> bool:
         return False
     classes = [get_origin(member) or member for member in union_members(returns)]
     streams = any(hasattr(cls, "__next__") or hasattr(cls, "__anext__") for cls in classes) and get_args(returns)
-    return not streams and not any(isinstance(cls, type) and issubclass(cls, Mapping | ToolResult) for cls in classes)
+    is_open = any(isinstance(cls, type) and (issubclass(cls, Mapping) or is_result(cls)) for cls in classes)
+    return not streams and not is_open

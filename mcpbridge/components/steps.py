@@ -61,6 +61,7 @@ class Step:
         if not isinstance(self.target, Tool):
             check_component(target)
             self._ports, self._methods = ports_of(target), run_methods(target)
+            self._ports.refuse_injections(name)
 
     @property
     def ports(self) -> Ports:

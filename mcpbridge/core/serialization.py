@@ -8,6 +8,7 @@ from functools import reduce
 from importlib import import_module
 from typing import Any, Self
 
+from mcpbridge.core.adapters import adapter_for
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import SerializationError, describe
 from mcpbridge.core.exports import EXPORTS, load_export
@@ -39,6 +40,8 @@ class Serializable:
         with allowing(allowed_modules):
             if name not in (generate_qualified_class_name(base) for base in cls.__mro__):
                 loaded = from_dict(data)
+                adapted = adapter_for(type(loaded)).as_tool_or_toolset(loaded)
+                loaded = loaded if adapted is None else adapted
                 if not isinstance(loaded, cls):
                     raise SerializationError(f"The saved data holds a {name}, not a {cls.__name__}.")
                 return loaded
@@ -73,6 +76,8 @@ def from_dict(data: Mapping[str, Any], *, allowed_modules: Iterable[str] = ()) -
         cls = import_allowed(name)
         if not (isinstance(cls, type) and hasattr(cls, "from_dict")):
             raise SerializationError(f"{name} is not a class with a from_dict method.")
+        if adapter_for(cls).saves(cls):  # the library has an allow-list of its own, which must learn of ours
+            return adapter_for(cls).load(cls, dict(data))
         with _loading(name):
             return cls.from_dict(data)
 

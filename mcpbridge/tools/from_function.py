@@ -30,7 +30,7 @@ def create_tool_from_function(
         options: `Tool`'s optional arguments. `output_schema` defaults to that of the return type.
 
     Raises:
-        ValueError: A parameter has no type, or there is only `*args`.
+        ValueError: A parameter has no type, or is another library's to fill, or there is only `*args`.
         SchemaGenerationError: A parameter's type has no JSON Schema.
     """
     if not callable(function):
@@ -73,7 +73,6 @@ class ToolDecorator(Protocol):
 @overload
 def tool(
     function: Callable[P, R],
-    /,
     *,
     name: str | None = None,
     description: str | None = None,
@@ -83,7 +82,7 @@ def tool(
 def tool(
     *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
 ) -> ToolDecorator: ...
-def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+def tool(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """`create_tool_from_function` as a decorator: `@tool` or `@tool(name=...)`. The tool can still be called.
 
     Args:

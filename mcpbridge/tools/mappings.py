@@ -1,6 +1,7 @@
 """`outputs_to_string`, `inputs_from_state` and `outputs_to_state`: checking, applying and saving them."""
 
 import inspect
+import json
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
@@ -109,12 +110,24 @@ def _handled(entry: Mapping[str, Any], value: Any) -> Any:
 def _source(entry: Mapping[str, Any], value: Any) -> Any:
     if "source" not in entry:
         return value
+    value = _object_in_text(value) or value
     with suppress(KeyError, AttributeError):
         if isinstance(value, Mapping):
             return value[entry["source"]]
         if not inspect.isroutine(part := getattr(value, entry["source"])):
             return part
     raise ToolInvocationError(f"The tool ran, but its result has no {entry['source']!r}.")
+
+
+def _object_in_text(value: Any) -> Json | None:
+    """The JSON object that a text, or the first text block, begins with. Many servers send one only in that way."""
+    if isinstance(value, list):
+        value = next((block.text for block in value if isinstance(block, TextContent)), None)
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        with suppress(ValueError, RecursionError):
+            found: Json = json.JSONDecoder().raw_decode(value.lstrip())[0]
+            return found
+    return None
 
 
 def with_handlers(mapping: Mapping[str, Any] | None, convert: Callable[[Any], Any]) -> Json | None:

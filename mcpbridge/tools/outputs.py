@@ -2,28 +2,42 @@
 
 import json
 from collections import deque
-from collections.abc import AsyncIterator, Collection, ItemsView, Iterator, KeysView, ValuesView
+from collections.abc import AsyncIterator, Collection, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from copy import copy
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
+from datetime import date
 from functools import partial
 from itertools import chain
 from typing import Annotated, Any, get_args, get_origin
 
+from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from mcpbridge.core.adapters import adapter_for, adapters_in_use
-from mcpbridge.core.content import Content, Json, TextContent
+from mcpbridge.core.content import Content, Json, TextContent, UnknownContent
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.state import State
 from mcpbridge.tools.signatures.annotations import Names
+from mcpbridge.tools.signatures.hints import in_mcp_spelling
+from mcpbridge.tools.signatures.result_keys import ResultKeys
 from mcpbridge.tools.signatures.signature import EMPTY
 from mcpbridge.tools.signatures.type_schemas import NO_SCHEMA, schema_of
 
 
 def json_text(value: Any) -> str:
-    """Any value as JSON. `NaN` becomes null, bytes become base64, and an object of unknown shape becomes its text."""
+    """Any value as JSON. `NaN` and `NaT` become null, bytes base64, and an object of unknown shape its text."""
     for adapter in adapters_in_use():
         value = adapter.simplified(value)
+    try:
+        return _dumped(value)
+    except (PydanticSerializationError, TypeError) as error:
+        try:
+            return _dumped(_without_missing_times(value))
+        except (ValueError, TypeError, RecursionError):
+            raise error from None
+
+
+def _dumped(value: Any) -> str:
     try:
         return to_json(value, inf_nan_mode="null", bytes_mode="base64", fallback=_reduced).decode()
     except PydanticSerializationError as error:
@@ -31,7 +45,37 @@ def json_text(value: Any) -> str:
             raise
     reduce = partial(to_jsonable_python, bytes_mode="base64", fallback=_reduced)
     loose = json.dumps(value, ensure_ascii=False, default=reduce)
-    return json_text(from_json(loose.encode(errors="replace")))
+    return _dumped(from_json(loose.encode(errors="replace")))
+
+
+def _without_missing_times(value: Any) -> Any:
+    """With None for each `NaT`, a datetime that does not equal itself and that pydantic cannot write."""
+    if isinstance(value, date):
+        return value if value == value else None
+    if isinstance(value, Iterator):
+        raise ValueError("The first attempt has used it up.")
+    if isinstance(value, BaseModel):
+        value = value.model_dump(by_alias=True, warnings=False)
+    elif is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    elif hasattr(value, "to_dict") or hasattr(value, "tolist"):
+        value = _reduced(value)
+    if isinstance(value, Mapping) and not isinstance(value, State):
+        return {key if key == key else str(key): _without_missing_times(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | deque):
+        return [_without_missing_times(item) for item in value]
+    return value
+
+
+def with_result_keys(value: Any, keys: ResultKeys) -> Any:
+    """`value` as JSON values under the names or aliases that its type asks for, or itself if it needs no such care."""
+    if type(value) in (str, int) or isinstance(value, ToolResult):
+        return value
+    try:
+        keyed = keys.applied(value, _reduced)
+    except (ValueError, TypeError):  # a plain dump mends more, and says what it cannot
+        return value
+    return value if keyed is value or as_blocks(value) else keyed
 
 
 def json_value(value: Any) -> Any:
@@ -46,7 +90,10 @@ def _reduced(value: Any) -> Any:
             return getattr(value, method)()
     if isinstance(value, Collection) and hasattr(value, "keys") and not isinstance(value, State):
         return dict(value)  # a mapping or a database row; a State's values are not for a model
-    return list(value) if isinstance(value, KeysView | ValuesView | ItemsView | range | deque) else str(value)
+    if isinstance(value, KeysView | ValuesView | ItemsView | range | deque):
+        return list(value)
+    is_missing = (value != value) is value  # as a data frame's `NA` is: comparing it gives itself
+    return None if is_missing else str(value)
 
 
 def is_block(cls: type) -> bool:
@@ -62,7 +109,13 @@ def is_result(cls: type) -> bool:
 def as_block(item: Any) -> Content:
     if isinstance(item, TextContent) and not isinstance(item.text, str):
         return replace(item, text=json_text(item.text))
-    return item if isinstance(item, Content) else adapter_for(type(item)).as_block(item)
+    if not isinstance(item, Content):
+        return adapter_for(type(item)).as_block(item)
+    if not isinstance(item, UnknownContent) and item.annotations and item.extra is None:  # not a server's
+        respelled = copy(item)
+        respelled.annotations = in_mcp_spelling(item.annotations)
+        return respelled
+    return item
 
 
 def as_blocks(value: Any) -> list[Content] | None:

@@ -91,7 +91,8 @@ class Prompt(Templated):
     ) -> PromptResult:
         """The async variant of `get`."""
         # MCP sends every argument as text, so a list or an object arrives as JSON.
-        value = await self._run(self._validator.decode_strings(dict(arguments or {})), context)
+        shown = self._signature.respelled(arguments or {}, [argument["name"] for argument in self.arguments])
+        value = await self._run(self._validator.decode_strings(shown), context)
         if isinstance(value, PromptResult):
             return value
         items = value if isinstance(value, list | tuple) else [value]
@@ -127,10 +128,10 @@ class PromptDecorator(Protocol):
 
 
 @overload
-def prompt(function: Callable[P, R], /, **options: Unpack[TemplatedOptions]) -> DecoratedPrompt[P, R]: ...
+def prompt(function: Callable[P, R], **options: Unpack[TemplatedOptions]) -> DecoratedPrompt[P, R]: ...
 @overload
 def prompt(**options: Unpack[TemplatedOptions]) -> PromptDecorator: ...
-def prompt(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+def prompt(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """`Prompt` as a decorator: `@prompt` or `@prompt(name=...)`. The prompt can still be called.
 
     Args:

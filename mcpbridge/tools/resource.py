@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Protocol, Unpack, cast
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Unpack, overload
 
 from mcpbridge.core.adapters import as_ours
 from mcpbridge.core.content import AudioContent, EmbeddedResource, ImageContent, Json, ResourceContents, TextContent
@@ -13,14 +13,15 @@ from mcpbridge.core.context import Context
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.tools.changes import ChangeFeed, Changing
 from mcpbridge.tools.from_function import P, R
-from mcpbridge.tools.outputs import as_block, is_block, json_text
+from mcpbridge.tools.outputs import as_block, is_block, json_text, with_result_keys
+from mcpbridge.tools.signatures.hints import Hints, in_mcp_spelling
 from mcpbridge.tools.templated import Templated, TemplatedOptions
 
 
 class ResourceOptions(TemplatedOptions, total=False):
     mime_type: str | None
     size: int | None
-    annotations: Json | None
+    annotations: Hints | None
 
 
 class RelayedContents(list[ResourceContents]):
@@ -54,10 +55,11 @@ class Resource(Templated, Changing):
         *,
         mime_type: str | None = None,
         size: int | None = None,
-        annotations: Json | None = None,
+        annotations: Hints | None = None,
         **options: Unpack[TemplatedOptions],
     ) -> None:
-        self.uri, self.mime_type, self.size, self.annotations = uri, mime_type, size, annotations
+        self.uri, self.mime_type, self.size = uri, mime_type, size
+        self.annotations: Any = annotations
         self._change_feed = ChangeFeed()  # now, so that a copy under another URI shares it
         super().__init__(function, **options)
 
@@ -66,7 +68,9 @@ class Resource(Templated, Changing):
         uri = self.uri
         variables = {name for group in re.findall(r"\{(.*?)\}", uri) for name in re.findall(r"(?<![:\w])\w+", group)}
         self.is_template = bool(variables)
+        self.annotations = in_mcp_spelling(self.annotations)
         signature = self._signature
+        variables = set(map(signature.python_name, variables))
         filled = {*signature.context_names, *signature.state_names, *signature.inputs_from_state.values()}
         taken = {name: each for name, each in signature.parameters.items() if name not in filled}
         required = {name for name, parameter in taken.items() if parameter.required}
@@ -94,7 +98,7 @@ class Resource(Templated, Changing):
         items = value if isinstance(value, list) and value else [value]
         contents = [_as_contents(item, self.mime_type) for item in items]
         if not all(isinstance(each, ResourceContents) for each in contents):
-            return [contents_of(value, uri, self.mime_type)]
+            return [contents_of(with_result_keys(value, self._signature.result_keys), uri, self.mime_type)]
         placed = [each if each.uri else replace(each, uri=uri) for each in contents]
         if isinstance(value, RelayedContents):
             placed = RelayedContents(placed)
@@ -152,11 +156,16 @@ class ResourceDecorator(Protocol):
     def __call__(self, function: Callable[P, R], /) -> DecoratedResource[P, R]: ...
 
 
-def resource(uri: str, **options: Unpack[ResourceOptions]) -> ResourceDecorator:
+@overload
+def resource(uri: str, *, function: Callable[P, R], **options: Unpack[ResourceOptions]) -> DecoratedResource[P, R]: ...
+@overload
+def resource(uri: str, **options: Unpack[ResourceOptions]) -> ResourceDecorator: ...
+def resource(uri: str, *, function: Callable[..., Any] | None = None, **options: Unpack[ResourceOptions]) -> Any:
     """`Resource` as a decorator: `@resource("notes://{name}")`. The resource can still be called.
 
     Args:
         uri: The URI or template.
+        function: The function, where this is not used as a decorator.
         options: `Resource`'s.
 
     Raises:
@@ -164,4 +173,4 @@ def resource(uri: str, **options: Unpack[ResourceOptions]) -> ResourceDecorator:
     """
     if not isinstance(uri, str):
         raise TypeError('A resource needs a URI: write @resource("scheme://path").')
-    return cast(ResourceDecorator, partial(Resource, uri, **options))
+    return partial(Resource, uri, **options) if function is None else Resource(uri, function, **options)

@@ -12,8 +12,9 @@ from mcpbridge.core.runtime.threads import call_either
 from mcpbridge.core.serialization import Serializable, deserialize_callable, serialize_callable
 from mcpbridge.tools.from_function import name_of
 from mcpbridge.tools.mappings import state_inputs
-from mcpbridge.tools.running import as_failure, is_async, run_function
+from mcpbridge.tools.running import as_failure, as_our_error, is_async, run_function
 from mcpbridge.tools.signatures.docstrings import description_of
+from mcpbridge.tools.signatures.hints import in_mcp_spelling
 from mcpbridge.tools.signatures.signature import Signature
 
 Completer = Iterable[str] | Callable[[str, dict[str, str]], Any]
@@ -27,7 +28,7 @@ class TemplatedOptions(TypedDict, total=False):
     description: str | None
     title: str | None
     completions: Mapping[str, Completer] | None
-    icons: list[Json] | None
+    icons: list[Any] | None
     meta: Json | None
 
 
@@ -45,7 +46,7 @@ class Templated(Serializable):
         description: str | None = None,
         title: str | None = None,
         completions: Mapping[str, Completer] | None = None,
-        icons: list[Json] | None = None,
+        icons: list[Any] | None = None,
         meta: Json | None = None,
     ) -> None:
         self.function = function
@@ -57,8 +58,10 @@ class Templated(Serializable):
 
     def _read_function(self) -> None:
         """Learn the parameters, and check the options against them. A server's own resource or prompt does neither."""
-        self._signature = Signature.of(self.function)
-        if unknown := self.completions.keys() - self._signature.parameters.keys():
+        self._signature = signature = Signature.of(self.function)
+        signature.refuse_injections(self.name)
+        self.icons = in_mcp_spelling(self.icons)
+        if unknown := self.completions.keys() - {*signature.parameters, *signature.aliases}:
             raise ValueError(f"{self.name!r} has completions for {min(unknown)!r}, which is not one of its parameters.")
 
     def required_state(self) -> dict[str, str]:
@@ -71,7 +74,8 @@ class Templated(Serializable):
 
     async def complete_async(self, argument: str, typed: str, others: Mapping[str, str] | None = None) -> Json:
         """MCP's `completion` for one argument: `values`, and perhaps `total` and `hasMore`."""
-        completer = self.completions.get(argument, ())
+        names = self._signature.spellings(argument)
+        completer = next((self.completions[name] for name in names if name in self.completions), ())
         if callable(completer):
             values = [str(value) for value in await call_either(completer, typed, dict(others or {}))]
         else:
@@ -88,19 +92,20 @@ class Templated(Serializable):
         signature, context = self._signature, context or Context()
         hidden = signature.inputs_from_state.values()
         filled = state_inputs(repr(self.name), signature.inputs_from_state, self.required_state(), context.state)
-        arguments = {name: value for name, value in arguments.items() if name not in hidden} | filled
-        given = {*arguments, *signature.context_names, *signature.state_names}
         try:
-            if missing := [name for name, each in signature.parameters.items() if each.required and name not in given]:
-                raise ToolArgumentError(f"{missing[0]!r} is required.")
+            arguments = signature.respelled(arguments, signature.parameters)
+            arguments = {name: value for name, value in arguments.items() if name not in hidden} | filled
+            given = {*arguments, *signature.context_names, *signature.state_names}
+            if missing := [each for name, each in signature.parameters.items() if each.required and name not in given]:
+                raise ToolArgumentError(f"{missing[0].shown_name!r} is required.")
             converted = signature.convert(arguments, hidden)
         except ToolArgumentError as error:
             raise ToolArgumentError(f"Invalid arguments for {self.name!r}: {error}") from None
         try:
             return await run_function(self.function, is_async(self.function), signature, converted, context)
-        except ResourceNotFoundError:
-            raise
         except BaseException as error:
+            if isinstance(ours := as_our_error(error), ResourceNotFoundError):
+                raise ours  # noqa: B904 - it is the error itself, or has it as its cause
             raise as_failure(repr(self.name), error)  # noqa: B904 - as_failure sets the cause
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:

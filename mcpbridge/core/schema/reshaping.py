@@ -1,6 +1,8 @@
 """Reshaping JSON Schemas."""
 
+import math
 from collections.abc import Callable, Collection
+from itertools import count
 from typing import Any, TypeGuard
 from urllib.parse import unquote
 
@@ -12,6 +14,8 @@ _DIRECT = {
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"),
 }
+# Inlining may multiply the number of a schema's parts by the first, or else bring it up to the second.
+_GROWTH, _SMALL = 3, 200
 
 
 def map_subschemas(schema: Json, change: Callable[[Json], Any]) -> Json:
@@ -49,28 +53,51 @@ def follow_pointer(root: Json, reference: Any) -> Json | bool | None:
     return found if isinstance(found, dict | bool) else None
 
 
+class _OverBudgetError(Exception):
+    pass
+
+
 def inline_references(schema: Json) -> Json:
-    """Put each definition that pydantic generated where it is used. Only recursive ones stay in `$defs`."""
+    """Put each definition that pydantic generated where it is used. Recursive ones stay in `$defs`.
+
+    Where that would make the schema much larger, only the outermost references are replaced.
+    """
+    try:
+        return _inlined(schema, deepest=math.inf, budget=max(_GROWTH * _size(schema), _SMALL))
+    except _OverBudgetError:
+        return _inlined(schema, deepest=1, budget=math.inf)
+
+
+def _size(schema: Json) -> int:
+    """How many schemas it is made of."""
+    sizes = [1]
+    map_subschemas(schema, lambda inner: sizes.append(_size(inner)))
+    return sum(sizes)
+
+
+def _inlined(schema: Json, deepest: float, budget: float) -> Json:
     definitions = {f"#/$defs/{name}": definition for name, definition in schema.get("$defs", {}).items()}
-    recursive: list[str] = []
+    kept: list[str] = []
+    made = count(1)
 
     def inline(node: Json, within: tuple[str, ...]) -> Json:
         reference = node.get("$ref")
-        if reference in within:
-            if reference not in recursive:
-                recursive.append(reference)
-            return node
-        if reference in definitions:
+        if reference in definitions and reference not in within and len(within) < deepest:
             beside = {keyword: value for keyword, value in node.items() if keyword != "$ref"}
             return inline({**definitions[reference], **beside}, (*within, reference))
-        # A discriminator's mapping points at definitions that are about to go.
+        if next(made) > budget:
+            raise _OverBudgetError
+        if reference in definitions:
+            if reference not in kept:
+                kept.append(reference)
+            return node
+        # A discriminator's mapping points at definitions that may be about to go.
         node = {keyword: value for keyword, value in node.items() if keyword not in ("$defs", "discriminator")}
         return map_subschemas(node, lambda inner: inline(inner, within))
 
     inlined = inline(schema, ())
-    for reference in recursive:  # grows while it is walked
-        kept = inline(definitions[reference], tuple(recursive))
-        inlined.setdefault("$defs", {})[reference.removeprefix("#/$defs/")] = kept
+    for reference in kept:  # grows while it is walked
+        inlined.setdefault("$defs", {})[reference.removeprefix("#/$defs/")] = inline(definitions[reference], (*kept,))
     return inlined
 
 

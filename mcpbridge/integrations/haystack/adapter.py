@@ -7,6 +7,7 @@ from typing import Any
 from mcpbridge.components.ports import Ports
 from mcpbridge.core.adapters import Adapter
 from mcpbridge.core.content import Content, Json
+from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.secrets.values import Secret
 from mcpbridge.integrations.haystack import internals, saving, values
 from mcpbridge.integrations.haystack.components import MappedHaystackPipeline, component_ports
@@ -49,6 +50,13 @@ class HaystackAdapter(Adapter):
 
     def as_block(self, value: Any) -> Content:
         return values.as_block(value)
+
+    def as_error(self, error: BaseException) -> BaseException:
+        if not is_haystack(type(error), "ToolInvocationError"):
+            return error
+        if error.__cause__ is not None and str(error).startswith("Failed to invoke"):  # Haystack's own wrapping
+            return error.__cause__
+        return ToolInvocationError(str(error))
 
     def is_unstructured(self, cls: type) -> bool:
         return internals.is_from_haystack(cls)

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from types import FrameType, SimpleNamespace, UnionType
@@ -82,6 +82,32 @@ def union_members(annotation: Any) -> list[Any]:
     return [annotation]
 
 
+def extras_of(annotation: Any) -> list[Any]:
+    """What `Annotated` adds to a type, also where that is optional or has a `type` alias."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return [*extras_of(arguments[0]), *arguments[1:]]
+    if origin in (Union, UnionType):
+        return [extra for member in arguments for extra in extras_of(member)]
+    if type(annotation).__name__ == "TypeAliasType":
+        return extras_of(annotation.__value__)
+    return []
+
+
+def is_callback(annotation: Any) -> bool:
+    """Whether it allows only functions, or lists or mappings of them, besides None."""
+
+    def is_function(member: Any) -> bool:
+        cls, arguments = get_origin(member) or member, get_args(member)
+        if cls in (*_ARRAYS, dict, Mapping):
+            return any(map(is_callback, arguments))
+        is_protocol = isinstance(cls, type) and getattr(cls, "_is_protocol", False)
+        return cls is Callable or (is_protocol and "__call__" in vars(cls))
+
+    members = [member for member in union_members(annotation) if member is not type(None)]
+    return bool(members) and all(map(is_function, members))
+
+
 def is_array(annotation: Any) -> bool:
     """Whether it allows a list or the like, and no text."""
     classes = [get_origin(member) or member for member in union_members(annotation)]
@@ -90,15 +116,11 @@ def is_array(annotation: Any) -> bool:
 
 def state_key_of(annotation: Any) -> str | None:
     """The key in `Annotated[T, FromState(key)]`, also where that is optional."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        for extra in arguments[1:]:
-            if extra is FromState:
-                raise ValueError('FromState needs its key: write Annotated[Pool, FromState("pool")].')
-            if isinstance(extra, FromState):
-                return extra.key
-    if origin in (Annotated, Union, UnionType):
-        return next(filter(None, map(state_key_of, arguments)), None)
+    for extra in extras_of(annotation):
+        if extra is FromState:
+            raise ValueError('FromState needs its key: write Annotated[Pool, FromState("pool")].')
+        if isinstance(extra, FromState):
+            return extra.key
     return None
 
 

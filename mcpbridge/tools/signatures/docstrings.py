@@ -8,7 +8,8 @@ from typing import Any
 from mcpbridge.tools.signatures.annotations import innermost
 
 _TITLE = "(?:Args|Arguments|Params|Parameters|Other Parameters|Attributes|Returns|Yields|Raises)"
-_FIELD = "(?:param|parameter|arg|argument|key|keyword|type|returns?|rtype|yields?|raises?)"
+_FIELD = "(?:param|parameter|arg|argument|key|keyword|ivar|var|type|returns?|rtype|yields?|raises?)"
+_VARIABLE = re.compile(r"\A([:@])i?var\b")  # how a class describes a field, which the parser skips
 _INDENTED = r"(?:\n+[ \t].*)"
 # The parser drops whatever follows the first section, notes and warnings too, so it is given only these.
 _SECTION = re.compile(
@@ -42,7 +43,7 @@ def _parsed(docstring: str) -> tuple[str, dict[str, str]]:
     def taken(section: re.Match[str]) -> str:
         from docstring_parser import parse
 
-        parsed = parse(f"Summary.\n\n{section[0]}")
+        parsed = parse("Summary.\n\n" + _VARIABLE.sub(r"\1param", section[0]))
         described.update({it.arg_name: " ".join(it.description.split()) for it in parsed.params if it.description})
         is_field = section[0].startswith((":", "@"))  # alone, one such as `:type x:` parses to nothing
         return "" if parsed.meta or is_field else section[0]

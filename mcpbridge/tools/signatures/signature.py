@@ -7,10 +7,11 @@ from enum import Enum
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import AliasChoices, AliasPath, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from mcpbridge.core import adapters
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import SchemaGenerationError, ToolArgumentError
@@ -19,6 +20,8 @@ from mcpbridge.core.state import FromState, State
 from mcpbridge.core.text import shorten, suggest
 from mcpbridge.tools.signatures.annotations import (
     Names,
+    extras_of,
+    is_callback,
     local_names,
     note_of,
     only_types,
@@ -29,6 +32,7 @@ from mcpbridge.tools.signatures.annotations import (
     union_members,
 )
 from mcpbridge.tools.signatures.docstrings import parameter_descriptions
+from mcpbridge.tools.signatures.result_keys import ResultKeys
 from mcpbridge.tools.signatures.type_schemas import NO_SCHEMA, SIMPLE_TYPES, adapter_for, schemas_of
 from mcpbridge.tools.signatures.typed_dicts import unpacked_keywords
 
@@ -57,6 +61,47 @@ class Parameter:
         if isinstance(self.default, FromState):
             raise ValueError(f"FromState goes in the type: write {self.name}: Annotated[T, {self.default!r}].")
         return state_key_of(self.annotation)
+
+    @property
+    def state_view(self) -> Callable[[State], Any] | None:
+        """If it is typed as another library's State, what makes ours look like that."""
+        if self.is_a(State):
+            return None
+        views = (adapters.adapter_for(member).state_view(member) for member in union_members(self.annotation))
+        return next(filter(None, views), None)
+
+    @property
+    def takes_state(self) -> bool:
+        return self.is_a(State) or self.state_view is not None
+
+    @property
+    def injection_fix(self) -> str | None:
+        """If only another library's server could fill it, what to write instead."""
+        if self.is_a(Context) or self.state_key is not None:
+            return None
+        marks = [extra if isinstance(extra, type) else type(extra) for extra in extras_of(self.annotation)]
+        types = [get_origin(member) or member for member in union_members(self.annotation)]
+        fixes = (adapters.adapter_for(cls).injection_fix(cls) for cls in (*types, *marks, type(self.default)))
+        return next(filter(None, fixes), None)
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        """The names that a pydantic `Field` gives it. A model is shown the first."""
+        for field in (self.default, *reversed(extras_of(self.annotation))):
+            if isinstance(field, FieldInfo) and (alias := field.validation_alias or field.alias):
+                choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+                paths = [each.path if isinstance(each, AliasPath) else [each] for each in choices]
+                return tuple(str(path[0]) for path in paths if len(path) == 1)
+        return ()
+
+    @cached_property
+    def spellings(self) -> tuple[str, ...]:
+        """Every name that it is given under, beginning with the one that a model is shown."""
+        return (*self.aliases, self.name)
+
+    @property
+    def shown_name(self) -> str:
+        return self.spellings[0]
 
     @cached_property
     def field(self) -> FieldInfo:
@@ -121,7 +166,10 @@ class Signature:
         self.takes_positional = False
         self.names: Names = {}
         self.context_names = [name for name, parameter in self.parameters.items() if parameter.is_a(Context)]
-        self.state_names = [name for name, parameter in self.parameters.items() if parameter.is_a(State)]
+        self.state_names = [name for name, parameter in self.parameters.items() if parameter.takes_state]
+        self._state_views = {name: self.parameters[name].state_view for name in self.state_names}
+        self.aliases = _aliases(self.parameters)
+        """By alias, the parameter's Python name."""
         self.inputs_from_state = _inputs_from_state(self.parameters.values())
         """`{State key: parameter}`, for the parameters that are marked with `FromState`."""
         self._field_defaults = [
@@ -169,29 +217,62 @@ class Signature:
         made.positional_only = [name for name, kind in kinds.items() if kind is inspect.Parameter.POSITIONAL_ONLY]
         return made
 
+    @cached_property
+    def result_keys(self) -> ResultKeys:
+        return ResultKeys(Any if self.returns is EMPTY else self.returns, self.names)
+
+    def refuse_injections(self, owner: str, hidden: Collection[str] = ()) -> None:
+        """Raises ValueError for a parameter that another library would have filled, which a model must never set."""
+        for name, parameter in self.parameters.items():
+            if name not in hidden and (fix := parameter.injection_fix):
+                raise ValueError(f"Parameter {name!r} of {owner!r} is one that mcpbridge cannot fill. {fix}")
+
+    def python_name(self, name: str) -> str:
+        return self.aliases.get(name, name)
+
+    def spellings(self, name: str) -> tuple[str, ...]:
+        """Every name of the parameter that has this one."""
+        parameter = self.parameters.get(self.python_name(name))
+        return (name,) if parameter is None else parameter.spellings
+
+    def respelled(self, arguments: Mapping[str, Any], wanted: Collection[str]) -> Json:
+        """The arguments, each under whichever of its names is among the `wanted` ones.
+
+        Raises:
+            ToolArgumentError: A parameter is given under two names.
+        """
+        given_as: dict[str, str] = {}
+        for given in arguments:
+            name = next((each for each in self.spellings(given) if each in wanted), given)
+            if given_as.setdefault(name, given) != given:
+                raise ToolArgumentError(f"{given_as[name]!r} and {given!r} are the same parameter. Give one.")
+        return {name: arguments[given] for name, given in given_as.items()}
+
     def schema(self, owner: str, hidden: Collection[str] = ()) -> Json:
         """The schema of the arguments that a model gives.
 
         Raises:
-            ValueError: A parameter has no type.
+            ValueError: A parameter has no type, or is for another library to fill.
             SchemaGenerationError: A type has no schema.
         """
+        self.refuse_injections(owner, hidden)
         left_out = {*hidden, *self.context_names, *self.state_names, *self.inputs_from_state.values()}
+        left_out.update(name for name, it in self.parameters.items() if is_callback(it.annotation) and not it.required)
         shown = [parameter for name, parameter in self.parameters.items() if name not in left_out]
-        adapters = {}
+        typed = {}
         for parameter in shown:
             if parameter.annotation is EMPTY:
                 fix = _FOR_METHOD if parameter.name in ("self", "cls") else "Add one, such as `: str`."
                 raise ValueError(f"Parameter {parameter.name!r} of {owner!r} has no type. {fix}")
             if parameter.adapter is None:
                 raise _no_schema(owner, parameter)
-            adapters[parameter.name] = parameter.adapter
+            typed[parameter.name] = parameter.adapter
         try:
-            schema = schemas_of(adapters)
+            schema = schemas_of(typed)
         except PydanticUserError as error:
             raise _no_schema(owner, next(each for each in shown if not _has_schema(each))) from error
-        schema["properties"] = {each.name: each.documented(schema["properties"][each.name]) for each in shown}
-        if required := [parameter.name for parameter in shown if parameter.required]:
+        schema["properties"] = {each.shown_name: each.documented(schema["properties"][each.name]) for each in shown}
+        if required := [parameter.shown_name for parameter in shown if parameter.required]:
             schema["required"] = required
         return schema
 
@@ -201,13 +282,16 @@ class Signature:
 
     def convert(self, arguments: Mapping[str, Any], unconverted: Collection[str] = ()) -> Json:
         """Turn JSON values into the dataclasses, models, enums and dates that the function expects."""
+        if self.aliases:
+            arguments = self.respelled(arguments, self.parameters)
         converted = {}
         for name, value in arguments.items():
             parameter = self.parameters.get(name)
             if parameter is None:
                 if not self.takes_any:
                     known = self.parameters.keys() - {*unconverted, *self.context_names, *self.state_names}
-                    raise ToolArgumentError(f"there is no parameter {shorten(str(name))!r}.{suggest(str(name), known)}")
+                    hint = suggest(str(name), [self.parameters[each].shown_name for each in known])
+                    raise ToolArgumentError(f"there is no parameter {shorten(str(name))!r}.{hint}")
             elif type(value) is not parameter.annotation or not parameter.is_simple:
                 value = value if name in unconverted else _converted(parameter, value)
             converted[name] = value
@@ -220,14 +304,24 @@ class Signature:
         """`function` ready to run, with its Context and State parameters filled."""
         for name in self.context_names:
             arguments[name] = context
-        for name in self.state_names:
-            arguments[name] = State() if context.state is None else context.state
+        for name, view in self._state_views.items():
+            state = State() if context.state is None else context.state
+            arguments[name] = state if view is None else view(state)
         if self.positional_only:
             leading = [arguments.pop(name, self.parameters[name].default) for name in self.positional_only]
             if missing := [name for name, value in zip(self.positional_only, leading, strict=True) if value is EMPTY]:
                 raise ToolArgumentError(f"{missing[0]!r} is required.")
             return partial(function, *leading, **arguments)
         return partial(function, **arguments)
+
+
+def _aliases(parameters: Mapping[str, Parameter]) -> dict[str, str]:
+    owners = {name: name for name in parameters}
+    for name, parameter in parameters.items():
+        for alias in parameter.spellings:
+            if owners.setdefault(alias, name) != name:
+                raise ValueError(f"{owners[alias]!r} and {name!r} would both be called {alias!r}. Change an alias.")
+    return {alias: name for alias, name in owners.items() if alias != name}
 
 
 def _inputs_from_state(parameters: Iterable[Parameter]) -> dict[str, str]:
@@ -241,6 +335,8 @@ def _inputs_from_state(parameters: Iterable[Parameter]) -> dict[str, str]:
 
 def _converted(parameter: Parameter, value: Any) -> Any:
     if parameter.adapter is None:
+        if isinstance(value, str | int | float) and is_callback(parameter.annotation):
+            raise ToolArgumentError(f"{parameter.name!r} takes a function, which only a program can give.")
         return value
     try:
         return parameter.adapter.validate_python(value, strict=False)
@@ -249,7 +345,8 @@ def _converted(parameter: Parameter, value: Any) -> Any:
             if member.value == value:
                 return member
         problems = [
-            f"{'.'.join(map(str, (parameter.name, *problem['loc'])))}: {problem['msg']}" for problem in error.errors()
+            f"{'.'.join(map(str, (parameter.shown_name, *problem['loc'])))}: {problem['msg']}"
+            for problem in error.errors()
         ]
         raise ToolArgumentError("; ".join(problems[:5])) from None
 
