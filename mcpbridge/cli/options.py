@@ -27,7 +27,7 @@ def _server_names(ctx: typer.Context, incomplete: str) -> list[str]:
 TargetArgument = Annotated[
     str,
     typer.Argument(
-        metavar="TARGET", help="tools.py, tools.py:name, package.module:name, a config file, a URL or a quoted command."
+        metavar="TARGET", help="tools.py[:name], package.module[:name], a config file, a URL or a quoted command."
     ),
 ]
 ConfigArgument = Annotated[str, typer.Argument(metavar="CONFIG", help="A config file, such as servers.yaml.")]

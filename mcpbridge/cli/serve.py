@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+from dataclasses import fields
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,13 +24,17 @@ class Transport(StrEnum):
     sse = "sse"
 
 
+def _limit(name: str, text: str) -> Any:
+    return typer.Option(help=text, show_default=f"{getattr(Limits, name):.0f}")
+
+
 def serve(
     target: TargetArgument,
     transport: Annotated[Transport, typer.Option(help="http and sse both serve /mcp and /sse.")] = Transport.stdio,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
-    name: Annotated[str, typer.Option(help="What the server calls itself.")] = "mcpbridge",
-    watch: Annotated[bool, typer.Option("--watch", help="Apply a config file's edits as they are saved.")] = False,
+    name: Annotated[str | None, typer.Option(help="What the server calls itself.")] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Apply edits to a config or to Python files.")] = False,
     search: Annotated[bool, typer.Option("--search", help="Offer one tool to search and one to call.")] = False,
     pin: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="With --search, tools that stay listed.")
@@ -53,22 +58,29 @@ def serve(
     ] = False,
     timeout: TimeoutOption = None,
     max_message_bytes: Annotated[
-        int, typer.Option(help="The largest message to take from a caller or an upstream.")
-    ] = Limits.max_message_bytes,
-    max_depth: Annotated[int, typer.Option(help="How deeply a call's arguments may nest.")] = Limits.max_depth,
-    max_calls: Annotated[int, typer.Option(help="Calls in flight, over all callers.")] = Limits.max_calls,
-    max_sessions: Annotated[int, typer.Option(help="Open sessions and streams.")] = Limits.max_sessions,
+        int | None, _limit("max_message_bytes", "The largest message to take from a caller or an upstream.")
+    ] = None,
+    max_depth: Annotated[int | None, _limit("max_depth", "How deeply a call's arguments may nest.")] = None,
+    max_calls: Annotated[int | None, _limit("max_calls", "Calls in flight, over all callers.")] = None,
+    max_sessions: Annotated[int | None, _limit("max_sessions", "Open sessions and streams.")] = None,
     shutdown_seconds: Annotated[
-        float, typer.Option(help="How long calls may go on after SIGTERM.")
-    ] = Limits.shutdown_seconds,
+        float | None, _limit("shutdown_seconds", "How long calls may go on after SIGTERM.")
+    ] = None,
+    session_idle_seconds: Annotated[
+        float | None, _limit("session_idle_seconds", "How long an unused session over HTTP is kept.")
+    ] = None,
 ) -> None:
     """Serve a target over MCP."""
     if transport is Transport.stdio:
         claim_stdio()  # before the user's file is imported, since that may print
     if not wants_traceback.is_set():
         logging.getLogger("mcpbridge").setLevel(logging.INFO)
+    values = (max_message_bytes, max_depth, max_calls, max_sessions, shutdown_seconds, session_idle_seconds)
+    limits: dict[str, Any] = {
+        field.name: value for field, value in zip(fields(Limits), values, strict=True) if value is not None
+    }
     try:
-        limits = Limits(max_message_bytes, max_depth, max_calls, max_sessions, shutdown_seconds)
+        Limits(**limits)
     except ValueError as error:
         fail(str(error))
     if pin and not search:
@@ -93,40 +105,29 @@ def serve(
                 )
             )
 
-    from mcpbridge.client.options import with_default_timeout
     from mcpbridge.config.targets import parse_target
-    from mcpbridge.gateway.targets import load_toolset
+    from mcpbridge.gateway.serving import server_for
 
-    parsed = parse_target(target, commands=True)
-    upstreams: dict[str, Any] = {"max_message_bytes": max_message_bytes}
+    upstreams: dict[str, Any] = {"max_message_bytes": max_message_bytes or Limits.max_message_bytes}
     if timeout is not None:
         upstreams |= {"connection_timeout": timeout, "invocation_timeout": timeout}
-    gateway = None
-    if parsed.kind == "config":
-        from mcpbridge.gateway.gateway import open_gateway
-
-        gateway = open_gateway(parsed.path, watch=watch, **upstreams)
-        if transport is not Transport.stdio:
-            auth += gateway.auth or ()
-    elif watch:
-        fail("--watch is for a config file.")
-    tools = gateway.tools if gateway else load_toolset(parsed, safe_names=True, **with_default_timeout(upstreams))
+    over_http = transport is not Transport.stdio
+    server, on_listening = server_for(parse_target(target, commands=True), upstreams, watch=watch, over_http=over_http)
+    server.name, server.limits = name or server.name, server.limits.with_flags(limits)
+    if auth:
+        server.add_auth(auth)
     if search:
         from mcpbridge.invoker.search.toolset import SearchableToolset
 
-        tools = SearchableToolset(tools, pinned=pin or ())
-
-    from mcpbridge.server.server import ToolServer
-
-    middlewares = gateway.middlewares if gateway else ()
-    ToolServer(tools, name=name, middlewares=middlewares, auth=auth or None, limits=limits).run(
+        server.invoker.tools = SearchableToolset(server.invoker.tools, pinned=pin or ())
+    server.run(
         transport.value,
         host=host,
         port=port,
         allowed_hosts=allow_host or (),
         allowed_origins=allow_origin or (),
         allow_unauthenticated=allow_unauthenticated,
-        on_listening=gateway.listening_at if gateway else str,
+        on_listening=on_listening,
     )
     # The tools are closed. A thread that one of them left running must not keep the process alive.
     deadline = threading.Timer(2, os._exit, [0])

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Self, Unpack
 
+from mcpbridge.client.addressing import ServerObject, endpoint_for
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.options import SingleToolOptions
 from mcpbridge.client.selection import MAPPINGS
@@ -21,7 +22,7 @@ class MCPTool(ProxyTool):
 
     Args:
         name: The server's name for the tool.
-        server_info: Where the server is.
+        server_info: As for `MCPToolset`.
         description: What a model is told, in place of the server's text.
         rename: The name to offer it under.
         retry: Whether it is safe to send again when the connection is lost in mid-call.
@@ -38,7 +39,7 @@ class MCPTool(ProxyTool):
     def __init__(
         self,
         name: str,
-        server_info: ServerInfo,
+        server_info: ServerInfo | str | ServerObject,
         description: str | None = None,
         *,
         rename: str | None = None,
@@ -47,14 +48,14 @@ class MCPTool(ProxyTool):
         **options: Unpack[SingleToolOptions],
     ) -> None:
         super().__init__(rename or name)
-        self.remote_name, self.server_info = name, server_info
+        self.remote_name, self.server_info = name, endpoint_for(server_info)
         shared: Json = dict(options)
         own: Json = {key: shared.pop(key, None) for key in (*MAPPINGS, "fixed_arguments")}
         own["descriptions"] = description
         by_name: Json = {key: {name: value} for key, value in own.items() if value is not None}
         self.inputs_from_state = own["inputs_from_state"]
         self.toolset = MCPToolset(
-            server_info,
+            self.server_info,
             [name],
             name=server_name,
             rename={name: self.name},

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
 from mcpbridge.client import lock as locks
+from mcpbridge.client.addressing import ServerObject, endpoint_for
 from mcpbridge.client.callbacks import Callbacks
 from mcpbridge.client.callers.pool import IDLE_SECONDS, MAX_CONNECTIONS, Pool
 from mcpbridge.client.callers.view import ServerView
@@ -19,8 +20,9 @@ from mcpbridge.client.connection.connection import Connection
 from mcpbridge.client.connection.exchange import Exchange
 from mcpbridge.client.connection.health import health_of
 from mcpbridge.client.connection.session import Options, ProtocolMode, Session
-from mcpbridge.client.credentials import no_caller
+from mcpbridge.client.credentials import Credential, no_caller
 from mcpbridge.client.endpoints import ServerInfo
+from mcpbridge.client.in_memory import InMemoryServerInfo
 from mcpbridge.client.options import SelectionAndCallbacks
 from mcpbridge.client.read_back import ReadableOptions
 from mcpbridge.client.remote import RemotePrompt, RemoteResource
@@ -30,11 +32,12 @@ from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, describe
 from mcpbridge.core.names import matches
-from mcpbridge.core.runtime.concurrency import gather, run_blocking, running_loop
+from mcpbridge.core.runtime.concurrency import can_wait_for, gather, is_held_up, run_blocking
 from mcpbridge.core.runtime.files import editing
 from mcpbridge.core.serialization import deserialize_callable, from_dict, serialize_callable
 from mcpbridge.core.text import suggest
 from mcpbridge.protocol.framing import MAX_MESSAGE_BYTES
+from mcpbridge.protocol.memory import refuse_skipping_auth
 from mcpbridge.tools.callers.identity import require_same
 from mcpbridge.tools.prompt import PromptResult
 from mcpbridge.tools.resource import Resource
@@ -54,7 +57,8 @@ class MCPToolset(ReadableOptions, Toolset):
     each caller has a connection and a listing of their own, and warming up connects nobody. See `for_caller`.
 
     Args:
-        server_info: Where the server is.
+        server_info: Where the server is: an endpoint or a URL. Or a ToolServer, the SDK's MCPServer or a FastMCP
+            object, which then runs in memory, on the event loop that warms this toolset up.
         tool_names: Offer only these. It is an error if the server lacks one.
         connection_timeout: Seconds to start, connect and list.
         invocation_timeout: Seconds for a call, not counting waits for a person's answer. None is no limit.
@@ -68,6 +72,9 @@ class MCPToolset(ReadableOptions, Toolset):
         idle_timeout: Seconds without a call after which the connection closes until the next. A caller's own
             connection has 300 by default.
         max_connections: How many callers may be connected at once. The longest idle makes room for the next.
+        token: For a URL or a ToolServer, a bearer token.
+        headers: For a URL or a ToolServer, more headers.
+        auth: For a URL, as for `StreamableHttpServerInfo`.
         options: `include`, `exclude`, `read_only`, `prefix`, `rename`, `safe_names`, `descriptions`,
             `fixed_arguments`, `retry`; `inputs_from_state`, `outputs_to_state` and `outputs_to_string` by tool name;
             `elicitation_callback`, `sampling_callback`, `roots_callback`, `progress_callback` and `log_callback`.
@@ -80,7 +87,7 @@ class MCPToolset(ReadableOptions, Toolset):
 
     def __init__(
         self,
-        server_info: ServerInfo,
+        server_info: ServerInfo | str | ServerObject,
         tool_names: Sequence[str] | None = None,
         *,
         connection_timeout: float = 30,
@@ -94,11 +101,13 @@ class MCPToolset(ReadableOptions, Toolset):
         on_demand: bool = False,
         idle_timeout: float | None = None,
         max_connections: int = MAX_CONNECTIONS,
+        token: Credential | None = None,
+        headers: Mapping[str, Credential] | None = None,
+        auth: Any = None,
         **options: Unpack[SelectionAndCallbacks],
     ) -> None:
         super().__init__()
-        if not isinstance(server_info, ServerInfo):
-            raise TypeError("server_info must be a StdioServerInfo, a StreamableHttpServerInfo or an SSEServerInfo.")
+        server_info = endpoint_for(server_info, token=token, headers=headers, auth=auth)
         for unknown in options.keys() - {*_SELECTION, *_CALLBACKS}:
             raise TypeError(f"MCPToolset has no option {unknown!r}.{suggest(unknown, _SELECTION + _CALLBACKS)}")
         if any(each is not None and not each > 0 for each in (connection_timeout, invocation_timeout, idle_timeout)):
@@ -278,7 +287,8 @@ class MCPToolset(ReadableOptions, Toolset):
                 await self.catalog.refreshed(session, kind)
 
         await self._ensure_warm()
-        await self._on_connection(fetch)
+        if kind not in self.catalog.items or not is_held_up(self.connection.loop):
+            await self._on_connection(fetch)
 
     async def ensure_described(self) -> None:
         if self.caller is not None:
@@ -288,7 +298,7 @@ class MCPToolset(ReadableOptions, Toolset):
     def load_if_cold(self) -> None:
         super().load_if_cold()
         # A program reads its tools over and over, so not every reading may cost a listing.
-        if self.catalog.has_expired(least_ms=_LEAST_TTL_MS) and running_loop() is not self.connection.loop:
+        if self.catalog.has_expired(least_ms=_LEAST_TTL_MS) and can_wait_for(self.connection.loop):
             run_blocking(self.ensure_listed("tools"), self.connection.loop)
 
     def claim_resource(self, uri: str) -> Resource | None:
@@ -297,7 +307,13 @@ class MCPToolset(ReadableOptions, Toolset):
             return None
         return RemoteResource(self, {"uri": uri, "name": uri})
 
+    @property
+    def skips_auth(self) -> bool:
+        return isinstance(self.server_info, InMemoryServerInfo) and self.server_info.skips_auth
+
     def serve_to(self, audience: Audience) -> None:
+        if self.skips_auth:
+            refuse_skipping_auth(self.name, audience)
         for each in (self, *self._callers_own()):
             each.connection.options.audience = audience
 
@@ -397,9 +413,9 @@ class MCPToolset(ReadableOptions, Toolset):
     async def admit(self, session: Session, name: str) -> None:
         await self.catalog.admit(session, name)
 
-    def blocking_loop(self) -> asyncio.AbstractEventLoop:
-        """Where a sync call runs: on the connection's own loop, which saves a hop."""
-        return self.connection.loop
+    def blocking_loop(self) -> asyncio.AbstractEventLoop | None:
+        """Where a sync call runs: on the connection's own loop, which saves a hop, unless that may have stopped."""
+        return None if self.connection.is_in_memory else self.connection.loop
 
     def _restart_idle_timer(self) -> None:
         def stop_if_idle() -> None:
@@ -431,6 +447,8 @@ class MCPToolset(ReadableOptions, Toolset):
                 await self.connection.session()
                 self._restart_idle_timer()
             self._warm = True
+            if self.connection.is_in_memory:  # `resources` and `prompts` block, so on its loop they could not ask it
+                await gather([self.ensure_listed("resources"), self.ensure_listed("prompts")])
 
         if self.is_cold():
             await self._on_connection(connect)

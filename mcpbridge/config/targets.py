@@ -2,8 +2,11 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -14,11 +17,11 @@ from mcpbridge.core.secrets.credentials import looks_generated
 
 _CONFIG_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml", ".toml")
 TARGET_KINDS = (
-    "A target is a Python file (tools.py, tools.py:name), package.module:name, "
+    "A target is a Python file (tools.py, tools.py:name), a module (package.module, package.module:name), "
     f"a config file ({', '.join(_CONFIG_SUFFIXES)}) or a URL."
 )
 _PYTHON_FILE = re.compile(r"(?s)(.+\.py)(?::(\w+))?")
-_MODULE = re.compile(r"([^\W\d][\w.]*):(\w+)")
+_MODULE = re.compile(r"([^\W\d][\w.]*)(?::(\w+))?")
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,22 @@ def parse_target(target: str | os.PathLike[str], *, commands: bool = False) -> T
         if text.lower().endswith(_CONFIG_SUFFIXES):
             return Target("config", text)
         module = _MODULE.fullmatch(text)
-        if module:
+        if module and (module[2] or _is_module(text, commands=commands)):
             return Target("module", module[1], module[2])
     if not commands or not text.strip():
         raise ConfigError(TARGET_KINDS)
     return Target("command", text)
+
+
+def _is_module(name: str, *, commands: bool) -> bool:
+    """A bare name may as well be a program or a mistyped file, so it must be one that can be found. Nothing runs."""
+    if not all(map(str.isidentifier, name.split("."))) or os.path.isfile(name) or (commands and find_program(name)):  # noqa: PTH113 - it may be long
+        return False
+    package = name.partition(".")[0]
+    if package in sys.modules:
+        return True
+    spec = find_spec(package) or PathFinder.find_spec(package, [str(Path.cwd())])
+    return spec is not None and (spec.origin is not None or "." in name)  # any folder passes for a package
 
 
 def parse_credentials(headers: Sequence[str], token_variable: str | None) -> Json:

@@ -33,6 +33,10 @@ class Adapter:
         """Our Tool or Toolset for one of the library's, or None."""
         return None
 
+    def as_server(self, candidate: Any) -> Any:
+        """A MemoryServer for one of the library's MCP servers, or None."""
+        return None
+
     def is_tool_type(self, cls: Any) -> bool:
         """Whether it is the library's tool or toolset, which only a program can pass as an argument."""
         return False

@@ -1,7 +1,7 @@
 """Who calls, and the way back to them."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -24,12 +24,14 @@ class Caller:
         client: What the program says it is, which nobody has verified.
         scopes: The scopes of its token.
         allowed: Globs under `tools`, `resources` and `prompts`. None allows everything; a missing key allows nothing.
+        claims: All that its JWT says, or whatever an auth function wants tools to know.
     """
 
     name: str | None = None
     client: str | None = None
     scopes: tuple[str, ...] = ()
     allowed: Mapping[str, Sequence[str]] | None = field(default=None, hash=False)
+    claims: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
 
     def may_use(self, kind: Kind, name: str) -> bool:
         """Whether `allowed` covers that tool, prompt or resource URI."""
@@ -70,6 +72,19 @@ class Channel:
     wants_progress = False
     log_level: str | None = None
 
+    @property
+    def is_modern(self) -> bool:
+        """False for a caller whose protocol version is older than 2026-07-28."""
+        return True
+
+    def session_values(self) -> MutableMapping[str, Any] | None:
+        """What is kept for the caller's connection, if it comes over one."""
+        return None
+
+    def headers(self) -> Mapping[str, str]:
+        """The HTTP request's, less its credentials."""
+        return {}
+
     def progress(self, progress: float, total: float | None, message: str | None) -> None: ...
 
     def log(self, level: str, data: Any, logger: str | None) -> None: ...
@@ -89,6 +104,8 @@ class Channel:
 
 class Audience:
     """Whom a served toolset is for. This one is many callers who share it, as over HTTP."""
+
+    is_shared = True
 
     async def sole_caller(self) -> Channel | None:
         """The one caller of a server on stdio, once it has introduced itself. None where there are many.

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
 from contextlib import suppress
 from contextvars import ContextVar
 from hashlib import sha256
@@ -22,6 +22,9 @@ T = TypeVar("T")
 
 class Invoker(Protocol):
     """What a running call needs of the invoker that runs it."""
+
+    def session_of(self, caller: Caller) -> MutableMapping[str, Any]:
+        """What `Context.session` gives where no connection carries the call."""
 
     def holds(self, tool: Any) -> bool:
         """Whether a call to that tool's name reaches that tool, whoever may make it."""
@@ -64,6 +67,27 @@ class Context:
     def caller(self) -> Caller:
         """Who is calling."""
         return self.channel.caller
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """The HTTP request's headers, by name in any case, less those that hold credentials. Else it is empty."""
+        return self.channel.headers()
+
+    @property
+    def session(self) -> MutableMapping[str, Any]:
+        """Values that last for the caller's connection or session, in this process.
+
+        Over HTTP with protocol 2026-07-28, and under a program's own invoker, they belong to the caller's name.
+
+        Raises:
+            ToolInvocationError: There is no session to keep them in, or there are too many.
+        """
+        values = self.channel.session_values()
+        if values is not None:
+            return values
+        if self.invoker is None:
+            raise ToolInvocationError("There is no session: this is not running under a ToolInvoker or a server.")
+        return self.invoker.session_of(self.caller)
 
     def cancel(self) -> None:
         """Say that nobody waits for the result any more."""

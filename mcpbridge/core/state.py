@@ -1,11 +1,19 @@
 """Values that tools share and a model never sees."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import threading
+import time
+from collections import OrderedDict, UserDict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+
+from mcpbridge.core.errors import ToolRefusedError
 
 Merge = Callable[[Any, Any], Any]
+MOST_SESSIONS = 10_000
+SESSION_IDLE_SECONDS = 1800.0
+_MOST_SESSION_KEYS = 1000
 
 
 class StateWrite(NamedTuple):
@@ -101,6 +109,48 @@ class DraftState(State):
 
     def commit(self) -> None:
         self._behind.set_all(self._writes)
+
+
+class SessionValues(UserDict[str, Any]):
+    """What `Context.session` gives."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key not in self.data and len(self.data) >= _MOST_SESSION_KEYS:
+            raise ToolRefusedError(f"The session is full: it holds at most {_MOST_SESSION_KEYS} keys.")
+        self.data[key] = value
+
+    def __ior__(self, other: Any) -> Self:  # type: ignore[override,misc]
+        self.update(other)  # UserDict's own would go round the limit
+        return self
+
+    def __repr__(self) -> str:
+        return f"SessionValues(keys={list(self.data)})"  # values are often credentials
+
+
+class CallerSessions:
+    """Session values by caller, where no connection says when they end. Safe from any thread."""
+
+    def __init__(self, most: int = MOST_SESSIONS, idle_seconds: float = SESSION_IDLE_SECONDS) -> None:
+        self._most, self._idle_seconds = most, idle_seconds
+        self._sessions: OrderedDict[Hashable, tuple[float, SessionValues]] = OrderedDict()
+
+    def of(self, caller: Hashable) -> SessionValues:
+        """Raises ToolRefusedError if it would be one session too many."""
+        now = time.monotonic()
+        with _sessions_lock:
+            sessions = self._sessions
+            while sessions and now - next(iter(sessions.values()))[0] > self._idle_seconds:
+                sessions.popitem(last=False)
+            if caller not in sessions and len(sessions) >= self._most:
+                raise ToolRefusedError(
+                    f"Too many sessions are open; try again later. The limit is {self._most} (max_sessions)."
+                )
+            values = sessions.pop(caller)[1] if caller in sessions else SessionValues()
+            sessions[caller] = (now, values)
+        return values
+
+
+_sessions_lock = threading.Lock()  # one for all, so that what holds sessions can still be copied
 
 
 def copied(value: Any) -> Any:

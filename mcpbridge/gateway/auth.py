@@ -13,7 +13,7 @@ from mcpbridge.core.schema.sections import validated
 from mcpbridge.core.secrets import settings
 
 if TYPE_CHECKING:
-    from mcpbridge.server.auth.providers import Auth
+    from mcpbridge.server.auth.providers import JWTAuth, TokenAuth
 
 
 def client_auth(spec: OAuthSpec | ClientCredentialsSpec) -> BrowserOAuth | ClientCredentials:
@@ -24,7 +24,7 @@ def client_auth(spec: OAuthSpec | ClientCredentialsSpec) -> BrowserOAuth | Clien
     return ClientCredentials(**options)
 
 
-def auth_providers(config: Config) -> "list[Auth] | None":
+def auth_providers(config: Config) -> "list[TokenAuth | JWTAuth] | None":
     """Who may call over HTTP, or None if the config admits everyone.
 
     The section is checked only here, since serving on stdio does not use it.
@@ -37,7 +37,7 @@ def auth_providers(config: Config) -> "list[Auth] | None":
     from mcpbridge.server.auth.providers import JWTAuth, TokenAuth  # PyJWT is slow to import
 
     spec = validated(ServingAuthSpec, settings.resolved("", config.auth, os.environ), "auth")
-    providers: list[Auth] = []
+    providers: list[TokenAuth | JWTAuth] = []
     for index, token in enumerate(spec.tokens):
         with _errors_at(f"auth.tokens[{index}]"):
             providers.append(TokenAuth(**token.model_dump(exclude_unset=True)))

@@ -69,7 +69,8 @@ def _source(recipe: Recipe, built: Built, before: Built) -> Source:
     try:
         source = Source(recipe.name, recipe.build(), settings=recipe.settings)
     except ConfigError as error:
-        if not recipe.may_fail:
+        is_running = old is not None and not old.broken
+        if not recipe.may_fail or (is_running and recipe.replaces_only_if_good):
             raise
         return Source(recipe.name, Toolset(), starting=False, error=describe(error), broken=True)
     if old is not None and old.server is not None and source.server is not None:

@@ -15,7 +15,7 @@ from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.names import default_prefix
 from mcpbridge.core.secrets.settings import declared_ordinary, passed_on
 from mcpbridge.gateway.auth import client_auth
-from mcpbridge.gateway.python_files import load_python
+from mcpbridge.gateway.python.contents import load_python
 from mcpbridge.gateway.recipes import BuildOptions, Recipe
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.tools.toolset import Toolset
@@ -30,7 +30,13 @@ _SETTINGS = {"command", "args", "cwd", "url", "headers", "token", "fixed_argumen
 
 def local_recipes(config: Config, lock: Servers | None, options: BuildOptions) -> list[Recipe]:
     return [
-        Recipe(written, written, partial(build_local, written, config.base), may_fail=options.must_stay_up)
+        Recipe(
+            written,
+            (written, options.code_version),
+            partial(build_local, written, config.base),
+            may_fail=options.must_stay_up,
+            replaces_only_if_good=True,
+        )
         for written in dict.fromkeys(config.local)
     ]
 
@@ -104,12 +110,18 @@ def build_local(written: str, base: Path) -> Toolset:
     """Import one item of `local`.
 
     Raises:
-        ConfigError: It is no Python file or module, or cannot be imported.
+        ConfigError: It is no Python file or module, cannot be imported, or has a server with auth.
     """
     try:
         target = parse_target(written)
     except ConfigError:
         target = None
     if target is None or target.kind not in ("file", "module"):
-        raise ConfigError("An item of local must be tools.py, tools.py:name or package.module:name.")
-    return load_python(base / target.path if target.kind == "file" else target.location, target.name)
+        raise ConfigError("An item of local must be tools.py or a module that can be imported, perhaps with :name.")
+    toolset = load_python(base / target.path if target.kind == "file" else target.location, target.name)
+    if toolset.skips_auth:
+        raise ConfigError(
+            f"{written} has a server with auth, which cannot apply to an item of local. Move the auth to the config, "
+            "or run that server over HTTP and put its URL under mcpServers."
+        )
+    return toolset

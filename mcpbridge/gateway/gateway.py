@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 from urllib.parse import urlsplit
 
@@ -17,17 +18,18 @@ from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.gateway.auth import auth_providers
 from mcpbridge.gateway.building import Built, build, warn_of_unmatched
+from mcpbridge.gateway.python.reloading import UNEDITED, UsersCode
 from mcpbridge.gateway.recipes import BuildOptions
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.routing.supervisor import SupervisedToolset
 from mcpbridge.gateway.routing.upstream import Upstream
-from mcpbridge.gateway.watch import edits, fingerprint
+from mcpbridge.gateway.watch import config_fingerprint, edits
 from mcpbridge.invoker.composition import compose
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
 from mcpbridge.tools.toolset import Toolset
 
 if TYPE_CHECKING:
-    from mcpbridge.server.auth.providers import Auth
+    from mcpbridge.server.auth.providers import JWTAuth, TokenAuth
 
 
 def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **defaults: Unpack[ToolsetOptions]) -> "Gateway":
@@ -35,7 +37,7 @@ def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **default
 
     Args:
         path: The config file.
-        watch: Apply edits to the file or its lock file as they are saved.
+        watch: Apply edits to the file, its lock file and its Python code as they are saved.
         defaults: `MCPToolset`'s options, for each server that does not set them itself.
 
     Returns:
@@ -51,7 +53,9 @@ class Gateway:
     """Pass `tools`, `middlewares` and `auth` to a ToolServer."""
 
     def __init__(self, path: str | os.PathLike[str], watch: bool, defaults: Mapping[str, Any]) -> None:
-        self._seen = fingerprint(path)  # before reading, so that no edit falls in between
+        self._code = UsersCode()
+        # Before reading, so that no edit falls in between.
+        self._seen: object = (config_fingerprint(path), UNEDITED)
         config = read_config(path)
         refuse_nesting(config.path)
         self._watch = watch
@@ -68,7 +72,7 @@ class Gateway:
         return self._built.config
 
     @property
-    def auth(self) -> "list[Auth] | None":
+    def auth(self) -> "list[TokenAuth | JWTAuth] | None":
         """The config's ways in over HTTP, or None if it admits everyone. Raises ConfigError if they are wrong."""
         try:
             return auth_providers(self.config)
@@ -83,11 +87,14 @@ class Gateway:
     async def reload(self) -> bool:
         """Apply the file as it is now. If it is broken, say why and change nothing."""
         before = self._built
+        options = replace(self._options, code_version=self._code.fingerprint()) if self._watch else self._options
         try:
-            self._apply(await in_thread(lambda: build(read_config(before.config.path), self._options, before)))
+            with self._code.imported_afresh() if options != self._options else nullcontext():
+                self._apply(await in_thread(lambda: build(read_config(before.config.path), options, before)))
         except (Exception, SystemExit) as error:  # users' code has run, and may raise anything
             logger.error("The edit is not applied, and the last good config keeps running. %s", describe(error))
             return False
+        self._options = options
         if self.config.auth != before.config.auth:
             logger.warning("%s: the change to auth takes effect only after a restart.", self.config.path.name)
         return True
@@ -155,7 +162,10 @@ class Gateway:
             warn_of_unmatched(self._built.middlewares, self._aggregate, config.pipelines)
 
     async def _follow_edits(self) -> None:
-        async for self._seen in edits(self.config.path, self._seen):  # noqa: B020
+        def fingerprint() -> tuple[object, object]:
+            return config_fingerprint(self.config.path), self._code.fingerprint()
+
+        async for self._seen in edits(fingerprint, self._seen):  # noqa: B020
             await self.reload()
 
 

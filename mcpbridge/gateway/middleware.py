@@ -19,7 +19,7 @@ from mcpbridge.core.secrets import settings
 from mcpbridge.core.secrets.credentials import expand
 from mcpbridge.core.serialization import Serializable, deserialize_callable, serialize_callable
 from mcpbridge.core.text import suggest
-from mcpbridge.gateway.python_files import import_source
+from mcpbridge.gateway.python.imports import import_source
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware import Timeout
 from mcpbridge.invoker.middleware.base import ScopedMiddleware

@@ -19,6 +19,8 @@ class BuildOptions:
     """More variables for each program that is started."""
     must_stay_up: bool = False
     """Whether a file that does not import costs only itself, as in a gateway."""
+    code_version: object = frozenset()
+    """Differs once the user's Python files have been imported again."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Recipe:
     """Connects to nothing. Raises ConfigError."""
     may_fail: bool = False
     """Whether the rest of the config is served even if `build` fails."""
+    replaces_only_if_good: bool = False
+    """Whether a failure of `build` instead refuses the reload, where a source of this name is running."""
 
 
 SourceKind = Callable[[Config, Servers | None, BuildOptions], list[Recipe]]

@@ -1,34 +1,37 @@
 """A target as a Toolset."""
 
 import os
-import re
+from types import ModuleType
 from typing import Unpack
 
 from mcpbridge.client.options import ToolsetOptions
 from mcpbridge.config.targets import TARGET_KINDS, Target, command_words, parse_target, starts_with_program
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.gateway.python_files import load_python
+from mcpbridge.gateway.python.contents import load_python
 from mcpbridge.tools.toolset import Toolset
 
 
-def load_toolset(target: str | os.PathLike[str] | Target, **options: Unpack[ToolsetOptions]) -> Toolset:
+def load_toolset(target: str | os.PathLike[str] | ModuleType | Target, **options: Unpack[ToolsetOptions]) -> Toolset:
     """The tools of a Python file or module, a config file or a URL. Nothing connects until they are used.
 
     Args:
-        target: `tools.py`, `tools.py:name`, `package.module:name`, a config file's path or a URL.
-        options: `MCPToolset`'s, for a URL or for each server of a config that does not set them itself.
+        target: `tools.py` or `package.module`, each perhaps with `:name`; a module; a config file's path; or a URL.
+        options: `MCPToolset`'s, for a URL, for another library's server, or for each server of a config that
+            does not set them itself.
 
     Raises:
         ConfigError: The target is missing, fails to import or parse, or holds no tools.
     """
+    if isinstance(target, ModuleType):
+        return load_python(target, **options)
     target = target if isinstance(target, Target) else parse_target(target)
     if target.kind in ("file", "module"):
-        return load_python(target.path if target.kind == "file" else target.location, target.name)
+        return load_python(target.path if target.kind == "file" else target.location, target.name, **options)
     if target.kind == "config":
         from mcpbridge.gateway.config_toolset import load_config
 
         return load_config(target.path, **options)
-    from mcpbridge.client.endpoints import SSEServerInfo, StdioServerInfo, StreamableHttpServerInfo
+    from mcpbridge.client.endpoints import StdioServerInfo
     from mcpbridge.client.toolset import MCPToolset
 
     if target.kind == "command":
@@ -36,6 +39,4 @@ def load_toolset(target: str | os.PathLike[str] | Target, **options: Unpack[Tool
             raise ConfigError(f"{target.location!r} is a folder. {TARGET_KINDS}")
         command, *arguments = command_words(target.location)
         return MCPToolset(StdioServerInfo(command, arguments), **options)
-    if re.search(r"/sse/?(\?|$)", target.location):
-        return MCPToolset(SSEServerInfo(target.location, **target.credentials), **options)
-    return MCPToolset(StreamableHttpServerInfo(target.location, sse_fallback=True, **target.credentials), **options)
+    return MCPToolset(target.location, **target.credentials, **options)

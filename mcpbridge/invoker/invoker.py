@@ -23,7 +23,7 @@ from mcpbridge.core.serialization import (
     load_optional,
     serialize_callable,
 )
-from mcpbridge.core.state import State
+from mcpbridge.core.state import CallerSessions, SessionValues, State
 from mcpbridge.core.text import shorten, suggest
 from mcpbridge.invoker.batch import Batch
 from mcpbridge.invoker.composition import compose, error_result
@@ -31,6 +31,7 @@ from mcpbridge.invoker.messages import Event, Message, Middleware, ToolCall, Too
 from mcpbridge.invoker.pausing.checkpoint import load_checkpoint
 from mcpbridge.invoker.pausing.records import CallRecord, take_answers
 from mcpbridge.invoker.streaming import blocking, events_of
+from mcpbridge.tools.callers.identity import identity_of
 from mcpbridge.tools.lifecycle import Lifecycle
 from mcpbridge.tools.outputs import json_text, to_result
 from mcpbridge.tools.tool import Tool
@@ -93,6 +94,7 @@ class ToolInvoker(Lifecycle, Serializable):
             raise ValueError('aliases must map each alias to one name, as in {"plus": "add"}.')
         self.middlewares = middlewares
         self._slots: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
+        self._sessions = CallerSessions()
         self._shadowed_aliases: set[str] = set()
         if self.aliases:
             self._reindex()  # to warn of an alias now, where the tools are known already
@@ -223,6 +225,9 @@ class ToolInvoker(Lifecycle, Serializable):
         loop = id(asyncio.get_running_loop())
         return self._slots.get(loop) or self._slots.setdefault(loop, asyncio.Semaphore(self.max_concurrency))
 
+    def session_of(self, caller: Caller) -> SessionValues:
+        return self._sessions.of(identity_of(caller))
+
     def context_for(self, call_id: str, channel: Channel, state: State | None) -> Context:
         return Context(call_id, channel, state, self)
 
@@ -297,7 +302,7 @@ class ToolInvoker(Lifecycle, Serializable):
         self._warmed_at = self._changes.revision
 
     async def _shut(self) -> None:
-        self._warmed_at = None
+        self._warmed_at, self._sessions = None, CallerSessions()
         await self.tools.close_async()
 
     def _to_data(self) -> Json:

@@ -10,7 +10,7 @@ from mcp_types import CLIENT_INFO_META_KEY
 from mcpbridge.core.callers import Audience, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.input_requests import Question
-from mcpbridge.core.runtime.concurrency import run_on, wait_shared
+from mcpbridge.core.runtime.concurrency import wait_shared
 from mcpbridge.server.channel import Peer, Request, SessionChannel
 
 _MOST_REASONS = 256
@@ -18,6 +18,8 @@ _MOST_REASONS = 256
 
 class StdioAudience(Audience):
     """What it inherits is safe from any loop. The rest is for the server's own."""
+
+    is_shared = False
 
     def __init__(self) -> None:
         self._introduced: Future[Channel | None] = Future()
@@ -104,9 +106,6 @@ class _ConnectionChannel(SessionChannel):
         await self.initialized.wait()
         await super()._send_all()
 
-    async def ask(self, question: Question) -> Json:
-        return await run_on(self._loop, self._ask_when_ready(question))
-
-    async def _ask_when_ready(self, question: Question) -> Json:
+    async def _ask(self, question: Question) -> Json:
         await self.initialized.wait()
-        return await super().ask(question)
+        return await super()._ask(question)

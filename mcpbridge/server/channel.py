@@ -4,7 +4,7 @@ import asyncio
 import math
 import secrets
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,13 +16,16 @@ from mcp.server.session import ServerSession
 from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ConfigDict, ValidationError
+from starlette.datastructures import Headers
 
 from mcpbridge.core.callers import LOG_LEVELS, Caller, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError, describe
 from mcpbridge.core.input_requests import CAPABILITY_OF, Question
 from mcpbridge.core.replay import Replay
-from mcpbridge.core.runtime.concurrency import running_loop
+from mcpbridge.core.runtime.concurrency import run_on, running_loop
+from mcpbridge.core.secrets.credentials import names_a_credential
+from mcpbridge.core.state import SessionValues
 from mcpbridge.protocol import hops
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.tools.outputs import json_value, text_of
@@ -51,6 +54,13 @@ class Peer:
     declared: Json
     """Its capabilities, as it sent them."""
     log_level: str | None
+    session_values: Callable[["Peer"], SessionValues]
+    verified: Caller | None = None
+    """The caller as authorization gave it."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """Those of the latest request, credentials included."""
+    is_connected: bool = True
+    """False over 2026-07-28 HTTP, where each request stands alone."""
     closed: bool = False
     subscriptions: dict[str, Callable[[], None]] = field(default_factory=dict)
 
@@ -71,7 +81,7 @@ class WireChannel(Channel):
 
     def __init__(self, peer: Peer, meta: Json, send: Callable[[str, Json], None]) -> None:
         self.peer, self._token, self._send = peer, meta.get("progressToken"), send
-        self.caller, self.session = peer.caller, peer.connection
+        self.caller, self.session, self._headers = peer.caller, peer.connection, peer.headers
         self.capabilities, self.extensions = peer.capabilities, peer.extensions
         self._session, self.log_level = peer.session, peer.log_level
         self.wants_progress = self._token is not None
@@ -81,6 +91,17 @@ class WireChannel(Channel):
         self.ended = False
         if peer.modern and peer.capabilities:
             self.replay = Replay()
+
+    @property
+    def is_modern(self) -> bool:
+        return self.peer.modern
+
+    def session_values(self) -> SessionValues:
+        return self.peer.session_values(self.peer)
+
+    def headers(self) -> Mapping[str, str]:
+        kept = [(name, value) for name, value in self._headers.items() if not _is_credential(name)]
+        return Headers(raw=[(name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in kept])
 
     def progress(self, progress: float, total: float | None, message: str | None) -> None:
         self.relay(_PROGRESS, {"progress": progress, "total": total, "message": message})
@@ -131,6 +152,9 @@ class WireChannel(Channel):
             self._send(method, params)
 
     async def ask(self, question: Question) -> Json:
+        return await run_on(self._loop, self._ask(question))  # a tool may run on its toolset's loop
+
+    async def _ask(self, question: Question) -> Json:
         params = json_value(question.params)
         if question.method == "elicitation/create" and params.get("mode") == "url":
             params.setdefault("elicitationId", secrets.token_urlsafe())  # 2026-07-28 has none; older callers need one
@@ -146,6 +170,12 @@ class WireChannel(Channel):
                 raise RemoteError(message, error.code, error.data, error.message) from None
             raise ToolInvocationError(message) from None
         return reply.model_dump()
+
+
+def _is_credential(header: str) -> bool:
+    if header == "idempotency-key":
+        return False
+    return header in ("authorization", "cookie", "mcp-session-id") or "jwt" in header or names_a_credential(header)
 
 
 class SessionChannel(WireChannel):
@@ -170,9 +200,9 @@ class SessionChannel(WireChannel):
         if self._sending is not None:
             await asyncio.shield(self._sending)
 
-    async def ask(self, question: Question) -> Json:
+    async def _ask(self, question: Question) -> Json:
         await self.flush()
-        return await super().ask(question)
+        return await super()._ask(question)
 
     def end(self) -> None:
         self.ended = True

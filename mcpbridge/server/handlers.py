@@ -33,6 +33,8 @@ from mcpbridge.tools.tool import Tool
 
 CALLER = "mcpbridge.caller"
 """The key in an ASGI scope under which authorization leaves the verified Caller."""
+HEADERS = "mcpbridge.headers"
+"""The key under which a transport that is not HTTP leaves its caller's headers."""
 ON_CHECKED = "mcpbridge.on_checked"
 """The key under which a transport asks to hear of a `tools/call` that the SDK has found in order."""
 ON_SESSION = "mcpbridge.on_session"
@@ -138,21 +140,26 @@ class Handlers(Server[Any]):
             self._forget(connection.state["peer"])
         elif on_session := getattr(ctx.request, "scope", {}).get(ON_SESSION):
             on_session(connection.exit_stack)
-        connection.state["peer"] = peer = Peer(ctx.session, connection, version, Caller(), declared, "debug")
+        peer = Peer(ctx.session, connection, version, Caller(), declared, "debug", self.service.sessions.of)
+        connection.state["peer"] = peer
         connection.exit_stack.callback(self._forget, peer)
         return peer
 
     def peer_of(self, ctx: Request) -> Peer:
         connection, session = _connection_of(ctx), ctx.session
-        caller = getattr(ctx.request, "scope", {}).get(CALLER) or Caller()
-        caller = replace(caller, client=session.client_params and session.client_params.client_info.name)
+        from_transport = _from_transport(ctx)
+        verified: Caller | None = from_transport.get(CALLER)
+        client = session.client_params.client_info.name if session.client_params else None
+        caller = replace(verified or Caller(), client=client)
+        headers = getattr(ctx.request, "headers", None) or from_transport.get(HEADERS, {})
         if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             if "peer" not in connection.state:  # the SDK lets a caller in on `initialized` alone
                 self.notifier.admit(self._open_session(ctx, ctx.protocol_version, {}))
                 if self._sole_caller is not None:
                     self._sole_caller.stop_waiting()
             peer: Peer = connection.state["peer"]
-            peer.caller = caller  # a refreshed token may allow other things
+            peer.caller, peer.verified = caller, verified  # a refreshed token may allow other things
+            peer.headers = headers
             return peer
         envelope = (ctx.params or {}).get("_meta") or {}
         declared, level = envelope.get(types.CLIENT_CAPABILITIES_META_KEY), envelope.get(types.LOG_LEVEL_META_KEY)
@@ -163,10 +170,15 @@ class Handlers(Server[Any]):
             caller,
             declared if isinstance(declared, dict) else {},
             level if level in LOG_LEVELS else None,
+            self.service.sessions.of,
+            verified,
+            headers,
+            is_connected=connection.has_standalone_channel,
         )
 
     def _forget(self, peer: Peer) -> None:
         peer.closed = True
+        self.service.sessions.end(peer)
         self.notifier.sessions.discard(peer)
         while peer.subscriptions:
             peer.subscriptions.popitem()[1]()
@@ -177,8 +189,7 @@ class Handlers(Server[Any]):
 
     async def _run(self, handler: Handler, ctx: Request, _: Any) -> Json:
         peer = self.peer_of(ctx)
-        from_transport: Any = getattr(ctx.request, "scope", ctx.lifespan_context)
-        on_checked = from_transport.get(ON_CHECKED)
+        on_checked = _from_transport(ctx).get(ON_CHECKED)
         if on_checked is not None and ctx.method == "tools/call":
             on_checked(ctx, peer)
         channel = SessionChannel(peer, ctx)
@@ -247,6 +258,10 @@ class Handlers(Server[Any]):
         if self._sole_caller is not None:
             self._sole_caller.note_log_level(params.level)
         return {}
+
+
+def _from_transport(ctx: Request) -> Any:
+    return getattr(ctx.request, "scope", ctx.lifespan_context)
 
 
 def _connection_of(ctx: Request) -> Any:

@@ -1,8 +1,14 @@
 """What one server takes on."""
 
-from dataclasses import dataclass, fields
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from mcpbridge.core.redaction import get_logger
+from mcpbridge.core.state import MOST_SESSIONS, SESSION_IDLE_SECONDS
+
+logger = get_logger("mcpbridge.server")
 _DEEPEST = 150  # the JSON parser itself stops at 200, envelope included
 
 
@@ -16,6 +22,7 @@ class Limits:
         max_calls: Calls, reads and prompts in flight, over all callers.
         max_sessions: Open sessions and SSE streams. As many subscription streams may be open besides.
         shutdown_seconds: How long calls in flight may go on after SIGTERM.
+        session_idle_seconds: How long an unused session over Streamable HTTP, or a caller's `context.session`, is kept.
 
     Raises:
         ValueError: One is not positive, or `max_depth` is too large.
@@ -24,15 +31,30 @@ class Limits:
     max_message_bytes: int = 32 * 1024 * 1024
     max_depth: int = 100
     max_calls: int = 1024
-    max_sessions: int = 10_000
+    max_sessions: int = MOST_SESSIONS
     shutdown_seconds: float = 10
+    session_idle_seconds: float = SESSION_IDLE_SECONDS
 
     def __post_init__(self) -> None:
         for field in fields(self):
             if not getattr(self, field.name) > 0:
                 raise ValueError(f"{field.name} must be positive.")
+        if self.session_idle_seconds == math.inf:
+            raise ValueError("session_idle_seconds must be finite.")
         if self.max_depth > _DEEPEST:
             raise ValueError(f"max_depth can be at most {_DEEPEST}.")
+
+    def with_flags(self, flags: Mapping[str, Any]) -> "Limits":
+        """With the flags that were given. A flag does not loosen a limit that the server has set itself."""
+        changes = {}
+        for name, value in flags.items():
+            own = getattr(self, name)
+            if value > own != getattr(Limits, name) and name.startswith("max_"):
+                flag = name.replace("_", "-")
+                logger.warning("--%s is not applied: the server sets %s=%s, and no flag raises it.", flag, name, own)
+            else:
+                changes[name] = value
+        return replace(self, **changes)
 
     def refusal(self, name: str) -> str:
         what = {

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from mcpbridge.core.callers import Audience
+from mcpbridge.core.callers import Audience, Caller
 from mcpbridge.core.errors import ConfigError, root_cause
 from mcpbridge.core.names import as_globs
 from mcpbridge.core.redaction import get_logger, remember_secret
@@ -15,15 +15,20 @@ from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.state import State
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import Middleware
+from mcpbridge.protocol.memory import MemoryLink, MemoryServer
 from mcpbridge.server.audience import StdioAudience
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.handlers import Handlers
 from mcpbridge.server.limits import Limits
 from mcpbridge.server.main_loop import run_main
+from mcpbridge.server.masking import MaskingInvoker
 from mcpbridge.server.service import Service
-from mcpbridge.server.stdio import StdioConnection
+from mcpbridge.server.state.lifespan import checked_lifespan
+from mcpbridge.server.state.lifetime import Lifetime
+from mcpbridge.server.stdio import MemoryConnection, StdioConnection
 
 if TYPE_CHECKING:
+    from mcpbridge.server.auth.authenticator import Authenticator
     from mcpbridge.server.auth.providers import Auth
     from mcpbridge.server.http.app import HttpApp
 
@@ -40,7 +45,7 @@ class HttpOptions(TypedDict, total=False):
     on_listening: Callable[[str], object]
 
 
-class ToolServer:
+class ToolServer(MemoryServer):
     """Serves tools, resources and prompts to callers of every protocol version.
 
     Args:
@@ -48,18 +53,24 @@ class ToolServer:
         name: What the server calls itself.
         instructions: What a model is told about using it. By default, what the servers behind it say.
         middlewares: As for `ToolInvoker`.
-        state: Values for `inputs_from_state`. Each call gets a fresh copy.
-        auth: A `TokenAuth` or `JWTAuth`, or a list of them, any of which admits a caller over HTTP. On stdio the
-            caller is whoever started the process, and is not checked.
+        state: Values for `FromState` and `inputs_from_state`. Each call gets a fresh copy.
+        auth: A `TokenAuth`, a `JWTAuth` or a function from a token to a `Caller` or None; or a list of them, any of
+            which admits a caller over HTTP. On stdio the caller is whoever started the process, and is not checked.
         limits: What the server takes on.
         state_keys: Secrets that seal a call's state between round trips; replicas must share them. The first seals and
             all open. By default they are MCPBRIDGE_STATE_KEYS, separated by commas, or else one made at random.
+        lifespan: A function with no arguments that gives an async context manager. The server is inside it while it
+            serves, and the mapping that it yields joins the state, uncopied.
+        mask_errors: Show a caller only the errors that were raised for them. Log the rest with a traceback and an id.
 
     Raises:
         ConfigError: `auth` is none of those.
-        TypeError: `tools` holds something that cannot be served, or a middleware is not callable.
+        TypeError: `tools` holds something that cannot be served, a middleware is not callable, or `lifespan` takes
+            arguments.
         ValueError: Two tools have the same name.
     """
+
+    checks_tokens = True
 
     def __init__(
         self,
@@ -72,16 +83,39 @@ class ToolServer:
         auth: "Auth | Sequence[Auth] | None" = None,
         limits: Limits | None = None,
         state_keys: Sequence[str] | None = None,
+        lifespan: Callable[[], Any] | None = None,
+        mask_errors: bool = False,
     ) -> None:
         self.name, self.instructions, self.limits = name, instructions, limits or Limits()
-        self.invoker = ToolInvoker(tools, middlewares=middlewares)
-        self._auth = None if auth is None else _auth_providers(auth)
-        self._state = state if isinstance(state, State) else State(state)
+        self.invoker = (MaskingInvoker if mask_errors else ToolInvoker)(tools, middlewares=middlewares)
+        state = state if isinstance(state, State) else State(state)
+        self.lifetime = Lifetime(self.invoker, state, None if lifespan is None else checked_lifespan(lifespan))
+        self.authenticator: Authenticator | None = None
+        if auth is not None:
+            self.add_auth(auth)
         from_environment = os.environ.get("MCPBRIDGE_STATE_KEYS", "").replace(",", " ").split()
-        self._state_keys = list(from_environment if state_keys is None else state_keys)
-        for key in self._state_keys:
+        self.state_keys = list(from_environment if state_keys is None else state_keys)
+        for key in self.state_keys:
             remember_secret(key)
         self._stop: Callable[[], object] = lambda: None
+
+    @property
+    def mask_errors(self) -> bool:
+        return isinstance(self.invoker, MaskingInvoker)
+
+    @property
+    def has_auth(self) -> bool:
+        return self.authenticator is not None
+
+    def add_auth(self, auth: Any) -> None:
+        """More ways in, besides those that it has."""
+        from mcpbridge.server.auth.authenticator import Authenticator  # PyJWT is slow to import
+
+        added = Authenticator(auth, self.lifetime.state_for_call)
+        if self.authenticator is None:
+            self.authenticator = added
+        else:
+            self.authenticator.providers[:0] = added.providers
 
     def run(self, transport: Transport = "stdio", **options: Unpack[HttpOptions]) -> None:
         """Serve until the end of input, SIGTERM, Ctrl-C or `stop`."""
@@ -115,6 +149,10 @@ class ToolServer:
         with suppress(RuntimeError):  # it has stopped already
             self._stop()
 
+    def stop_with(self, front: "ToolServer") -> None:
+        """Make `stop` end the server that runs in this one's place."""
+        self._stop = front.stop
+
     def asgi_app(self, *, allowed_hosts: Sequence[str] = (), allowed_origins: Sequence[str] = ()) -> "HttpApp":
         """An ASGI app to run, or to mount in Starlette or FastAPI.
 
@@ -123,32 +161,41 @@ class ToolServer:
         from mcpbridge.server.http.app import HttpApp
 
         hosts, origins = as_globs(allowed_hosts, "allowed_hosts"), as_globs(allowed_origins, "allowed_origins")
-        if self._auth is None:
+        if self.authenticator is None:
             return HttpApp(self._serving, hosts, origins, None)
         from mcpbridge.server.http.bearer_auth import BearerAuth
 
-        bearer_auth = BearerAuth(self._auth)
+        bearer_auth = BearerAuth(self.authenticator)
         # A rebound DNS name gains a web page nothing where it would also need a token.
         return HttpApp(self._serving, [*hosts, *bearer_auth.public_hosts] if hosts else ["*"], origins, bearer_auth)
 
     @asynccontextmanager
     async def _serving(self, audience: Audience | None = None) -> AsyncIterator[Handlers]:
-        service = Service(self.invoker, self._state, self.limits, audience or Audience())
-        handlers = Handlers(service, self.name, self.instructions, self._state_keys)
+        service = Service(self.invoker, self.lifetime, self.limits, audience or Audience())
+        handlers = Handlers(service, self.name, self.instructions, self.state_keys)
         try:
             with handlers.notifier.running():
                 yield handlers
         finally:
-            await self.invoker.close_async()
+            await service.close()
+
+    async def serve_in_memory(self, link: MemoryLink) -> None:
+        """With no token, the caller is the program that holds this object, and is not checked."""
+        audience = StdioAudience()
+        async with self._serving(audience) as handlers:
+            caller = Caller()
+            if self.authenticator is not None and "authorization" in link.headers:
+                await self.lifetime.enter_lifespan(handlers.service)  # an auth function may need its values
+                caller = await self.authenticator.admitted(link.headers["authorization"])
+            connection = MemoryConnection(handlers, audience, link, caller)
+            await _first(_start_and_stay(handlers.service), connection.serve(), connection.ended.wait())
 
     async def _serve_stdio(self, stopped: asyncio.Event) -> None:
+        if self.has_auth:
+            logger.info("Auth is not checked on stdio, where the caller is whoever started this process.")
         audience = StdioAudience()
         async with self._serving(audience) as handlers:
             connection, service = StdioConnection(handlers, audience, *claim_stdio()), handlers.service
-
-            async def start() -> None:
-                await service.start()
-                await asyncio.Future()
 
             async def stop() -> None:
                 await stopped.wait()
@@ -158,19 +205,19 @@ class ToolServer:
                 await _first(connection.ended.wait(), stop())
                 await connection.finish()
 
-            await _first(start(), connection.serve(), end())
+            await _first(_start_and_stay(service), connection.serve(), end())
 
     async def _serve_http(self, stopped: asyncio.Event, transport: Transport, options: HttpOptions) -> None:
         from mcpbridge.server.http.listener import bind, listening
 
         host = options.get("host", "127.0.0.1")
-        if not (is_loopback(host) or self._auth or options.get("allow_unauthenticated")):
+        if not (is_loopback(host) or self.has_auth or options.get("allow_unauthenticated")):
             raise ConfigError(
                 f"Anyone who can reach {host} could call these tools. Set up authorization (--token-env, auth=), "
                 "or pass --allow-unauthenticated (allow_unauthenticated=True) if something else guards the port."
             )
         hosts = as_globs(options.get("allowed_hosts", ()), "allowed_hosts")
-        if hosts or not self._auth:
+        if hosts or not self.has_auth:
             hosts.append(host)
         app = self.asgi_app(allowed_hosts=hosts, allowed_origins=options.get("allowed_origins", ()))
         serving = asyncio.Event()
@@ -196,13 +243,9 @@ class ToolServer:
             await _first(serve(), stop_during_warm_up())
 
 
-def _auth_providers(auth: Any) -> "list[Auth]":
-    from mcpbridge.server.auth.providers import Auth
-
-    providers = list(auth) if isinstance(auth, list | tuple) else [auth]
-    if not providers or not all(isinstance(provider, Auth) for provider in providers):
-        raise ConfigError("auth must be a TokenAuth, a JWTAuth or a list of them. None admits everyone.")
-    return providers
+async def _start_and_stay(service: Service) -> None:
+    await service.start()
+    await asyncio.Future()
 
 
 async def _first(*works: Awaitable[Any]) -> None:

@@ -14,7 +14,6 @@ from mcpbridge.core.callers import Audience, Caller, Kind
 from mcpbridge.core.content import Json, TextContent
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import (
-    ConfigError,
     MCPBridgeError,
     MCPToolNotFoundError,
     MissingCapabilityError,
@@ -23,7 +22,6 @@ from mcpbridge.core.errors import (
 from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.result import ToolResult
-from mcpbridge.core.state import State
 from mcpbridge.core.text import printable, shorten, suggest
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import ToolCall, ToolMessage
@@ -34,6 +32,9 @@ from mcpbridge.server import request_state
 from mcpbridge.server.answers import can_pass_on, details_of, protocol_error, require_valid
 from mcpbridge.server.channel import Peer, WireChannel
 from mcpbridge.server.limits import Limits
+from mcpbridge.server.masking import MaskingInvoker, is_for_the_caller, masked
+from mcpbridge.server.state.lifetime import Lifetime
+from mcpbridge.server.state.sessions import Sessions
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
@@ -52,26 +53,23 @@ class _RelaysCompletion(Protocol):
 
 
 class Service:
-    def __init__(self, invoker: ToolInvoker, state: State, limits: Limits, audience: Audience) -> None:
+    def __init__(self, invoker: ToolInvoker, lifetime: Lifetime, limits: Limits, audience: Audience) -> None:
         self.audience = audience
         self.invoker, self.tools, self.limits = invoker, invoker.tools, limits
-        self._state = state
+        self._lifetime = lifetime
+        self.sessions = Sessions(limits)
         self.in_flight = 0
         self.draining = False
         self.started = asyncio.Event()
 
     async def start(self) -> None:
         self.tools.serve_to(self.audience)
-        await self.invoker.warm_up_async()
-        tools = [item for item in self.tools.loaded() if isinstance(item, Tool)]
-        for tool in tools:
-            for key, parameter in tool.required_state().items():
-                if key not in self._state:
-                    raise ConfigError(
-                        f"Tool {tool.name!r} takes {parameter!r} from the State key {key!r}, which has no value. "
-                        f"Pass state={{{key!r}: ...}} to ToolServer, or give the parameter a default."
-                    )
+        await self._lifetime.start(self)
+        self._lifetime.require_state()
         self.started.set()
+
+    async def close(self) -> None:
+        await self._lifetime.leave(self, self.limits.shutdown_seconds)
 
     async def ensure_described(self) -> None:
         """Give a handshake the chance to carry the instructions. One that cannot start is not answered at all."""
@@ -99,12 +97,14 @@ class Service:
                 await self.started.wait()
             if channel.peer.modern and ("requestState" in params or "inputResponses" in params):
                 channel.replay = request_state.restore(params)
-            state = self._state.copy() if self._state.data else None
+            state = self._lifetime.state_for_call()
             return await handler(params, self.invoker.context_for(str(call_id), channel, state), channel)
         except InputRequired as needed:
             assert channel.replay is not None
             return request_state.input_required(needed, channel.replay)
         except MCPBridgeError as error:
+            if isinstance(self.invoker, MaskingInvoker) and not is_for_the_caller(error):
+                error = masked(repr(params.get("name") or params.get("uri")), error)
             raise protocol_error(error, params, modern=channel.peer.modern) from None
         finally:
             self.in_flight -= 1

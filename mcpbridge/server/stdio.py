@@ -1,4 +1,4 @@
-"""Serving one caller over stdin and stdout."""
+"""Serving one caller whose messages come as lines: over stdin and stdout, or in memory."""
 
 import asyncio
 import os
@@ -9,25 +9,36 @@ from mcp.server.runner import serve_dual_era_loop
 from mcp.shared.dispatcher import as_request_id, coerce_request_id
 from pydantic_core import from_json
 
+from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
-from mcpbridge.protocol.framing import Inbox, Outbox, dumps, error_message, line_of, salvage_id, typed_message
+from mcpbridge.protocol.framing import (
+    END_BYTES,
+    Inbox,
+    Outbox,
+    dumps,
+    error_message,
+    line_of,
+    salvage_id,
+    typed_message,
+)
+from mcpbridge.protocol.memory import MemoryLink
 from mcpbridge.protocol.pipes import LineReader, Writer
 from mcpbridge.server.audience import StdioAudience
 from mcpbridge.server.batches import Batches, batch_fault
 from mcpbridge.server.channel import Peer, Request, WireChannel
 from mcpbridge.server.fast_path import FastPath, is_traced
-from mcpbridge.server.handlers import ON_CHECKED, Handlers
+from mcpbridge.server.handlers import CALLER, HEADERS, ON_CHECKED, Handlers
 
 _HIGH_WATER = 4 * 1024 * 1024
 _LAST_ANSWERS_WAIT = 1.0
 _NO_META: Json = {}
 
 
-class StdioConnection:
-    def __init__(self, handlers: Handlers, audience: StdioAudience, read_from: int, write_to: int) -> None:
-        self._audience = audience
-        if os.isatty(read_from):
-            audience.stop_waiting()
+class LineConnection:
+    """A subclass carries the lines. `about_caller` holds what a request's scope would hold over HTTP."""
+
+    def __init__(self, handlers: Handlers, audience: StdioAudience, about_caller: Json) -> None:
+        self._audience, self._about_caller = audience, about_caller
         self._handlers, self._limits = handlers, handlers.service.limits
         self._loop = asyncio.get_running_loop()
         self.ended = asyncio.Event()
@@ -36,30 +47,36 @@ class StdioConnection:
         self._calls: dict[int | str, asyncio.Task[None]] = {}
         self._with_sdk: set[int | str] = set()
         self._batches = Batches(self._write)
-        self._reader = LineReader(
-            read_from, self._limits.max_message_bytes, self._on_line, self._on_too_long, self.ended.set
-        )
-        self._writer = Writer(write_to, self._reader.resume, self.ended.set)
+
+    def _write(self, line: bytes) -> None:
+        raise NotImplementedError
+
+    def _stop(self) -> None:
+        """Read no more, and send what can still be sent."""
+        raise NotImplementedError
+
+    @property
+    def _backlog(self) -> int:
+        """The bytes that were written and have yet to be read."""
+        return 0
 
     async def serve(self) -> None:
         """Runs until it is cancelled."""
         try:
-            state = {ON_CHECKED: self._on_checked}
+            state = {**self._about_caller, ON_CHECKED: self._on_checked}
             await serve_dual_era_loop(self._handlers, self._inbox, Outbox(self._send_for_sdk), lifespan_state=state)
         finally:
             self._audience.end()
-            self._reader.stop()
             for task in self._calls.values():
                 task.cancel()
-            self._writer.flush()
-            self._writer.stop()
+            self._stop()
 
     async def finish(self) -> None:
         """Give quick requests that came just before the end of input their answers."""
         if not self._with_sdk:
             self._audience.stop_waiting()
         deadline = self._loop.time() + _LAST_ANSWERS_WAIT
-        while (self._calls or self._with_sdk or self._writer.backlog) and self._loop.time() < deadline:
+        while (self._calls or self._with_sdk or self._backlog) and self._loop.time() < deadline:
             await asyncio.sleep(0.005)
 
     def _on_line(self, line: bytes) -> None:
@@ -145,9 +162,52 @@ class StdioConnection:
 
     def _has_room(self, method: str) -> bool:
         """A caller who stops reading loses progress and logs, never an answer."""
-        return self._writer.backlog < _HIGH_WATER or method not in ("notifications/progress", "notifications/message")
+        return self._backlog < _HIGH_WATER or method not in ("notifications/progress", "notifications/message")
+
+
+class StdioConnection(LineConnection):
+    def __init__(self, handlers: Handlers, audience: StdioAudience, read_from: int, write_to: int) -> None:
+        super().__init__(handlers, audience, {})
+        if os.isatty(read_from):
+            audience.stop_waiting()
+        self._reader = LineReader(
+            read_from, self._limits.max_message_bytes, self._on_line, self._on_too_long, self.ended.set
+        )
+        self._writer = Writer(write_to, self._reader.resume, self.ended.set)
+
+    @property
+    def _backlog(self) -> int:
+        return self._writer.backlog
+
+    def _stop(self) -> None:
+        self._reader.stop()
+        self._writer.flush()
+        self._writer.stop()
 
     def _write(self, line: bytes) -> None:
         self._writer.write(line)
         if self._writer.backlog > self._limits.max_message_bytes:
             self._reader.pause()  # take no more work until the answers have been read
+
+
+class MemoryConnection(LineConnection):
+    """For a client in the same process."""
+
+    def __init__(self, handlers: Handlers, audience: StdioAudience, link: MemoryLink, caller: Caller) -> None:
+        super().__init__(handlers, audience, {CALLER: caller, HEADERS: link.headers})
+        self._link = link
+        self._reading = self._loop.create_task(self._read())
+
+    async def _read(self) -> None:
+        async for line in self._link.lines():
+            if len(line) > self._limits.max_message_bytes:
+                self._on_too_long(line[:END_BYTES] + line[-END_BYTES:])
+            else:
+                self._on_line(line)
+        self.ended.set()
+
+    def _write(self, line: bytes) -> None:
+        self._link.write(line)
+
+    def _stop(self) -> None:
+        self._reading.cancel()

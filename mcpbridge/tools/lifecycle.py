@@ -3,22 +3,26 @@
 import asyncio
 import inspect
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from mcpbridge.core.errors import MCPBridgeError, describe
-from mcpbridge.core.runtime.concurrency import mark_retrieved, run_blocking, wait_shared
+from mcpbridge.core.runtime.concurrency import can_wait_for, mark_retrieved, run_blocking, run_on, wait_shared
 from mcpbridge.core.runtime.system import after_fork
 from mcpbridge.core.runtime.threads import call_either
+
+T = TypeVar("T")
 
 
 class _Attempt(Future[None]):
     owner: object
     """Keeps the entry in `_warming` from outliving its object, whose id could be used again."""
+    loop: asyncio.AbstractEventLoop | None = None
+    """Where the object's own `warm_up_async` ran."""
 
 
 _warming: dict[int, _Attempt] = {}  # by id: a user's object may be unhashable or frozen
@@ -116,6 +120,23 @@ async def warm_up_once(target: Any) -> None:
         await wait_shared(attempt)
     if isinstance(target, Lifecycle):
         await target._open()  # an override need not call super(), and it may have gained members since
+
+
+def on_loop_of(targets: Iterable[Any], work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+    """Run `work` on the loop of the first of `targets` that had an async warm-up.
+
+    Its clients and pools belong to that loop. If the loop has stopped, or waits for this very call, `work` runs here.
+    """
+    for target in targets:
+        attempt = _warming.get(id(target))
+        if attempt is not None and attempt.loop is not None:
+            return run_on(attempt.loop, work) if can_wait_for(attempt.loop) else work
+    return work
+
+
+def _note_loop(target: Any) -> None:
+    if attempt := _warming.get(id(target)):
+        attempt.loop = attempt.loop or asyncio.get_running_loop()
 
 
 def warm_up_began(target: Any) -> bool:
@@ -220,6 +241,8 @@ def _watched(method: Callable[..., Any], watch: Callable[[Any], AbstractContextM
     @wraps(method)
     async def awaited(self: Any, /, *arguments: Any, **named: Any) -> Any:
         with watch(self):
+            if watch is _watching_warm_up:
+                _note_loop(self)
             return await method(self, *arguments, **named)
 
     return awaited if inspect.iscoroutinefunction(method) else blocking
@@ -234,6 +257,8 @@ async def _call(target: Any, method: str) -> None:
     if hasattr(target, method) and not isinstance(target, Lifecycle):
         await call_either(getattr(target, method))
     if hasattr(target, f"{method}_async"):
+        if method == "warm_up" and not isinstance(target, Lifecycle):  # ours note it themselves, if they override it
+            _note_loop(target)
         await getattr(target, f"{method}_async")()
 
 

@@ -40,11 +40,14 @@ class _WatchedList(list[Any]):
 
 
 class Members(_WatchedList):
-    """What a toolset holds. An edit is a change of that toolset, and so is each change of a member."""
+    """What a toolset holds. An edit is a change of that toolset, and so is each change of a member.
 
-    def __init__(self, feed: ChangeFeed, members: Iterable[Any] = ()) -> None:
+    `warmed_with` is the toolset, if it has an async warm-up of its own, on whose loop its members then run.
+    """
+
+    def __init__(self, feed: ChangeFeed, members: Iterable[Any] = (), warmed_with: object = None) -> None:
         super().__init__(members)
-        self._feed = feed
+        self._feed, self._warmed_with = feed, warmed_with
         self._link(self, [])
 
     def edited(self, added: list[Any], removed: list[Any]) -> None:
@@ -64,12 +67,23 @@ class Members(_WatchedList):
         for member in added:
             if isinstance(member, Changing):
                 member.change_feed.link(self._feed)
+        if self._warmed_with is not None:
+            self._run_on_loop_of(self._warmed_with, added)
+
+    def _run_on_loop_of(self, toolset: object, members: list[Any]) -> None:
+        for member in members:
+            inner = getattr(member, "members", None)
+            if not isinstance(inner, Members):
+                member.warmed_with = toolset
+            elif inner._warmed_with is None:  # a toolset that only groups them
+                inner._warmed_with = toolset
+                self._run_on_loop_of(toolset, inner)
 
     def __copy__(self) -> list[Any]:
         return list(self)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return (Members, (self._feed, list(self)))
+        return (Members, (self._feed, list(self), self._warmed_with))
 
 
 class ToolList(_WatchedList):

@@ -24,7 +24,7 @@ from mcpbridge.core.state import State
 from mcpbridge.core.text import shorten
 from mcpbridge.tools import mappings
 from mcpbridge.tools.changes import Changing
-from mcpbridge.tools.lifecycle import Lifecycle, warm_up_once
+from mcpbridge.tools.lifecycle import Lifecycle, on_loop_of, warm_up_once
 from mcpbridge.tools.outputs import json_value, to_result
 from mcpbridge.tools.running import FunctionRunner, Runner, as_failure
 from mcpbridge.tools.saving import dump_arguments, load_arguments
@@ -78,6 +78,9 @@ class Tool(Lifecycle, Serializable, Changing):
 
     unknown_fields: Json | None = None
     """For a server's tool, the fields of its definition that we have no attribute for."""
+
+    warmed_with: object = None
+    """The toolset or component whose async warm-up has made what the tool uses."""
 
     _checks_patterns = True
 
@@ -276,7 +279,10 @@ class Tool(Lifecycle, Serializable, Changing):
         try:
             if self._needs_warm_up():
                 await warm_up_once(self)
-            return await self._current_runner().run(self._converted(arguments), context)
+            work = self._current_runner().run(self._converted(arguments), context)
+            if self.async_function is None or (self.warmed_with is None and type(self) is Tool):
+                return await work
+            return await on_loop_of([self, self.warmed_with], work)
         except BaseException as error:
             raise as_failure(f"Tool {self.name!r}", error)  # noqa: B904 - as_failure sets the cause
 

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
+from types import ModuleType
 from typing import Any, Self, TypeVar, overload
 
-from mcpbridge.core.adapters import adapter_for, adapter_named
+from mcpbridge.core.adapters import adapter_for, adapter_named, derives_from
 from mcpbridge.core.callers import Audience, Caller, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPToolNotFoundError, SerializationError
+from mcpbridge.core.exports import load_export
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
 from mcpbridge.core.serialization import Serializable, from_dict
 from mcpbridge.core.text import suggest
@@ -44,7 +46,8 @@ class Toolset(Lifecycle, Serializable, Changing):
     assigns `self.tools` again, from any thread; the invokers and servers that hold it follow.
 
     Args:
-        tools: Tools, resources, prompts and toolsets, ours or those of a library that we have an adapter for.
+        tools: Tools, resources, prompts and toolsets, ours or those of a library that we have an adapter for. Also
+            the SDK's MCPServer, a FastMCP object, or a module, which gives what `load_toolset` finds in it.
 
     Raises:
         TypeError: One of them is none of those.
@@ -55,11 +58,13 @@ class Toolset(Lifecycle, Serializable, Changing):
     """The members that did not come from the toolset's own warm-up."""
     _is_copy = False
     """Whether `copy_for` made it."""
+    own_instructions: str | None = None
+    """What a model is told in place of what the servers behind it say."""
 
     def __init__(self, tools: Iterable[Any] = ()) -> None:
         if isinstance(tools, Tool):
             raise TypeError("Toolset takes a list: write Toolset([tool]).")
-        self._members = Members(self.change_feed, [tools] if isinstance(tools, Toolset) else map(adopt, tools))
+        self._members = self._new_members([tools] if isinstance(tools, Toolset) else map(adopt, tools))
         self._given = list(self._members)
         _check_names(self._member_items())
 
@@ -67,8 +72,11 @@ class Toolset(Lifecycle, Serializable, Changing):
     def members(self) -> Members:
         """What was put in, with nested toolsets whole."""
         if "_members" not in vars(self):  # a subclass need not call __init__
-            self._members = Members(self.change_feed)
+            self._members = self._new_members(())
         return self._members
+
+    def _new_members(self, members: Iterable[Any]) -> Members:
+        return Members(self.change_feed, members, self if self._overrides("warm_up_async") else None)
 
     @property
     def tools(self) -> list[Tool]:
@@ -99,6 +107,8 @@ class Toolset(Lifecycle, Serializable, Changing):
     @property
     def instructions(self) -> str | None:
         """What the servers behind this toolset tell a model about their use."""
+        if self.own_instructions:
+            return self.own_instructions
         return "\n\n".join(filter(None, (part.instructions for part in self._parts()))) or None
 
     def add(self, tool: Any) -> None:
@@ -233,6 +243,16 @@ class Toolset(Lifecycle, Serializable, Changing):
         """For each server behind this toolset, `{"ok": bool, ...}`."""
         reports = await gather([part.health() for part in self._parts()])
         return {name: report for each in reports for name, report in each.items()}
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether closing it now would cut a call short."""
+        return any(part.is_busy for part in self._parts())
+
+    @property
+    def skips_auth(self) -> bool:
+        """Whether it reaches a server in this process without passing that server's auth."""
+        return any(part.skips_auth for part in self._parts())
 
     @property
     def is_per_caller(self) -> bool:
@@ -434,10 +454,17 @@ def adopt(candidate: Any) -> Item | Toolset:
     """`candidate` as something that a Toolset holds."""
     if isinstance(candidate, Item | Toolset):
         return candidate
-    adapted: Tool | Toolset | None = adapter_for(type(candidate)).as_tool_or_toolset(candidate)
+    adapter = adapter_for(type(candidate))
+    adapted: Tool | Toolset | None = adapter.as_tool_or_toolset(candidate)
+    if isinstance(candidate, ModuleType):
+        adapted = load_export("load_toolset")(candidate)
+    elif adapter.as_server(candidate) is not None:
+        adapted = load_export("MCPToolset")(candidate, invocation_timeout=None)  # as our own tools have none
     if adapted is not None:
         return adapted
     hint = " Decorate a function with @tool." if callable(candidate) else ""
+    if derives_from(type(candidate), "mcpbridge", "ToolServer"):
+        hint = " Write MCPToolset(server)."
     raise TypeError(f"Expected a Tool, Toolset, Resource or Prompt, not {type(candidate).__name__}.{hint}")
 
 

@@ -4,7 +4,7 @@ import asyncio
 import atexit
 import contextvars
 import time
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, ExitStack, suppress
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
@@ -15,6 +15,7 @@ from mcpbridge.client.connection import failures
 from mcpbridge.client.connection.session import Options, ProtocolMode, Session
 from mcpbridge.client.credentials import no_caller
 from mcpbridge.client.endpoints import SSEServerInfo
+from mcpbridge.client.in_memory import InMemoryServerInfo
 from mcpbridge.core.callers import Kind
 from mcpbridge.core.errors import MCPConnectionError, root_cause
 from mcpbridge.core.runtime.concurrency import background_loop, gather, mark_retrieved, run_on
@@ -49,6 +50,7 @@ class Connection:
         self.options, self._listener = options, listener
         self.host_loop: asyncio.AbstractEventLoop | None = None
         """The loop to live on instead of the shared background one. Nothing on it may then make a blocking call."""
+        self.is_in_memory = isinstance(options.endpoint, InMemoryServerInfo)
         self.last_error: str | None = None
         self.retry_after: str | None = None
         """The `Retry-After` header, if the last try to connect was refused with one."""
@@ -72,7 +74,19 @@ class Connection:
         return self.host_loop or background_loop("connections")
 
     def run(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        if self.is_in_memory:
+            self._choose_loop(work)
         return run_on(self.loop, work)
+
+    def _choose_loop(self, work: Coroutine[Any, Any, Any]) -> None:
+        """A server in memory runs on the loop of its first use, as its code would anywhere else in the program."""
+        if self.host_loop is not None and self.host_loop.is_running():
+            return
+        if self.host_loop is not None and self.in_use and not self.host_loop.is_closed():
+            work.close()
+            raise RuntimeError(f"{self.options.name} was warmed up on an event loop that is not running now.")
+        self._reset()
+        self.host_loop = asyncio.get_running_loop()
 
     @property
     def live(self) -> Session | None:
@@ -135,6 +149,8 @@ class Connection:
         if self._owners:
             await asyncio.wait(self._owners)
         self._failures = 0
+        if self.is_in_memory and not self.in_use:
+            self.host_loop = None
 
     async def abort(self) -> None:
         """Close without a grace period."""
@@ -159,6 +175,8 @@ class Connection:
                     slot.callback(await self.options.take_slot())
                 scope.deadline = min(scope.deadline, anyio.current_time() + self.options.timeout)
                 sse, mode = isinstance(self.options.endpoint, SSEServerInfo), self._mode
+                if self.is_in_memory and caller is not None and not caller.is_modern:
+                    mode = "legacy"  # what such a server's tools can do depends on their caller's version
                 while True:
                     try:
                         await self._hold(session, session.opened(sse=sse, mode=mode, caller=caller), opening, scope)
@@ -255,12 +273,17 @@ def _close_all() -> None:
     global _exiting
     _exiting = True
     _in_exit_handler.set(True)  # the program's own may run after this one, and may still call
-    still_open = [each for each in _connections if each.in_use and each.host_loop is None]
+    in_use = [each for each in _connections if each.in_use]
+    still_open = [each for each in in_use if each.host_loop is None or (each.is_in_memory and each.loop.is_running())]
     if not still_open:
         return
+
+    async def end_all(end: Callable[[Connection], Coroutine[Any, Any, None]]) -> None:
+        await gather([run_on(each.loop, end(each)) for each in still_open])
+
     for end, seconds in ((Connection.close, 8), (Connection.abort, 1)):
         with suppress(TimeoutError, KeyboardInterrupt):
-            wait_for(asyncio.run_coroutine_threadsafe(gather(map(end, still_open)), still_open[0].loop), seconds)
+            wait_for(asyncio.run_coroutine_threadsafe(end_all(end), still_open[0].loop), seconds)
 
 
 _inherited: list[object] = []

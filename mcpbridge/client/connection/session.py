@@ -31,8 +31,10 @@ from mcpbridge.client.connection.server_requests import ServerRequestRouter
 from mcpbridge.client.connection.subscriptions import ACKNOWLEDGED, Subscriptions
 from mcpbridge.client.credentials import CallerCredentials
 from mcpbridge.client.endpoints import HttpServerInfo, ServerInfo, StdioServerInfo
+from mcpbridge.client.in_memory import InMemoryServerInfo
 from mcpbridge.client.transports.errors import HttpRefusal
 from mcpbridge.client.transports.http import HttpTransport
+from mcpbridge.client.transports.memory import MemoryTransport
 from mcpbridge.client.transports.reader import MessageReader
 from mcpbridge.client.transports.stdio import StdioTransport
 from mcpbridge.core.callers import Audience, Channel, Kind
@@ -82,6 +84,7 @@ class Session:
         self.lost = asyncio.Event()
         self.reason: str | None = None
         self.process: StdioTransport | None = None
+        self._memory: MemoryTransport | None = None
         self.transport = self.version = ""
         self.modern = False
         self.capabilities: Json = {}
@@ -109,6 +112,12 @@ class Session:
         self.lose()
         if self.process is not None:
             await self.process.end()
+        if self._memory is not None:
+            await self._memory.end()
+
+    @property
+    def is_over_http(self) -> bool:
+        return self.transport in ("http", "sse")
 
     async def why_lost(self) -> str:
         if self.reason:
@@ -134,6 +143,8 @@ class Session:
         self.transport = "sse" if sse else "http"
         if isinstance(options.endpoint, StdioServerInfo):
             self.transport = "stdio"
+        elif isinstance(options.endpoint, InMemoryServerInfo):
+            self.transport = "memory"
         self.declared = capabilities_to_declare(options.callbacks, caller, served=options.audience is not None)
         if caller is not None and caller.client_info is not None and options.names_caller:
             self._client_info = caller.client_info
@@ -160,8 +171,13 @@ class Session:
             self.process = StdioTransport(endpoint, name, limit, dispatcher.receive, dispatcher.fail, self._on_lost)
             dispatcher.transport = self.process
             return
-        assert isinstance(endpoint, HttpServerInfo)
         reader = MessageReader(name, limit, dispatcher.receive, dispatcher.fail)
+        if isinstance(endpoint, InMemoryServerInfo):
+            is_for_stdio = options.audience is not None and not options.audience.is_shared
+            self._memory = MemoryTransport(endpoint, reader, self._on_lost, is_for_stdio=is_for_stdio)
+            dispatcher.transport = self._memory
+            return
+        assert isinstance(endpoint, HttpServerInfo)
         http = dispatcher.transport = HttpTransport(reader, options.timeout, self._on_lost, self._retire)
         served = options.audience is not None
         opened = http.opened(endpoint, lambda: options.credentials, sse=self.transport == "sse", served=served)
@@ -174,7 +190,7 @@ class Session:
                 self._dispatcher, mode, self._client_info, self.declared, may_sign_in=may_sign_in
             )
         except MCPError:
-            self.ended_at_probe = mode == "auto" and self.lost.is_set()
+            self.ended_at_probe = mode == "auto" and self.lost.is_set() and self._memory is None
             raise
         self.version, self.modern = agreement.version, agreement.version in MODERN_PROTOCOL_VERSIONS
         self.capabilities, self.instructions = agreement.capabilities, agreement.instructions
@@ -203,7 +219,7 @@ class Session:
         """
         if self.modern:
             params = self._stamped(params, capabilities)
-        headers = None if self.process else self._headers(method, params)
+        headers = self._headers(method, params) if self.is_over_http else None
         if tracing.is_traced():
             send = partial(self._dispatcher.request, method, headers=headers, on_progress=on_progress, call_id=call_id)
             result = await tracing.send_traced(method, params, send)
@@ -251,7 +267,7 @@ class Session:
                 raise
         finally:
             self._listings -= 1
-        if method == "tools/list" and self.modern and self.process is None:
+        if method == "tools/list" and self.modern and self.is_over_http:
             self._mirrored = {tool["name"]: http_rules.x_mcp_header_map(tool["inputSchema"]) for tool in listing}
         return listing
 

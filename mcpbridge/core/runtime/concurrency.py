@@ -59,13 +59,20 @@ def run_blocking(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop |
         _held_up.reset(token)
 
 
+def is_held_up(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether that loop's thread is blocked until the running code ends."""
+    return any(loop in waiting for waiting in _held_up.get())
+
+
+def can_wait_for(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether `loop` is another thread's, and would get to work that is handed to it."""
+    return loop is not running_loop() and loop.is_running() and not is_held_up(loop)
+
+
 def _submit(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> "concurrent.futures.Future[T]":
-    for waiting in _held_up.get():
-        if loop in waiting:
-            work.close()
-            raise RuntimeError(
-                "This call would block the event loop that has to run it. Await its _async variant instead."
-            )
+    if is_held_up(loop):
+        work.close()
+        raise RuntimeError("This call would block the event loop that has to run it. Await its _async variant instead.")
     return asyncio.run_coroutine_threadsafe(work, loop)
 
 

@@ -17,12 +17,12 @@ from mcpbridge.core.runtime.files import replace_file
 from mcpbridge.desktop.bundles.contents import APP, Contents, files_in, read_file
 from mcpbridge.desktop.bundles.manifest import LIBRARY, About, frame
 from mcpbridge.desktop.bundles.portable_config import portable_config
-from mcpbridge.desktop.bundles.python_code import PythonCode
+from mcpbridge.desktop.bundles.python_code import PythonCode, import_root
 from mcpbridge.desktop.bundles.requirements import Requirements
 from mcpbridge.desktop.config_file import ConfigFile
 from mcpbridge.desktop.launch import default_name, require_visible_name
 from mcpbridge.desktop.paths import absolute
-from mcpbridge.gateway.python_files import load_python
+from mcpbridge.gateway.python.contents import load_python
 
 _CONFIG = "bundled-config.json"
 _OUR_PACKAGE = Path(__file__).parents[2]
@@ -104,7 +104,7 @@ class _Packing:
         self._target = target
         self._config = ConfigFile(absolute(target.location)) if target.kind == "config" else None
         self._script = target.path.resolve()  # its neighbours are those of the real file, as when it is served
-        self.contents = Contents(self._config.base if self._config else self._script.parent, not_secret)
+        self.contents = Contents(self._config.base if self._config else import_root(self._script), not_secret)
         self.requirements = Requirements()
         self.summary = ""
         self._served = _CONFIG
@@ -117,7 +117,8 @@ class _Packing:
         if self._config is None:
             self._require_tools()
             code.carry_script(self._script)
-            self._served = self._script.name + (f":{self._target.name}" if self._target.name else "")
+            script = self.contents.path_from_app(self._script)
+            self._served = script + (f":{self._target.name}" if self._target.name else "")
             self.summary = (ast.get_docstring(ast.parse(read_file(self._script))) or "").partition("\n")[0]
         else:
             document = portable_config(self._config, self.contents, code)

@@ -3,11 +3,13 @@
 import ast
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.desktop.bundles.contents import Contents, files_in, read_file
 from mcpbridge.desktop.bundles.requirements import Requirements
+from mcpbridge.gateway.python.imports import package_of
 
 
 class PythonCode:
@@ -30,6 +32,16 @@ class PythonCode:
             ConfigError: It, or a neighbour, cannot be read or holds a secret.
         """
         self._requirements.declare_those_of(path)
+        root = import_root(path)
+        if root != path.parent:
+            package = root / path.relative_to(root).parts[0]
+            if self._contents.base.is_relative_to(package):
+                raise ConfigError(f"{path} needs its package, {package}. Move the config out of that folder.")
+            self._contents.place_of(package)
+            self._requirements.declare_those_in(root)
+            for file in files_in(package):
+                if file.suffix == ".py":
+                    self._carry(file, root, asks)
         self._carry(path, path.parent, asks)
 
     def carry_module(self, name: str, folder: Path, *, asks: bool = True) -> None:
@@ -96,6 +108,13 @@ class PythonCode:
             self._foreign.setdefault(top, importer)
         if is_new and (folder / top).is_dir() and not all(map(self._contents.has, files_in(folder / top))):
             self._contents.notes.append(f"Only the Python files of {folder / top} are in it. --include adds others.")
+
+
+def import_root(script: Path) -> Path:
+    """The folder that a script is imported from: its own, or with relative imports the one above its package."""
+    with suppress(OSError, SyntaxError, ValueError):  # carrying it says what is wrong
+        return (package_of(script) or script).parent
+    return script.parent
 
 
 def _neighbours(module: str, folder: Path) -> list[Path]:

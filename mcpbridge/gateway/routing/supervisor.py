@@ -126,7 +126,8 @@ class SupervisedToolset(AggregateToolset):
             await self._recall(source)
             timer = asyncio.get_running_loop().call_later(self.patience or 0, give_up_waiting)
             # The one that it replaces may hold a port or a file that it needs.
-            before = [task for old, task in self._retiring.items() if old.name == source.name and not _busy(old)]
+            replaced = [old for old in self._retiring if old.name == source.name]
+            before = [self._retiring[old] for old in replaced if not old.toolset.is_busy]
             if before:
                 await asyncio.wait(before, timeout=_HANDOVER_SECONDS)
             await source.start()
@@ -154,7 +155,7 @@ class SupervisedToolset(AggregateToolset):
 
     async def _retire(self, source: Source, supervisor: asyncio.Task[None]) -> None:
         supervisor.cancel()
-        while _busy(source):
+        while source.toolset.is_busy:
             await asyncio.sleep(_POLL_SECONDS)
         await _close(source)
         del self._retiring[source]
@@ -195,10 +196,6 @@ async def _restart(source: Source) -> None:
         source.note(describe(error))
     else:
         source.note(None)
-
-
-def _busy(source: Source) -> bool:
-    return source.server is not None and source.server.is_busy
 
 
 async def _close(source: Source) -> None:

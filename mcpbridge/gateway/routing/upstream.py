@@ -73,8 +73,7 @@ class Upstream(MCPToolset):
 
     @property
     def is_busy(self) -> bool:
-        session = self.connection.live
-        return bool(self._held or self._requests or (session and session.in_flight))
+        return bool(self._held) or super().is_busy
 
     def to_dict(self) -> Json:
         return {**super().to_dict(), "type": generate_qualified_class_name(MCPToolset)}

@@ -15,6 +15,13 @@ _OF_CALLER = ("_CurrentAccessToken", "_TokenClaim")
 
 
 class FastMCPAdapter(Adapter):
+    def as_server(self, candidate: Any) -> Any:
+        if not derives_from(type(candidate), "fastmcp", "FastMCP"):
+            return None
+        from mcpbridge.integrations.fastmcp.servers import FastMCPServer
+
+        return FastMCPServer(candidate)
+
     def is_block(self, cls: type) -> bool:
         return derives_from(cls, "fastmcp", *_TO_BLOCK)
 

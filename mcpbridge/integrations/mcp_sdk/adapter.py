@@ -11,6 +11,13 @@ CONTEXT_FIX = f"Use `from mcpbridge import Context`. {KEEP_ITS_SERVER}"
 
 
 class SDKAdapter(Adapter):
+    def as_server(self, candidate: Any) -> Any:
+        if not derives_from(type(candidate), "mcp", "MCPServer", "Server"):
+            return None
+        from mcpbridge.integrations.mcp_sdk.servers import SDKServer
+
+        return SDKServer(candidate)
+
     def is_block(self, cls: type) -> bool:
         return values.is_block(cls)
 

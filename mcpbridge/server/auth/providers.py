@@ -4,7 +4,7 @@ import hmac
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
@@ -161,7 +161,7 @@ class JWTAuth:
         name = claims.get("sub") or client
         if not name:
             raise TokenRefused("The token names no subject and no client.")
-        caller = Caller(str(name), scopes=scopes, allowed=self._allowed(scopes))
+        caller = Caller(str(name), scopes=scopes, allowed=self._allowed(scopes), claims=claims)
         return Verified(caller, str(client or name), self.issuer, self.required_scopes)
 
     async def _claims(self, token: str, key_id: str | None) -> Json:
@@ -195,7 +195,7 @@ class JWTAuth:
         return allowed
 
 
-Auth = TokenAuth | JWTAuth
+Auth = TokenAuth | JWTAuth | Callable[..., Caller | Awaitable[Caller | None] | None]
 
 
 def _checked(allowed: Any, where: str) -> Allowed:

@@ -14,8 +14,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mcpbridge.core.callers import Caller
-from mcpbridge.core.errors import ConfigError
-from mcpbridge.server.auth.providers import Auth, JWTAuth, TokenAuth, TokenRefused, Verified
+from mcpbridge.server.auth.authenticator import Authenticator
+from mcpbridge.server.auth.providers import JWTAuth, TokenRefused, Verified
 from mcpbridge.server.auth.signing_keys import COOL_DOWN_SECONDS, KeysUnavailable
 from mcpbridge.server.handlers import CALLER
 from mcpbridge.server.http.host_check import refusal
@@ -24,19 +24,23 @@ _METADATA = "/.well-known/oauth-protected-resource"
 
 
 class BearerAuth:
-    def __init__(self, providers: Sequence[Auth]) -> None:
-        self._providers = providers
-        self._issuers = [provider for provider in providers if isinstance(provider, JWTAuth)]
-        self._scopes = list(dict.fromkeys(scope for provider in self._issuers for scope in provider.known_scopes))
-        self.public_url = next((provider.resource_url for provider in self._issuers if provider.resource_url), None)
+    def __init__(self, authenticator: Authenticator) -> None:
+        self._authenticator = authenticator
+        authenticator.prepare()
         self.public_hosts = [urlsplit(self.public_url).hostname or ""] if self.public_url else []
-        holders: dict[bytes, TokenAuth] = {}
-        for provider in providers:
-            provider.prepare()
-            if isinstance(provider, TokenAuth):
-                first = holders.setdefault(provider.digest, provider)
-                if (first.name, first.allow) != (provider.name, provider.allow):
-                    raise ConfigError(f"{first.env} and {provider.env} hold the same token. Give each caller its own.")
+
+    @property
+    def _issuers(self) -> list[JWTAuth]:
+        """Read each time, since a reload may replace the providers."""
+        return [provider for provider in self._authenticator.providers if isinstance(provider, JWTAuth)]
+
+    @property
+    def _scopes(self) -> list[str]:
+        return list(dict.fromkeys(scope for provider in self._issuers for scope in provider.known_scopes))
+
+    @property
+    def public_url(self) -> str | None:
+        return next((provider.resource_url for provider in self._issuers if provider.resource_url), None)
 
     async def admit(self, app: ASGIApp, endpoint: str, scope: Scope, receive: Receive, send: Send) -> None:
         """Run `app` for a caller with a good token. `endpoint` is "mcp" or "sse"."""
@@ -86,17 +90,7 @@ class BearerAuth:
         await JSONResponse({key: value for key, value in document.items() if value})(scope, receive, send)
 
     async def _verify(self, scope: Scope) -> Verified:
-        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise TokenRefused("Send a token, in the header Authorization: Bearer TOKEN.")
-        refused = TokenRefused("The token is not one that this server accepts.")
-        for provider in self._providers:
-            try:
-                if verified := await provider.verify(token.strip()):
-                    return verified
-            except TokenRefused as error:
-                refused = error  # another provider may have the same issuer and another audience
-        raise refused
+        return await self._authenticator.verify(Headers(scope=scope).get("authorization", ""))
 
     def _challenge(
         self, app: ASGIApp, endpoint: str, scope: Scope, required: Sequence[str], reason: str | None = None

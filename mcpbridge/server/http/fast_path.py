@@ -14,7 +14,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.protocol.framing import dumps, error_message
 from mcpbridge.server.channel import Peer, Request, WireChannel
 from mcpbridge.server.fast_path import FastPath, is_traced
-from mcpbridge.server.handlers import ON_CHECKED, Handlers
+from mcpbridge.server.handlers import CALLER, ON_CHECKED, Handlers
 from mcpbridge.tools.tool import Tool
 
 _CHECKED_SECONDS = 30.0  # then the SDK sees a call again, which keeps its session from expiring as idle
@@ -36,7 +36,7 @@ class HttpFastPath:
         self._calls: dict[tuple[str | None, int | str], _Call] = {}
 
     async def serve(self, message: Json, scope: Scope, receive: Receive, send: Send) -> bool:
-        """Answer a `tools/call` if the SDK has checked one with the very same headers, credentials included."""
+        """Answer a `tools/call` if the SDK has checked one with the very same headers and verified caller."""
         params = message.get("params")
         name = params.get("name") if type(params) is dict else None
         if type(name) is not str or self._invoker.middlewares:
@@ -47,6 +47,7 @@ class HttpFastPath:
             fast_path is None
             or until < time.monotonic()
             or fast_path.peer.closed
+            or (CALLER in scope and scope[CALLER] != fast_path.peer.verified)
             or tool is not self._invoker.find(name, fast_path.peer.caller)
             or not fast_path.covers(message)
         ):
@@ -68,7 +69,8 @@ class HttpFastPath:
         if tool is not None and not tool.uses_context and not is_traced() and not x_mcp_header_map(tool.parameters):
             if len(self._fast_path) >= _MOST_CHECKED:
                 self._fast_path.clear()
-            self._fast_path[key] = (FastPath(self._handlers, request, peer), tool, time.monotonic() + _CHECKED_SECONDS)
+            seconds = min(_CHECKED_SECONDS, self._handlers.service.limits.session_idle_seconds / 2)
+            self._fast_path[key] = (FastPath(self._handlers, request, peer), tool, time.monotonic() + seconds)
 
     def cancel(self, scope: Scope, notification: Json | None) -> None:
         """After the SDK has accepted a cancellation, or with None the end of a session."""

@@ -29,7 +29,10 @@ class HttpTransports:
         self._handlers, self._service, self._limits = handlers, handlers.service, handlers.service.limits
         # Our own checks come first, since the SDK's refusals do not name their limit.
         self._manager = StreamableHTTPSessionManager(
-            handlers, max_request_body_size=self._limits.max_message_bytes, max_sessions=self._limits.max_sessions
+            handlers,
+            max_request_body_size=self._limits.max_message_bytes,
+            max_sessions=self._limits.max_sessions,
+            session_idle_timeout=self._limits.session_idle_seconds,
         )
         self._sse, self._fast_path, self._requests = SseSessions(handlers), HttpFastPath(handlers), OpenRequests()
         self._sessions = 0

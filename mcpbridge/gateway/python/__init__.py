@@ -1,0 +1,1 @@
+"""Python files and modules as targets."""

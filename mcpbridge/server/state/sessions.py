@@ -1,0 +1,33 @@
+"""Whose `context.session` a call gets."""
+
+from weakref import WeakKeyDictionary
+
+from mcpbridge.core.errors import ToolRefusedError
+from mcpbridge.core.state import CallerSessions, SessionValues
+from mcpbridge.server.channel import Peer
+from mcpbridge.server.limits import Limits
+from mcpbridge.tools.callers.identity import identity_of
+
+
+class Sessions:
+    def __init__(self, limits: Limits) -> None:
+        self._by_connection: WeakKeyDictionary[object, SessionValues] = WeakKeyDictionary()
+        self._by_caller = CallerSessions(limits.max_sessions, limits.session_idle_seconds)
+
+    def of(self, peer: Peer) -> SessionValues:
+        """Its connection's, or else its verified caller's.
+
+        Raises:
+            ToolRefusedError: It has neither, or there are too many sessions.
+        """
+        if peer.is_connected:
+            return self._by_connection.setdefault(peer.connection, SessionValues())
+        if peer.caller.name is None:
+            raise ToolRefusedError(
+                "This call needs context.session, and has none: over HTTP, protocol 2026-07-28 has no sessions, so "
+                "one belongs to a verified caller. Give the server auth, or connect with an earlier protocol version."
+            )
+        return self._by_caller.of(identity_of(peer.caller))
+
+    def end(self, peer: Peer) -> None:
+        self._by_connection.pop(peer.connection, None)
