@@ -49,7 +49,7 @@ def tool_context() -> ToolContext[Any]:
 
 def _function_tool(bridge: Bridge, offer: Offer, images: ImageRules) -> agents.FunctionTool:
     async def invoke(context: ToolContext[Any], text: str) -> Any:
-        arguments = text
+        arguments: Any = text
         with suppress(ValueError, RecursionError):  # the invoker tells the model what is wrong
             decoded = decode_json(text)
             if isinstance(decoded, dict):
