@@ -63,7 +63,7 @@ class RemoteSource(Protocol):
 
     async def subscribe_async(self, uri: str, callback: Callable[[str], Any]) -> Callable[[], None]: ...
 
-    def blocking_loop(self) -> asyncio.AbstractEventLoop: ...
+    def blocking_loop(self) -> asyncio.AbstractEventLoop | None: ...
 
     def single_tool_data(self, name: str, offered_as: str) -> Json: ...
 
@@ -95,6 +95,7 @@ def _is_plain(value: Any) -> bool:
 
 class RemoteTool(Tool):
     _checks_patterns = False  # the server reads them in its own regex dialect
+    _respells_hints = False  # they are passed on as they came
 
     def __init__(self, toolset: RemoteSource, definition: Json) -> None:
         self.toolset, self.definition = toolset, definition

@@ -88,7 +88,7 @@ class MCPTool(ProxyTool):
         return await self._remote().invoke_async(**arguments)
 
     async def ainvoke(self, /, **arguments: Any) -> Any:
-        """`invoke_async`, under the name that mcp-haystack gives it."""
+        """Another name for `invoke_async`."""
         return await self.invoke_async(**arguments)
 
     async def call_async(self, arguments: Mapping[str, Any], context: Context | None = None) -> ToolResult:

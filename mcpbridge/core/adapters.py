@@ -12,6 +12,7 @@ from typing import Any
 from mcpbridge.core.content import Content, Json
 
 ADAPTERS = {
+    "fastapi": "mcpbridge.integrations.fastapi.adapter",
     "fastmcp": "mcpbridge.integrations.fastmcp.adapter",
     "haystack": "mcpbridge.integrations.haystack.adapter",
     "mcp": "mcpbridge.integrations.mcp_sdk.adapter",

@@ -2,14 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from copy import copy, deepcopy
+from dataclasses import replace
 from typing import Any, Literal, Self, TypedDict
 
 from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Content, Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ToolArgumentError, ToolInvocationError, describe
-from mcpbridge.core.result import ToolResult
+from mcpbridge.core.result import ToolResult, failure_text
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.schema.reshaping import without_properties, wrap_result_schema
 from mcpbridge.core.schema.validation import Validator, require_json
@@ -25,9 +27,10 @@ from mcpbridge.core.text import shorten
 from mcpbridge.tools import mappings
 from mcpbridge.tools.changes import Changing
 from mcpbridge.tools.lifecycle import Lifecycle, on_loop_of, warm_up_once
-from mcpbridge.tools.outputs import json_value, to_result
+from mcpbridge.tools.outputs import json_value, to_result, with_result_keys
 from mcpbridge.tools.running import FunctionRunner, Runner, as_failure
 from mcpbridge.tools.saving import dump_arguments, load_arguments
+from mcpbridge.tools.signatures.hints import Hints, in_mcp_spelling
 from mcpbridge.tools.signatures.signature import Signature
 
 
@@ -39,8 +42,8 @@ class ToolOptions(TypedDict, total=False):
     outputs_to_state: Mapping[str, Mapping[str, Any]] | None
     output_schema: Json | None
     title: str | None
-    annotations: Json | None
-    icons: list[Json] | None
+    annotations: Hints | None
+    icons: list[Any] | None
     meta: Json | None
 
 
@@ -61,7 +64,7 @@ class Tool(Lifecycle, Serializable, Changing):
         outputs_to_state: By State key, which part of the result is stored there.
         output_schema: The JSON Schema that a result must fit.
         title: A name for people.
-        annotations: MCP's hints, as in `{"readOnlyHint": True}`.
+        annotations: MCP's hints, as in `{"readOnlyHint": True}` or `{"read_only_hint": True}`, or the SDK's model.
         icons: MCP's icons.
         meta: MCP's `_meta`.
 
@@ -83,6 +86,7 @@ class Tool(Lifecycle, Serializable, Changing):
     """The toolset or component whose async warm-up has made what the tool uses."""
 
     _checks_patterns = True
+    _respells_hints = True
 
     def __init__(
         self,
@@ -97,8 +101,8 @@ class Tool(Lifecycle, Serializable, Changing):
         outputs_to_state: Mapping[str, Mapping[str, Any]] | None = None,
         output_schema: Json | None = None,
         title: str | None = None,
-        annotations: Json | None = None,
-        icons: list[Json] | None = None,
+        annotations: Hints | None = None,
+        icons: list[Any] | None = None,
         meta: Json | None = None,
     ) -> None:
         if not isinstance(name, str) or not name:
@@ -126,7 +130,10 @@ class Tool(Lifecycle, Serializable, Changing):
 
     def _describe(self, description: str, parameters: Json, options: ToolOptions) -> None:
         self.description, self.title = description, options["title"]
-        self.annotations, self.icons, self.meta = options["annotations"], options["icons"], options["meta"]
+        spelled: Callable[[Any], Any] = in_mcp_spelling if self._respells_hints else lambda hints: hints
+        self.annotations: Json | None = spelled(options["annotations"])
+        self.icons: list[Json] | None = spelled(options["icons"])
+        self.meta = options["meta"]
         self.outputs_to_string, self.outputs_to_state = options["outputs_to_string"], options["outputs_to_state"]
         self.inputs_from_state = options["inputs_from_state"]
         self._declared: Json = {"parameters": parameters, "output_schema": options["output_schema"]}
@@ -167,8 +174,10 @@ class Tool(Lifecycle, Serializable, Changing):
         mappings.check_inputs_from_state(self.inputs_from_state, None if takes_any_name else known)
         marked = self.call_signature.inputs_from_state
         self.inputs_from_state = mappings.joined_inputs_from_state(marked, self.inputs_from_state)
-        self.hidden = frozenset((self.inputs_from_state or {}).values())
-        """The parameters that a model neither sees nor sets."""
+        filled = (self.inputs_from_state or {}).values()
+        self.hidden = frozenset(each for name in filled for each in self.call_signature.spellings(name))
+        """The parameters that a model neither sees nor sets, under each of their names."""
+        self.call_signature.refuse_injections(self.name, self.hidden)
         self.parameters = parameters
         if self.hidden:
             self.parameters = without_properties(parameters, self.hidden)
@@ -296,7 +305,9 @@ class Tool(Lifecycle, Serializable, Changing):
             raise ToolArgumentError(f"Invalid arguments for {self.name!r}: {error}") from None
 
     def _checked(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The arguments, with JSON text decoded where the schema wants something else."""
+        """The arguments under the schema's names, with JSON text decoded where it wants something else."""
+        if self.call_signature.aliases:
+            arguments = self.call_signature.respelled(arguments, self.parameters.get("properties", ()))
         shown = arguments
         if self.hidden:
             shown = {name: value for name, value in arguments.items() if name not in self.hidden}
@@ -340,6 +351,17 @@ class Tool(Lifecycle, Serializable, Changing):
         return result
 
     def _whole(self, value: Any) -> ToolResult:
+        keyed = with_result_keys(value, self.call_signature.result_keys)
+        if keyed is value:
+            return self._fitting(value)
+        try:
+            return replace(self._fitting(keyed), value=value)
+        except ToolInvocationError:
+            with suppress(ToolInvocationError):  # a schema that was given, or saved, may have the other keys
+                return self._fitting(value)
+            raise
+
+    def _fitting(self, value: Any) -> ToolResult:
         result = to_result(value, wrap=self._wraps)
         if self._output_validator is not None and not result.is_error:
             structured = result.structured
@@ -359,7 +381,7 @@ class Tool(Lifecycle, Serializable, Changing):
         if not isinstance(value.content, list) or not all(isinstance(block, Content) for block in value.content):
             value = to_result(value)
         if value.is_error:
-            raise ToolInvocationError(f"Tool {self.name!r} failed: {value.text or 'it gave no reason.'}")
+            raise ToolInvocationError(failure_text(self.name, value))
         return value.plain
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:

@@ -56,8 +56,10 @@ def test_only_the_two_tables_import_our_modules_by_name():
 
 def test_only_its_own_folder_and_the_tables_name_a_framework():
     allowed = {"__init__.py", "core/adapters.py", "core/exports.py", "tools/toolset.py"}  # for `to_haystack`
+    in_prose = {"fastapi", "fastmcp"}  # a docstring may tell users that FastAPI or FastMCP works
     for library in ADAPTERS.keys() - {"mcp", "mcp_types"}:  # the SDK is also what we are built on
-        naming = {name for name, source in SOURCES.items() if library in source.lower()}
+        mention = re.compile(library, 0 if library in in_prose else re.IGNORECASE)
+        naming = {name for name, source in SOURCES.items() if mention.search(source)}
         assert {name for name in naming - allowed if not name.startswith("integrations/")} == set()
 
 
