@@ -87,6 +87,8 @@ if TYPE_CHECKING:
     )
     from mcpbridge.invoker.pausing.records import BatchPaused as BatchPaused, PendingCall as PendingCall
     from mcpbridge.invoker.search.toolset import SearchableToolset as SearchableToolset
+    from mcpbridge.openapi.endpoint import OpenAPIServerInfo as OpenAPIServerInfo
+    from mcpbridge.openapi.toolset import OpenAPIToolset as OpenAPIToolset
     from mcpbridge.server.auth.providers import JWTAuth as JWTAuth, TokenAuth as TokenAuth
     from mcpbridge.server.limits import Limits as Limits
     from mcpbridge.server.server import ToolServer as ToolServer

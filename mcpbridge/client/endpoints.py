@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
@@ -68,6 +68,11 @@ class ServerInfo(Serializable):
     def has_connection_per_caller(self) -> bool:
         """Whether each caller also needs a session and a listing of their own."""
         return self.is_per_caller
+
+    @property
+    def own_session(self) -> Callable[..., Any] | None:
+        """For an endpoint that speaks no MCP, what makes the Session that stands in for a server's."""
+        return None
 
     async def credentials_for(
         self, caller: Caller, *, server: str, seconds: float, last: CallerCredentials | None = None

@@ -37,6 +37,8 @@ _NAMES_BY_MODULE = {
     "client.single_tool": "MCPTool",
     "client.toolset": "MCPToolset",
     "client.oauth.descriptors": "BrowserOAuth ClientCredentials",
+    "openapi.endpoint": "OpenAPIServerInfo",
+    "openapi.toolset": "OpenAPIToolset",
     "server.auth.providers": "JWTAuth TokenAuth",
     "server.limits": "Limits",
     "server.server": "ToolServer",

@@ -57,6 +57,8 @@ PROMPT_KEYS = _keys(*_DESCRIBED, "arguments")
 
 _FILLED_IN = ("description", "arguments")
 """What our objects have an empty value for, even where the server gave none."""
+WRAPPED_RESULT = "mcpbridge/wrapped"
+"""In a result's `_meta`, says that its structured content is `{"result": value}`, where no output schema does."""
 _RESULT_KEYS = {"content", "structuredContent", "isError", "_meta", *hops.RESULT_FIELDS}
 
 

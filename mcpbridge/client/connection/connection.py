@@ -160,7 +160,8 @@ class Connection:
             await asyncio.sleep(0.01)
 
     def _new_session(self) -> Session:
-        return Session(self.options, self._listener.list_changed, self._listener.resource_updated, self.retire)
+        make: Callable[..., Session] = self.options.endpoint.own_session or Session
+        return make(self.options, self._listener.list_changed, self._listener.resource_updated, self.retire)
 
     async def _own(self, opening: asyncio.Future[Session], scope: anyio.CancelScope) -> None:
         session = self._new_session()

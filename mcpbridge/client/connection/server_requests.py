@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from mcpbridge.client.connection.deadline import Deadline
+from mcpbridge.client.credentials import CallerCredentials
 from mcpbridge.core.callers import Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
@@ -39,6 +40,7 @@ class InFlightCall:
         "abandoned",
         "capabilities",
         "channel",
+        "credentials",
         "deadline",
         "expiry",
         "input_requests",
@@ -50,6 +52,7 @@ class InFlightCall:
     def __init__(self, name: str, channel: Channel, capabilities: Json, deadline: Deadline) -> None:
         self.name, self.channel, self.capabilities, self.deadline = name, channel, capabilities, deadline
         self.abandoned = False
+        self.credentials: CallerCredentials | None = None
         self.input_requests: list[tuple[Question, asyncio.Future[Json]]] = []
         self.woken: asyncio.Event
         self.task: asyncio.Task[Json]

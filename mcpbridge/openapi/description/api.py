@@ -119,8 +119,8 @@ def read_api(references: References, choices: Choices, own_scheme: str = "https"
             arguments = arguments_of(operation, inputs, filled)
             tool = _definition(name, operation, arguments, inputs.definitions, outputs)
         except Exception as error:  # a description may hold any value anywhere
-            reason = str(error) if isinstance(error, Unusable) else f"it cannot be read ({describe(error)})."
-            api.warnings.append(f"Skipped {name} ({operation}): {reason}")
+            why = str(error) if isinstance(error, Unusable) else f"it cannot be read ({describe(error)})."
+            api.warnings.append(f"Skipped {name} ({operation}): {why}")
         else:
             api.tools.append(tool)
             api.routes[name] = _route(operation, arguments, tool)

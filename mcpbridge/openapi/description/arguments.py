@@ -205,7 +205,7 @@ class _Builder:
 
 def _is_binary(schema: Json) -> bool:
     if "contentEncoding" in schema:
-        return schema["contentEncoding"] == "binary"
+        return bool(schema["contentEncoding"] == "binary")
     return schema.get("format") == "binary" or not media.is_json(schema.get("contentMediaType", "application/json"))
 
 

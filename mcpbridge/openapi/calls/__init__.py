@@ -1,0 +1,1 @@
+"""From a call's arguments to an HTTP request, and from its answer to a result."""
