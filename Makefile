@@ -43,7 +43,7 @@ framework-tests: $(FRAMEWORKS_VENV)/.ready
 	$(<D)/bin/pytest -q -m frameworks tests/frameworks
 
 framework-types: $(FRAMEWORKS_VENV)/.ready
-	$(<D)/bin/mypy --cache-dir $(<D)/mypy_cache $$(find mcpbridge/integrations -name '*.py')
+	$(<D)/bin/mypy --cache-dir $(<D)/mypy_cache mcpbridge/invoker/search/model.py $$(find mcpbridge/integrations -name '*.py')
 
 installs: $(READY)
 	$(BIN)/pytest -q -m installs
@@ -100,7 +100,7 @@ $(READY): pyproject.toml constraints.txt | $(BIN)/python
 $(FRAMEWORKS_VENV)/.ready: pyproject.toml tests/frameworks/constraints.txt | $(READY)
 	$(BIN)/uv venv -q --allow-existing -p $(BIN)/python $(@D)
 	$(BIN)/uv pip install -q -p $(@D) -c tests/frameworks/constraints.txt \
-		-e '.[dev,adk,gemini,langchain,openai-agents,pydantic-ai]' pandas $(PEER_fastmcp)
+		-e '.[dev,adk,embeddings,gemini,langchain,openai-agents,pydantic-ai]' pandas $(PEER_fastmcp)
 	@touch $@
 
 .peers/node/.ready: tests/interop/package.json

@@ -49,7 +49,7 @@ def test_what_is_imported_is_declared_and_what_is_declared_is_used():
     providers = {**packages_distributions(), **NOT_INSTALLED}
     used = set(USED_THROUGH_ANOTHER)
     for path, package in imports():
-        allowed = plain | extras if "integrations" in path.parts else plain
+        allowed = plain | extras if "integrations" in path.parts or path.match("search/model.py") else plain
         # One that is not installed here is for another platform.
         declared = allowed.intersection(map(canonicalize_name, providers.get(package, [package])))
         assert declared, f"{path} imports {package}, which pyproject.toml does not declare."

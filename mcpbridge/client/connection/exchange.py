@@ -7,7 +7,7 @@ from functools import partial
 
 from mcp import MCPError
 from mcp.shared.exceptions import ConnectionClosedError
-from mcp_types import HEADER_MISMATCH, LOG_LEVEL_META_KEY, URL_ELICITATION_REQUIRED
+from mcp_types import HEADER_MISMATCH, INVALID_PARAMS, LOG_LEVEL_META_KEY, URL_ELICITATION_REQUIRED
 
 from mcpbridge.client.callbacks import tell
 from mcpbridge.client.connection import failures
@@ -57,11 +57,34 @@ class Exchange:
 
     async def run(self) -> Json:
         """Raises ToolInvocationError, or InputRequired for a caller who answers by calling again."""
-        connection, replay = self.connection, self.context.channel.replay
-        self._closings = connection.closings
+        replay = self.context.channel.replay
+        self._closings = self.connection.closings
         result = replay.suspended.pop(self.context.path, None) if replay else None
+        if result is not None and self.repeatable and self.context.channel.pauses:
+            result = await self._unless_forgotten(result)
         if result is None:
-            result = await connection.run(self._round_trip(self.params))
+            result = await self.connection.run(self._round_trip(self.params))
+        if result.get("resultType") != "input_required":
+            return result
+        return await self._answer_until_done(result)
+
+    async def _unless_forgotten(self, suspended: Json) -> Json | None:
+        """Go on after a pause. None if the server no longer knows the call; the answers then wait for a new one."""
+        replay = self.context.channel.replay
+        assert replay is not None
+        if suspended.get("parked") and self.connection.parked_on(suspended["requestState"]) is None:
+            return None
+        answers = dict(replay.fresh)
+        try:
+            return await self._answer_until_done(suspended)
+        except RemoteError as error:
+            if error.code != INVALID_PARAMS:
+                raise
+        replay.fresh.update(answers)
+        return None
+
+    async def _answer_until_done(self, result: Json) -> Json:
+        connection = self.connection
         for _ in range(_MOST_ROUND_TRIPS):
             if result.get("resultType") != "input_required":
                 return result
@@ -98,7 +121,7 @@ class Exchange:
         if not requests:
             await asyncio.sleep(0.2)  # the server only wants to be called again
         try:
-            answers = await context.relay({key: each for key, each in requests.items() if context.can_ask(each)})
+            answers = await context.relay({key: each for key, each in requests.items() if self._is_for_caller(each)})
             for key in requests.keys() - answers.keys():
                 answers[key] = await self.connection.options.callbacks.answer(requests[key])
             if self.after_answers is not None:
@@ -114,6 +137,12 @@ class Exchange:
                 self.connection.loop.call_soon_threadsafe(self._abandon, result["requestState"])
             raise
         return answers
+
+    def _is_for_caller(self, question: Question) -> bool:
+        """A batch pauses only for what no callback answers."""
+        if self.context.channel.pauses and question.fits(self.connection.options.callbacks.capabilities):
+            return False
+        return self.context.can_ask(question)
 
     def _abandon(self, token: str) -> None:
         session = self.connection.parked_on(token)

@@ -1,4 +1,4 @@
-"""Writing a file that people care about."""
+"""Writing a file that people care about, and where to cache the rest."""
 
 import os
 import shutil
@@ -12,6 +12,13 @@ from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.runtime.system import move_over, try_lock
 
 _LOCK_SECONDS = 20
+
+
+def cache_folder() -> Path:
+    """Where we keep what may be deleted at any time."""
+    from platformdirs import user_cache_path  # most programs cache nothing
+
+    return Path(os.environ.get("MCPBRIDGE_CACHE_DIR") or user_cache_path("mcpbridge", appauthor=False)).expanduser()
 
 
 def replace_file(path: Path, content: bytes, *, private: bool = False) -> None:

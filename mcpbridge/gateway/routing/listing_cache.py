@@ -1,12 +1,8 @@
 """What each server last said of itself, kept between runs so that it can be offered while the server starts."""
 
 import json
-import os
 from contextlib import suppress
 from hashlib import sha256
-from pathlib import Path
-
-from platformdirs import user_cache_path
 
 from mcpbridge.client.connection.listings import Listing
 from mcpbridge.client.connection.session import Session
@@ -18,7 +14,7 @@ from mcpbridge.core.callers import Channel, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.redaction import get_logger, repeats_a_secret
-from mcpbridge.core.runtime.files import replace_file
+from mcpbridge.core.runtime.files import cache_folder, replace_file
 from mcpbridge.core.secrets.credentials import read_env_file
 from mcpbridge.core.version import __version__
 from mcpbridge.protocol import hops
@@ -45,8 +41,7 @@ class ListingCache:
         if caller is not None:
             declared = [(caller.client_info or {}).get("name"), caller.capabilities, caller.extensions]
         key = json.dumps([__version__, server.name, self._settings, declared], sort_keys=True, default=str)
-        folder = os.environ.get("MCPBRIDGE_CACHE_DIR") or user_cache_path("mcpbridge", appauthor=False)
-        self._path = Path(folder).expanduser() / "listings" / f"{sha256(key.encode()).hexdigest()[:16]}.json"
+        self._path = cache_folder() / "listings" / f"{sha256(key.encode()).hexdigest()[:16]}.json"
         self._saved: Json = {}
 
     def recall(self) -> set[Kind]:

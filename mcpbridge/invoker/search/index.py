@@ -1,10 +1,10 @@
-"""Ranking tools by the words of their names, descriptions and parameters, with SQLite's FTS5."""
+"""Ranking tools by the words of their names, descriptions and parameters, with SQLite's FTS5, and by meaning."""
 
 import re
 import threading
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
@@ -12,6 +12,8 @@ from mcpbridge.core.schema.reshaping import map_subschemas
 from mcpbridge.tools.tool import Tool
 
 _NAME_WEIGHT = 3  # a word in the name says more than one in the small print
+_MEANING_WEIGHT = 0.7  # meaning leads, and words keep the names and terms that a model has never met
+_LONGEST_SUMMARY = 2000
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces are matched by character
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
@@ -38,6 +40,7 @@ class SearchIndex:
 
         self.tools = list(tools)
         self._by_name = {tool.name: tool for tool in reversed(self.tools)}
+        self.summaries = list(map(summary_of, self.tools))
         self._lock = threading.Lock()
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._database.close).atexit = False  # at exit, another thread may be searching
@@ -49,21 +52,52 @@ class SearchIndex:
         with self._database:
             self._database.executemany("INSERT INTO tools(rowid, words) VALUES (?, ?)", enumerate(documents))
 
-    def ranked(self, query: str) -> Iterator[Tool]:
-        """The tools that share a word with the query, best first. One that has the query as its name leads."""
+    def ranked(self, query: str, similarities: Sequence[float] | None = None) -> Iterator[Tool]:
+        """The tools that match, best first. One that has the query as its name leads.
+
+        Args:
+            query: Plain text.
+            similarities: Each tool's cosine with the query. Without them, only a shared word is a match.
+        """
         named = self._by_name.get(query.strip())
         if named is not None:
             yield named
         # BM25 is a sum over terms. Asked for all at once, FTS5 takes time in the square of their number.
-        scores: defaultdict[int, float] = defaultdict(float)
+        scores: dict[int, float] = defaultdict(float)
         with self._lock:
             for term, count in Counter(_terms(query)).items():
                 # Quoted, a term is never an operator. It holds no punctuation, so nothing in it needs escaping.
                 for position, score in self._database.execute(_SEARCH, [f'"{term}"']):
                     scores[position] += count * score
+        if similarities:
+            scores = _mixed(scores, similarities)
         for position in sorted(scores, key=lambda position: (-scores[position], position)):
             if self.tools[position] is not named:
                 yield self.tools[position]
+
+
+def summary_of(tool: Tool) -> str:
+    """The text that stands for a tool's meaning. What says most comes first, since a model reads only the start."""
+    parameters = ", ".join(map(_spaced, tool.parameters.get("properties", ())))
+    parts = (_spaced(tool.name), tool.title, tool.description, parameters)
+    return ". ".join(part.strip().removesuffix(".") for part in parts if part)[:_LONGEST_SUMMARY]
+
+
+def _spaced(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", _CAMEL_HUMP.sub(" ", name)))
+
+
+def _mixed(word_scores: Mapping[int, float], similarities: Sequence[float]) -> dict[int, float]:
+    """A weighted sum of the two scores, each scaled to 0..1."""
+    best_words = max(word_scores.values(), default=0) or 1
+    lowest = min(similarities)
+    spread = max(similarities) - lowest or 1
+    scores = {}
+    for position, similarity in enumerate(similarities):
+        if similarity > 0 or position in word_scores:
+            meaning, words = (similarity - lowest) / spread, word_scores.get(position, 0) / best_words
+            scores[position] = _MEANING_WEIGHT * meaning + (1 - _MEANING_WEIGHT) * words
+    return scores
 
 
 def _terms(text: str) -> list[str]:

@@ -1,9 +1,11 @@
 """Two tools, one to search and one to call, in place of hundreds."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Self, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
@@ -12,14 +14,19 @@ from mcpbridge.core.errors import MCPToolNotFoundError, SerializationError, Tool
 from mcpbridge.core.names import as_globs, matches
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.threads import in_thread
-from mcpbridge.core.serialization import from_dict
+from mcpbridge.core.serialization import deserialize_callable, from_dict, serialize_callable
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import ToolMessage
+from mcpbridge.invoker.search.following import ChangeFollower
 from mcpbridge.invoker.search.index import SearchIndex
 from mcpbridge.tools.outputs import json_text
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Item, Toolset, as_toolset
 
+if TYPE_CHECKING:
+    from mcpbridge.invoker.search.meaning import MeaningIndex
+
+Embeddings = bool | str | os.PathLike[str] | Callable[[list[str]], Any]
 _SEARCH_PARAMETERS = {
     "type": "object",
     "properties": {
@@ -59,12 +66,19 @@ class SearchableToolset(Toolset):
     Args:
         tools: A Toolset, or a list of tools and toolsets.
         pinned: Names or globs of the tools that stay listed.
+        embeddings: Rank by meaning too. True uses a small local model; a folder or a Hugging Face name chooses another.
+            Or your own function, sync or async, from a list of texts to a vector for each.
 
     Raises:
-        ValueError: Two tools have the same name, or one is called `search_tools` or `call_tool`.
+        ImportError: `embeddings` names a model, and the extra `embeddings` is not installed.
+        ValueError: Two tools have the same name, or one is called `search_tools` or `call_tool`, or `embeddings` names
+            no model.
     """
 
-    def __init__(self, tools: Any, pinned: Sequence[str] = ()) -> None:
+    def __init__(self, tools: Any, pinned: Sequence[str] = (), *, embeddings: Embeddings = False) -> None:
+        self.embeddings = embeddings
+        self._meaning = _meaning_index(embeddings)
+        self._follower: ChangeFollower | None = None
         self.pinned = as_globs(pinned, "pinned")
         search = _OpenTool(
             "search_tools",
@@ -99,23 +113,63 @@ class SearchableToolset(Toolset):
         return isinstance(item, Tool) and not matches(item.name, self.pinned)
 
     async def search_async(self, query: str, limit: int = 5, caller: Caller | None = None) -> list[Tool]:
-        """The best matches among the tools that `caller` may use."""
+        """The `limit` best matches for `query`, among the tools that `caller` may use."""
         if caller is not None and caller.name and self.is_per_caller:
             return await cast(Self, self.as_seen_by(caller)).search_async(query, limit, caller)
+        index = await self._current_index()
+        similarities = None
+        if self._meaning is not None and index.tools and query.strip():
+            similarities = await self._meaning.similarities(query, index.tools, index.summaries)
+        found = (tool for tool in index.ranked(query, similarities) if tool.is_visible_to("model"))
+        usable = (tool for tool in found if caller is None or tool.usable_by(caller))
+        return list(islice(usable, limit))
+
+    async def wait_indexed(self) -> None:
+        """Return once searches rank the present tools by meaning too. It warms the toolset up.
+
+        Raises:
+            MCPBridgeError: The model could not be loaded, or the embedding function failed.
+        """
+        index = await self._current_index()
+        while self._meaning is not None:
+            await self._meaning.wait(index.tools)
+            indexed, index = index, await self._current_index()
+            if index is indexed:  # or else the tools have changed meanwhile
+                return
+
+    async def _current_index(self) -> SearchIndex:
         if self.is_cold():
             await self._open()
         await self.ensure_listed("tools")
         revision = self.change_feed.revision
         if self._index is None or self._index[0] != revision:
-            tools = [item for item in (*super().loaded(), *super().unlisted()) if isinstance(item, Tool)]
+            tools = self._searched()
             # A change of resources or prompts leaves the tools as they were.
             if self._index is not None and list(map(id, tools)) == list(map(id, self._index[1].tools)):
                 self._index = (revision, self._index[1])
             else:
                 self._index = (revision, await in_thread(lambda: SearchIndex(tools)))
-        found = (tool for tool in self._index[1].ranked(query) if tool.is_visible_to("model"))
-        usable = (tool for tool in found if caller is None or tool.usable_by(caller))
-        return list(islice(usable, limit))
+        return self._index[1]
+
+    def _searched(self) -> list[Tool]:
+        return [item for item in (*super().loaded(), *super().unlisted()) if isinstance(item, Tool)]
+
+    async def _open(self) -> None:
+        await super()._open()
+        if self._meaning is not None and not self._is_copy:
+            if self._follower is not None:
+                self._follower.stop()
+            self._follower = ChangeFollower(self.change_feed, self._start_indexing)
+
+    def _start_indexing(self) -> None:
+        assert self._meaning is not None
+        self._meaning.start(self._searched())
+
+    async def _shut(self) -> None:
+        if self._follower is not None and self._meaning is not None and not self._is_copy:
+            self._follower.stop()
+            self._meaning.stop()
+        await super()._shut()
 
     async def _search(self, context: Context, query: str, limit: int = 5) -> str:
         found = await self.search_async(query, limit, context.caller)
@@ -141,8 +195,30 @@ class SearchableToolset(Toolset):
         return result
 
     def _to_data(self) -> Json:
-        return {"tools": [member.to_dict() for member in self.members], "pinned": list(self.pinned)}
+        data: Json = {"tools": [member.to_dict() for member in self.members], "pinned": list(self.pinned)}
+        if callable(self.embeddings):
+            data["embeddings"] = {"function": serialize_callable(self.embeddings)}
+        elif isinstance(self.embeddings, os.PathLike):
+            data["embeddings"] = str(Path(self.embeddings).expanduser().absolute())
+        elif self.embeddings:
+            data["embeddings"] = self.embeddings
+        return data
 
     @classmethod
     def _from_data(cls, data: Json) -> Self:
+        if isinstance(data.get("embeddings"), dict):
+            data["embeddings"] = deserialize_callable(data["embeddings"]["function"])
         return cls(**{**data, "tools": [from_dict(each) for each in data["tools"]]})
+
+
+def _meaning_index(embeddings: Embeddings | None) -> "MeaningIndex | None":
+    if embeddings is False or embeddings is None:
+        return None
+    from mcpbridge.invoker.search.meaning import MeaningIndex  # which brings SQLite
+    from mcpbridge.invoker.search.model import DEFAULT_MODEL, LocalModel
+
+    if callable(embeddings):
+        return MeaningIndex(embeddings)
+    if not isinstance(embeddings, bool | str | os.PathLike):
+        raise TypeError("embeddings must be True, a folder, a Hugging Face name, or a function of a list of texts.")
+    return MeaningIndex(LocalModel(DEFAULT_MODEL if isinstance(embeddings, bool) else embeddings))
