@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mcpbridge.core.adapters import is_control_flow
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError, describe
 from mcpbridge.core.input_requests import Question
@@ -54,6 +55,8 @@ class Callbacks:
                 return elicitation_result(question, reply)
             return _sampled(reply)
         except Exception as error:
+            if is_control_flow(error):
+                raise
             raise ToolInvocationError(f"The {question.capability}_callback failed: {describe(error)}") from error
 
 

@@ -12,7 +12,7 @@ import anyio
 from mcpbridge.components.port_types import fits, type_name
 from mcpbridge.components.ports import OPTIONAL, Input, Ports
 from mcpbridge.components.steps import Parts, Step
-from mcpbridge.core.adapters import adapter_for
+from mcpbridge.core.adapters import adapter_for, is_control_flow
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MissingCapabilityError, ToolInvocationError, describe, root_cause
@@ -307,6 +307,9 @@ def _listed(names: Collection[str]) -> str:
 def _stopped(stops: Mapping[str, BaseException], finished: list[str]) -> BaseException:
     """What to raise once the running steps have ended. Input requests go out together, unless a step has failed."""
     causes = {name: root_cause(error) for name, error in stops.items()}
+    for cause in causes.values():
+        if is_control_flow(cause):
+            return cause
     asking = [cause for cause in causes.values() if isinstance(cause, InputRequired)]
     failures = {name: cause for name, cause in causes.items() if not isinstance(cause, InputRequired)}
     if not failures:

@@ -4,7 +4,7 @@ An adapter's module is imported only once its library is in use, so no library i
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
@@ -12,14 +12,22 @@ from typing import Any
 from mcpbridge.core.content import Content, Json
 
 ADAPTERS = {
+    "agents.run": "mcpbridge.integrations.control_flow",
     "fastapi": "mcpbridge.integrations.fastapi.adapter",
     "fastmcp": "mcpbridge.integrations.fastmcp.adapter",
+    "google.adk": "mcpbridge.integrations.control_flow",
     "haystack": "mcpbridge.integrations.haystack.adapter",
+    "langchain_core": "mcpbridge.integrations.langchain.adapter",
+    "langgraph": "mcpbridge.integrations.langchain.adapter",
     "mcp": "mcpbridge.integrations.mcp_sdk.adapter",
     "mcp_types": "mcpbridge.integrations.mcp_sdk.adapter",
+    "pydantic_ai": "mcpbridge.integrations.control_flow",
     "uncalled_for": "mcpbridge.integrations.fastmcp.adapter",  # where FastMCP's Depends comes from
 }
-"""By a library's top-level package, our module whose `ADAPTER` knows it."""
+"""By a library's top-level package, our module whose `ADAPTER` knows it.
+
+Where that name is a common one, a module of the library stands for it, and only `adapters_in_use` finds the row.
+"""
 
 
 class Adapter:
@@ -94,11 +102,27 @@ class Adapter:
         """For the library's State type, what makes our State look like it."""
         return None
 
+    # Agents' runs
+
+    def is_control_flow(self, error: BaseException) -> bool:
+        """Whether the library raised it to pause or steer a run, and waits further up to catch it."""
+        return False
+
+    def is_chat_message(self, cls: type) -> bool:
+        return False
+
+    async def answer_messages(self, messages: Any, invoker: Any, run: Callable[[Any], Awaitable[Any]]) -> list[Any]:
+        """Its tool messages for the calls in its chat messages. `run` takes our calls and gives our results."""
+        raise NotImplementedError
+
     # Components and pipelines
 
     def ports_of(self, component: Any) -> Any:
         """The Ports that the library has declared for its component, or None."""
         return None
+
+    def equip_invoker(self, invoker: Any, attribute: str) -> None:
+        """If the library's pipelines look for that attribute on a step, give the invoker all that they look for."""
 
     def summary_of(self, docstring: str) -> str:
         """The part of a component's docstring that is for a model."""
@@ -165,3 +189,8 @@ def derives_from(cls: Any, library: str, *names: str) -> bool:
 def adapters_in_use() -> list[Adapter]:
     """Those whose library the program has imported, and whose objects may so lie anywhere inside a value."""
     return [adapter_named(library) for library in ADAPTERS if library in sys.modules]
+
+
+def is_control_flow(error: BaseException) -> bool:
+    """Whether it is no failure, but a framework's way to pause or steer the run that made the call."""
+    return any(adapter.is_control_flow(error) for adapter in adapters_in_use())

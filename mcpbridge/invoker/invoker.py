@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
 from mcpbridge.components.component import component
+from mcpbridge.core.adapters import adapter_for, adapters_in_use
 from mcpbridge.core.callers import Caller, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
@@ -195,7 +196,10 @@ class ToolInvoker(Lifecycle, Serializable):
 
     @component.output_types(tool_messages=list[ToolMessage])
     def run(self, messages: list[Message], state: State | None = None, context: Context | None = None) -> Json:
-        """Run the calls in a model's replies, as a pipeline step. With `context`, they have that call's caller."""
+        """Run the calls in a model's replies, as a pipeline step. With `context`, they have that call's caller.
+
+        Replies that are a framework's own chat messages are answered with its own.
+        """
         return run_blocking(self.run_async(messages, state, context))
 
     @component.output_types(tool_messages=list[ToolMessage])
@@ -203,8 +207,23 @@ class ToolInvoker(Lifecycle, Serializable):
         self, messages: list[Message], state: State | None = None, context: Context | None = None
     ) -> Json:
         """The async variant of `run`."""
-        calls = [call for message in messages for call in _calls_of(message)]
-        return {"tool_messages": await Batch(self, list(map(CallRecord, calls)), state, context).run()}
+
+        async def run(calls: list[ToolCall]) -> list[ToolMessage]:
+            return await Batch(self, list(map(CallRecord, calls)), state, context).run()
+
+        messages = list(messages)
+        for cls in set(map(type, messages)):
+            if adapter_for(cls).is_chat_message(cls):
+                return {"tool_messages": await adapter_for(cls).answer_messages(messages, self, run)}
+        return {"tool_messages": await run([call for message in messages for call in _calls_of(message)])}
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Another library's pipeline looks for attributes of its own on a step, so they are made on demand."""
+            for adapter in adapters_in_use():
+                adapter.equip_invoker(self, name)
+            return object.__getattribute__(self, name)
 
     def _batch(self, calls: Calls, state: State | None, caller: Caller | None, tools: Any) -> Batch:
         _check_caller(caller)
@@ -269,7 +288,7 @@ class ToolInvoker(Lifecycle, Serializable):
                 logger.warning("The alias %r for %r is not used, because another tool has that name.", alias, name)
 
     async def call(self, call: ToolCall, context: Context) -> ToolMessage:
-        """Run one call. A failure is its error result; only cancellation and `InputRequired` are raised."""
+        """Run one call. A failure is its error result; cancellation, `InputRequired` and control flow are raised."""
         try:
             caller = context.channel.caller
             try:

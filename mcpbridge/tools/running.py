@@ -10,7 +10,7 @@ from contextlib import aclosing, closing
 from functools import partial
 from typing import Any
 
-from mcpbridge.core.adapters import adapter_for, as_ours
+from mcpbridge.core.adapters import adapter_for, as_ours, is_control_flow
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MCPBridgeError, ToolInvocationError, describe, root_cause
@@ -174,7 +174,7 @@ def as_failure(what: str, error: BaseException) -> BaseException:
         if task is None or task.cancelling():
             return error
     cause = root_cause(as_our_error(error))
-    if isinstance(cause, ToolInvocationError | InputRequired | GeneratorExit):
+    if isinstance(cause, ToolInvocationError | InputRequired | GeneratorExit) or is_control_flow(cause):
         return cause
     reason = str(cause) if isinstance(cause, MCPBridgeError) else f"{what} failed: {describe(cause)}"
     failure = ToolInvocationError(reason)

@@ -1,7 +1,7 @@
 """Haystack's row in the table of adapters."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from mcpbridge.components.ports import Ports
@@ -70,8 +70,22 @@ class HaystackAdapter(Adapter):
     def state_view(self, cls: Any) -> Callable[[Any], Any] | None:
         return values.StateView if is_haystack(cls, "State") else None
 
+    def is_chat_message(self, cls: type) -> bool:
+        return is_haystack(cls, "ChatMessage")
+
+    async def answer_messages(self, messages: Any, invoker: Any, run: Callable[[Any], Awaitable[Any]]) -> list[Any]:
+        from mcpbridge.integrations.haystack.messages import answer_messages
+
+        return await answer_messages(messages, invoker, run)
+
     def ports_of(self, component: Any) -> Ports | None:
         return component_ports(component) if internals.is_component(component) else None
+
+    def equip_invoker(self, invoker: Any, attribute: str) -> None:
+        if attribute.startswith("__haystack_"):
+            from mcpbridge.integrations.haystack.tool_invoker import equip
+
+            equip(invoker)
 
     def summary_of(self, docstring: str) -> str:
         return _FOR_PROGRAMMERS.split(docstring)[0].strip()

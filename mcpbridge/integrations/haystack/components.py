@@ -42,7 +42,7 @@ def _inner_descriptions(component: Any) -> dict[str, str | None]:
 class MappedHaystackPipeline(MappedPipeline):
     def _read(self) -> None:
         self.targets = dict(self.pipeline.walk())
-        self.steps = {name: ports_of(component) for name, component in self.targets.items()}
+        self.steps = {name: component_ports(component) for name, component in self.targets.items()}
         if any(ports.inputs_from_state for ports in self.steps.values()):
             self.injected = [Input.typed(STATE, State)]
 

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 from haystack import component
 from haystack.components.agents import State
+from haystack.core.component.sockets import Sockets
+from haystack.core.component.types import InputSocket, OutputSocket
 from haystack.dataclasses import ChatMessage
 
 from mcpbridge.core.content import Json
@@ -81,3 +83,17 @@ class ToolInvoker:
     def from_dict(cls, data: Json) -> Self:
         """Rebuild what `to_dict` saved. Nothing connects."""
         return cls(BridgedToolset.from_dict(data["init_parameters"]["tools"]))
+
+
+def equip(invoker: ours.ToolInvoker) -> None:
+    """Give one of our own invokers what `@component` gives an instance, so that a Haystack Pipeline takes it."""
+    attributes = {
+        "__haystack_input__": Sockets(invoker, {"messages": InputSocket("messages", list[ChatMessage])}, InputSocket),
+        "__haystack_output__": Sockets(
+            invoker, {"tool_messages": OutputSocket("tool_messages", list[ChatMessage])}, OutputSocket
+        ),
+        "__haystack_supports_async__": True,
+        "__haystack_added_to_pipeline__": None,
+    }
+    for name, value in attributes.items():
+        vars(invoker).setdefault(name, value)

@@ -11,6 +11,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from mcpbridge.core.adapters import is_control_flow
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, ToolRefusedError, ToolTimeoutError, describe
 from mcpbridge.core.input_requests import InputRequired
@@ -64,6 +65,10 @@ class Audit(ScopedMiddleware):
                 return message
             except InputRequired:
                 line["outcome"] = "input_required"
+                raise
+            except BaseException as error:
+                if is_control_flow(error):
+                    line["outcome"] = "interrupted"
                 raise
             finally:
                 line["seconds"] = round(perf_counter() - started, 6)
