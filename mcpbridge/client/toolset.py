@@ -23,8 +23,7 @@ from mcpbridge.client.connection.session import Options, ProtocolMode, Session
 from mcpbridge.client.credentials import Credential, no_caller
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.in_memory import InMemoryServerInfo
-from mcpbridge.client.options import SelectionAndCallbacks
-from mcpbridge.client.read_back import ReadableOptions
+from mcpbridge.client.options import ReadableOptions, SelectionAndCallbacks
 from mcpbridge.client.remote import RemotePrompt, RemoteResource
 from mcpbridge.client.selection import MAPPINGS, Selection
 from mcpbridge.core.callers import Audience, Caller, Kind

@@ -15,13 +15,18 @@ from pydantic_core import PydanticSerializationError, from_json, to_json, to_jso
 
 from mcpbridge.core.adapters import adapter_for, adapters_in_use
 from mcpbridge.core.content import Content, Json, TextContent, UnknownContent
+from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.result import ToolResult
+from mcpbridge.core.schema.validation import Validator
 from mcpbridge.core.state import State
 from mcpbridge.tools.signatures.annotations import Names
 from mcpbridge.tools.signatures.hints import in_mcp_spelling
 from mcpbridge.tools.signatures.result_keys import ResultKeys
 from mcpbridge.tools.signatures.signature import EMPTY
 from mcpbridge.tools.signatures.type_schemas import NO_SCHEMA, schema_of
+
+_FEW = 100
+"""A list of more lists than this is a table, whose cells are not searched for content blocks."""
 
 
 def json_text(value: Any) -> str:
@@ -122,7 +127,7 @@ def as_blocks(value: Any) -> list[Content] | None:
     """`value` as content blocks, if it is a block or a list that holds any, perhaps in a list of their own."""
     items = value if isinstance(value, list | tuple) else [value]
     kinds = set(map(type, items))
-    if list in kinds or tuple in kinds:
+    if (list in kinds or tuple in kinds) and len(items) <= _FEW:
         kinds.update(map(type, chain.from_iterable(item for item in items if type(item) in (list, tuple))))
     known = set(filter(is_block, kinds))
     if not known:
@@ -163,6 +168,39 @@ def to_result(value: Any, *, wrap: bool = False) -> ToolResult:
     if wrap or not isinstance(structured, dict):
         structured = {"result": structured}
     return ToolResult([TextContent(text)], structured, value=value)
+
+
+def fitting_result(name: str, value: Any, keys: ResultKeys, schema: Validator | None, *, wrap: bool) -> ToolResult:
+    """`to_result` for the tool of that name, with the keys that its return type asks for.
+
+    Raises:
+        ToolInvocationError: The value does not fit the output schema.
+    """
+    keyed = with_result_keys(value, keys)
+    result = to_result(keyed, wrap=wrap)
+    problems = _misfits(result, keyed, schema, wrap)
+    if keyed is not value:
+        result.value = value
+        if problems:  # a schema that was given, or saved, may have the other keys
+            result = to_result(value, wrap=wrap)
+            problems = _misfits(result, value, schema, wrap) and problems
+    if problems:
+        raise ToolInvocationError(
+            f"Tool {name!r} ran, but its result does not fit its declared type: {'; '.join(problems)}"
+        )
+    return result
+
+
+def _misfits(result: ToolResult, value: Any, schema: Validator | None, wrap: bool) -> list[str]:
+    if schema is None or result.is_error:
+        return []
+    structured = result.structured
+    if wrap and isinstance(structured, dict):
+        structured = structured.get("result")
+    problems = schema.problems(structured)
+    if problems and isinstance(value, str | int | float | list | None):  # as it was returned, not as it was wrapped
+        return schema.problems(json_value(value)) or problems
+    return problems
 
 
 def _checked(result: ToolResult) -> ToolResult:

@@ -2,9 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from copy import copy, deepcopy
-from dataclasses import replace
 from typing import Any, Literal, Self, TypedDict
 
 from mcpbridge.core.callers import Caller
@@ -27,7 +25,7 @@ from mcpbridge.core.text import shorten
 from mcpbridge.tools import mappings
 from mcpbridge.tools.changes import Changing
 from mcpbridge.tools.lifecycle import Lifecycle, on_loop_of, warm_up_once
-from mcpbridge.tools.outputs import json_value, to_result, with_result_keys
+from mcpbridge.tools.outputs import fitting_result, json_value, to_result
 from mcpbridge.tools.running import FunctionRunner, Runner, as_failure
 from mcpbridge.tools.saving import dump_arguments, load_arguments
 from mcpbridge.tools.signatures.hints import Hints, in_mcp_spelling
@@ -351,29 +349,8 @@ class Tool(Lifecycle, Serializable, Changing):
         return result
 
     def _whole(self, value: Any) -> ToolResult:
-        keyed = with_result_keys(value, self.call_signature.result_keys)
-        if keyed is value:
-            return self._fitting(value)
-        try:
-            return replace(self._fitting(keyed), value=value)
-        except ToolInvocationError:
-            with suppress(ToolInvocationError):  # a schema that was given, or saved, may have the other keys
-                return self._fitting(value)
-            raise
-
-    def _fitting(self, value: Any) -> ToolResult:
-        result = to_result(value, wrap=self._wraps)
-        if self._output_validator is not None and not result.is_error:
-            structured = result.structured
-            if self._wraps and isinstance(structured, dict):
-                structured = structured.get("result")
-            if problems := self._output_validator.problems(structured):
-                if isinstance(value, str | int | float | list | None):  # as it was returned, not as it was wrapped
-                    problems = self._output_validator.problems(json_value(value)) or problems
-                raise ToolInvocationError(
-                    f"Tool {self.name!r} ran, but its result does not fit its declared type: {'; '.join(problems)}"
-                )
-        return result
+        keys = self.call_signature.result_keys
+        return fitting_result(self.name, value, keys, self._output_validator, wrap=self._wraps)
 
     def _plain(self, value: Any) -> Any:
         if not isinstance(value, ToolResult):

@@ -4,7 +4,17 @@ import pytest
 from haystack import tools as theirs
 from haystack.components.agents import State as AgentState
 
-from mcpbridge import SerializationError, State, Tool, Toolset, deserialize_tools_or_toolset_inplace, from_dict, tool
+from mcpbridge import (
+    MCPToolset,
+    SerializationError,
+    State,
+    Tool,
+    ToolServer,
+    Toolset,
+    deserialize_tools_or_toolset_inplace,
+    from_dict,
+    tool,
+)
 from tests.support import haystack_objects as objects
 from tests.support.calls import call
 
@@ -48,3 +58,5 @@ def test_an_error_that_passed_through_haystack_is_prefixed_once():
 
     for each in (Logged("fail", "", objects.TEXT, fail), *Toolset([tool(fail)]).to_haystack()):
         assert call(Toolset([each])[0], {"text": "a"}).text == "Tool 'fail' failed: ValueError: No."
+        with MCPToolset(ToolServer([each], mask_errors=True)) as masked:
+            assert "internal error" in call(masked["fail"], {"text": "a"}).text

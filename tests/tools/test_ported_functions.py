@@ -19,6 +19,7 @@ from mcpbridge import (
     ComponentTool,
     Context,
     ImageContent,
+    MCPToolset,
     Pipeline,
     PipelineTool,
     PromptMessage,
@@ -30,6 +31,7 @@ from mcpbridge import (
     Tool,
     ToolInvocationError,
     ToolResult,
+    ToolServer,
     prompt,
     resource,
     tool,
@@ -135,6 +137,14 @@ def test_an_error_for_the_caller_is_its_own_text(error, text):
 
     message = call(tool(pay))
     assert (message.is_error, message.text, message.error.__cause__) == (True, text, error)
+
+
+def test_an_error_for_the_caller_is_not_masked():
+    def pay():
+        raise exceptions.ToolError("No such card.")
+
+    with MCPToolset(ToolServer([tool(pay), in_pipeline(pay)], mask_errors=True)) as tools:
+        assert all("No such card." in call(each).text for each in tools)
 
 
 def test_a_missing_resource_is_not_found():
@@ -337,7 +347,7 @@ def test_a_dataclass_describes_its_fields_in_its_docstring():
             "street": "With its number.",
             "floor": "From zero.",
         }
-    assert tool(giving(Place, None)).output_schema["description"] == "A place."
+    assert json.dumps(tool(giving(Place, None)).output_schema).count("Five digits.") == 1
 
 
 def test_a_value_that_has_no_json_still_says_why():

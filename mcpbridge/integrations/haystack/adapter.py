@@ -54,8 +54,10 @@ class HaystackAdapter(Adapter):
     def as_error(self, error: BaseException) -> BaseException:
         if not is_haystack(type(error), "ToolInvocationError"):
             return error
-        if error.__cause__ is not None and str(error).startswith("Failed to invoke"):  # Haystack's own wrapping
-            return error.__cause__
+        cause = error.__cause__
+        is_wrapper = isinstance(cause, ToolInvocationError) or str(error).startswith("Failed to invoke")
+        if cause is not None and is_wrapper:
+            return cause
         return ToolInvocationError(str(error))
 
     def is_unstructured(self, cls: type) -> bool:

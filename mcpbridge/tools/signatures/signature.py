@@ -65,7 +65,7 @@ class Parameter:
     @property
     def state_view(self) -> Callable[[State], Any] | None:
         """If it is typed as another library's State, what makes ours look like that."""
-        if self.is_a(State):
+        if self.is_simple or self.is_a(State):
             return None
         views = (adapters.adapter_for(member).state_view(member) for member in union_members(self.annotation))
         return next(filter(None, views), None)
@@ -77,7 +77,8 @@ class Parameter:
     @property
     def injection_fix(self) -> str | None:
         """If only another library's server could fill it, what to write instead."""
-        if self.is_a(Context) or self.state_key is not None:
+        is_plain = self.is_simple and (self.default is EMPTY or type(self.default) in SIMPLE_TYPES)
+        if is_plain or self.is_a(Context) or self.state_key is not None:
             return None
         marks = [extra if isinstance(extra, type) else type(extra) for extra in extras_of(self.annotation)]
         types = [get_origin(member) or member for member in union_members(self.annotation)]
@@ -257,7 +258,7 @@ class Signature:
         """
         self.refuse_injections(owner, hidden)
         left_out = {*hidden, *self.context_names, *self.state_names, *self.inputs_from_state.values()}
-        left_out.update(name for name, it in self.parameters.items() if is_callback(it.annotation) and not it.required)
+        left_out.update(name for name, it in self.parameters.items() if not it.required and is_callback(it.annotation))
         shown = [parameter for name, parameter in self.parameters.items() if name not in left_out]
         typed = {}
         for parameter in shown:
