@@ -48,6 +48,8 @@ class ComponentTool(Tool):
                 f"This {cls.__name__} belongs to a pipeline. Make another instance, or use a PipelineTool."
             )
         self.component = component
+        if hasattr(component, "warm_up_async"):
+            self.warmed_with = component
         name = name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).strip("_").lower()
         if description is None:
             description = _description(component) or name

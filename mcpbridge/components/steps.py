@@ -10,7 +10,7 @@ from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import gather
-from mcpbridge.tools.lifecycle import close_once, warm_up_once
+from mcpbridge.tools.lifecycle import close_once, on_loop_of, warm_up_once
 from mcpbridge.tools.mappings import state_inputs
 from mcpbridge.tools.outputs import json_value
 from mcpbridge.tools.running import is_async, run_function
@@ -95,7 +95,9 @@ class Step:
         ports = self._ports
         filled = state_inputs(f"Step {self.name!r}", ports.inputs_from_state, ports.required_state(), context.state)
         converted = ports.convert(arguments | filled, filled)
-        value = await run_function(chosen, chosen is async_function, ports, converted, context)
+        value = await on_loop_of(
+            [self.target], run_function(chosen, chosen is async_function, ports, converted, context)
+        )
         return value if isinstance(value, ToolResult) else ToolResult(value=value)
 
     async def _call_tool(self, arguments: Json, context: Context) -> ToolResult:

@@ -11,6 +11,7 @@ from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.runtime.threads import call_either
 from mcpbridge.core.serialization import Serializable, deserialize_callable, serialize_callable
 from mcpbridge.tools.from_function import name_of
+from mcpbridge.tools.lifecycle import on_loop_of
 from mcpbridge.tools.mappings import state_inputs
 from mcpbridge.tools.running import as_failure, as_our_error, is_async, run_function
 from mcpbridge.tools.signatures.docstrings import description_of
@@ -35,6 +36,9 @@ class TemplatedOptions(TypedDict, total=False):
 class Templated(Serializable):
     unknown_fields: Json | None = None
     """For a server's own, the fields of its definition that we have no attribute for."""
+
+    warmed_with: object = None
+    """The toolset whose async warm-up has made what the function uses."""
 
     _signature = Signature([], takes_any=True)
 
@@ -102,7 +106,8 @@ class Templated(Serializable):
         except ToolArgumentError as error:
             raise ToolArgumentError(f"Invalid arguments for {self.name!r}: {error}") from None
         try:
-            return await run_function(self.function, is_async(self.function), signature, converted, context)
+            work = run_function(self.function, is_async(self.function), signature, converted, context)
+            return await on_loop_of([self.warmed_with], work)
         except BaseException as error:
             if isinstance(ours := as_our_error(error), ResourceNotFoundError):
                 raise ours  # noqa: B904 - it is the error itself, or has it as its cause
