@@ -14,7 +14,18 @@ from tests.support.wire import Wire, text
 
 README = ROOT / "README.md"
 PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ["client", "components", "extending", "haystack", "integrations", "invoker", "protocol", "search", "tools"]
+RUNNABLE = [
+    "authoring",
+    "client",
+    "components",
+    "extending",
+    "haystack",
+    "integrations",
+    "invoker",
+    "protocol",
+    "search",
+    "tools",
+]
 ACTIVATED = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
 
 
