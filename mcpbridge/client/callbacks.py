@@ -1,6 +1,5 @@
 """A program's own way to hear from a server, for calls whose caller offers none."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +10,8 @@ from mcpbridge.core.adapters import is_control_flow
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError, describe
 from mcpbridge.core.input_requests import Question
-from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.runtime.threads import call_either
 from mcpbridge.invoker.answers import elicitation_result
-
-logger = get_logger("mcpbridge.client")
-_running: set[asyncio.Future[Any]] = set()
 
 
 @dataclass(frozen=True)
@@ -58,25 +53,6 @@ class Callbacks:
             if is_control_flow(error):
                 raise
             raise ToolInvocationError(f"The {question.capability}_callback failed: {describe(error)}") from error
-
-
-def tell(callback: Callable[..., Any], *arguments: Any) -> None:
-    """Deliver a notification, in order. A callback's failure is logged and costs the call nothing."""
-
-    def log_failure(done: asyncio.Future[Any]) -> None:
-        _running.discard(done)
-        error = None if done.cancelled() else done.exception()
-        if error is not None:
-            logger.warning("A callback failed: %s", describe(error))
-
-    try:
-        work = callback(*arguments)
-        if asyncio.iscoroutine(work):
-            task = asyncio.ensure_future(work)
-            _running.add(task)
-            task.add_done_callback(log_failure)
-    except Exception as error:
-        logger.warning("A callback failed: %s", describe(error))
 
 
 def _sampled(reply: Any) -> Json:

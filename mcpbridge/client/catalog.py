@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from mcpbridge.client import lock
-from mcpbridge.client.callbacks import tell
 from mcpbridge.client.connection.connection import Rejected
 from mcpbridge.client.connection.session import Session
 from mcpbridge.client.remote import RemotePrompt, RemoteResource, RemoteSource, RemoteTool
@@ -15,6 +14,7 @@ from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPToolNotFoundError, ToolInvocationError, describe
 from mcpbridge.core.redaction import get_logger
+from mcpbridge.core.runtime.callbacks import tell
 from mcpbridge.core.schema.validation import Validator
 from mcpbridge.core.text import printable, shorten, suggest
 from mcpbridge.protocol import apps, hops

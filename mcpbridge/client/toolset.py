@@ -381,8 +381,11 @@ class MCPToolset(ReadableOptions, Toolset):
         repeatable: bool = False,
         guard: Callable[[Session], Awaitable[None]] | None = None,
     ) -> Json:
+        context = context or Context()
         timeout, extends = self.invocation_timeout, self.progress_extends_timeout
-        exchange = Exchange(self.connection, method, params, context or Context(), timeout, repeatable, guard, extends)
+        if context.channel.timeout is not None:
+            timeout = None
+        exchange = Exchange(self.connection, method, params, context, timeout, repeatable, guard, extends)
         if self._pool is not None:
             await self._renew_credentials(context)
             exchange.after_answers = self._renew_credentials

@@ -69,6 +69,8 @@ class Channel:
     """Set when the caller answers input requests by calling again."""
     pauses = False
     """Whether an input request pauses a program's batch, so that nobody is there to answer it now."""
+    timeout: float | None = None
+    """The call's own limit, which the invoker enforces. A toolset's `invocation_timeout` gives way to it."""
     wants_progress = False
     log_level: str | None = None
 

@@ -1,10 +1,11 @@
 """The one place where middleware is put around a call."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 
 from mcpbridge.core.content import Json
-from mcpbridge.core.errors import ToolInvocationError
+from mcpbridge.core.errors import ToolInvocationError, ToolTimeoutError
 from mcpbridge.core.replay import Replay
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.pausing.approvals import APPROVAL_KEY, carry_out, verdict_of
@@ -15,16 +16,28 @@ from mcpbridge.tools.running import as_failure
 async def run_tool(call: ToolCall) -> ToolMessage:
     """The innermost step of every call."""
     try:
-        replay = call.context.channel.replay
+        channel = call.context.channel
+        replay = channel.replay
         if replay is not None and replay.fresh and (reply := _unclaimed_approval(call, replay)):
             return await carry_out(verdict_of(reply, call), call, _call_tool)
+        if channel.timeout is not None:
+            return await _call_tool(call)
         return ToolMessage.of(call, await call.tool.call_async(call.arguments, call.context))
     except BaseException as error:
         return error_result(call, error)
 
 
 async def _call_tool(call: ToolCall) -> ToolMessage:
-    return ToolMessage.of(call, await call.tool.call_async(call.arguments, call.context))
+    seconds = call.context.channel.timeout
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            return ToolMessage.of(call, await call.tool.call_async(call.arguments, call.context))
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    raise ToolTimeoutError(
+        f"Tool {call.name!r} timed out after {seconds:g} s, the call's own timeout, and was cancelled. It may have run."
+    )
 
 
 def _unclaimed_approval(call: ToolCall, replay: Replay) -> Json | None:

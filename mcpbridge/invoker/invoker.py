@@ -11,7 +11,7 @@ from mcpbridge.core.adapters import adapter_for, adapters_in_use
 from mcpbridge.core.callers import Caller, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
-from mcpbridge.core.errors import MCPToolNotFoundError, ToolArgumentError
+from mcpbridge.core.errors import MCPBridgeError, MCPToolNotFoundError, ToolArgumentError
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.runtime.threads import call_either
@@ -27,11 +27,14 @@ from mcpbridge.core.serialization import (
 from mcpbridge.core.state import CallerSessions, SessionValues, State
 from mcpbridge.core.text import shorten, suggest
 from mcpbridge.invoker.batch import Batch
+from mcpbridge.invoker.call_options import with_options
 from mcpbridge.invoker.composition import compose, error_result
+from mcpbridge.invoker.index import CallersIndexes, Index, index_of
 from mcpbridge.invoker.messages import Event, Message, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.pausing.checkpoint import load_checkpoint
 from mcpbridge.invoker.pausing.records import CallRecord, take_answers
 from mcpbridge.invoker.streaming import blocking, events_of
+from mcpbridge.tools.callers.binding import CallerTool, acting_for
 from mcpbridge.tools.callers.identity import identity_of
 from mcpbridge.tools.lifecycle import Lifecycle
 from mcpbridge.tools.outputs import json_text, to_result
@@ -108,7 +111,8 @@ class ToolInvoker(Lifecycle, Serializable):
     @tools.setter
     def tools(self, tools: Toolset) -> None:
         self._tools, self._changes = tools, tools.change_feed
-        self._index: dict[str, Tool] = {}
+        self._index: Index = {}
+        self._callers_indexes: CallersIndexes | None = None
         self._indexed_at: int | None = None
         self._warmed_at: int | None = None
 
@@ -190,9 +194,10 @@ class ToolInvoker(Lifecycle, Serializable):
             ValueError: The checkpoint is damaged or another caller's, or an answer fits no question. Nothing ran.
         """
         _check_caller(caller)
-        records, caller = load_checkpoint(checkpoint, caller)
+        invoker = self._with_tools(tools)
+        records, caller = load_checkpoint(checkpoint, caller or invoker.tools.bound_caller())
         take_answers(records, answers)
-        return await Batch(self._with_tools(tools), records, state, caller=caller).run()
+        return await Batch(invoker, records, state, caller=caller).run()
 
     @component.output_types(tool_messages=list[ToolMessage])
     def run(self, messages: list[Message], state: State | None = None, context: Context | None = None) -> Json:
@@ -227,7 +232,9 @@ class ToolInvoker(Lifecycle, Serializable):
 
     def _batch(self, calls: Calls, state: State | None, caller: Caller | None, tools: Any) -> Batch:
         _check_caller(caller)
-        return Batch(self._with_tools(tools), list(map(CallRecord, _calls_of(calls))), state, None, caller)
+        invoker = self._with_tools(tools)
+        records = list(map(CallRecord, _calls_of(calls)))
+        return Batch(invoker, records, state, None, caller or invoker.tools.bound_caller())
 
     def _with_tools(self, tools: Any) -> Self:
         """A view that shares this invoker's middleware and concurrency limit. Nested calls stay within it."""
@@ -254,7 +261,8 @@ class ToolInvoker(Lifecycle, Serializable):
         """The tool of that name or alias, if it is loaded and the caller may use it."""
         if self._indexed_at != self._changes.revision:
             self._reindex()
-        tool = self._index.get(name) or self._index.get(self.aliases.get(name, ""))
+        index = self._index if self._callers_indexes is None else self._callers_indexes.of(caller)
+        tool = index.get(name) or index.get(self.aliases.get(name, ""))
         if tool is None or caller.allowed is None:
             return tool
         return tool if tool.usable_by(caller) else None
@@ -266,21 +274,34 @@ class ToolInvoker(Lifecycle, Serializable):
         """Like `find`, but waits for a source that is still loading."""
         if tool := self.find(name, caller):
             return tool
-        await self.tools.ensure_listed("tools", self.aliases.get(name, name))
-        self._reindex()
+        try:
+            seen = await self.tools.listed_for(caller, "tools", self.aliases.get(name, name))
+        except MCPBridgeError:
+            self._index_afresh(caller)
+            if tool := self.find(name, caller):  # it is not of the server that failed
+                return tool
+            raise
+        index = self._index_afresh(caller)
         if (tool := self.find(name, caller)) is None:
-            if caller.may_use("tools", name) and (reason := self.tools.why_missing(name)):
+            if caller.may_use("tools", name) and (reason := seen.why_missing(name)):
                 raise MCPToolNotFoundError(f"The tool {shorten(name)!r} is not offered now. {reason}")
-            usable = [
-                known for known, each in self._index.items() if each.usable_by(caller) and each.is_visible_to("model")
-            ]
+            usable = [known for known, each in index.items() if each.usable_by(caller) and each.is_visible_to("model")]
             raise MCPToolNotFoundError(f"There is no tool named {shorten(name)!r}.{suggest(name, usable)}")
         return tool
 
+    def _index_afresh(self, caller: Caller) -> Index:
+        """A subclass's tools may have changed without a word."""
+        if self._callers_indexes is None or self._indexed_at != self._changes.revision:
+            self._reindex()
+        if self._callers_indexes is None:
+            return self._index
+        self._callers_indexes.forget(caller)
+        return self._callers_indexes.of(caller)
+
     def _reindex(self) -> None:
         revision = self._changes.revision
-        items = [*self.tools.loaded(), *self.tools.unlisted()]
-        self._index = {item.name: item for item in reversed(items) if isinstance(item, Tool)}
+        self._index = index_of(self.tools)
+        self._callers_indexes = CallersIndexes(self.tools) if self.tools.is_per_caller else None
         self._indexed_at = revision
         for alias, name in self.aliases.items():
             if alias != name and alias in self._index and alias not in self._shadowed_aliases:
@@ -298,6 +319,10 @@ class ToolInvoker(Lifecycle, Serializable):
                     return ToolMessage.failure(call, unknown)
                 answer = await call_either(self.unknown_tools_handler, call.name, _as_text(call.arguments))
                 return ToolMessage.of(call, to_result(answer))
+            if type(tool) is CallerTool:  # so that the middleware sees its caller too
+                context = acting_for(tool.caller, context)
+            if call.timeout is not None or call.progress_callback is not None:
+                context = with_options(context, call.timeout, call.progress_callback)
             arguments = call.arguments
             if self.tool_arguments_handler is not None:
                 arguments = await call_either(self.tool_arguments_handler, tool.name, _as_text(arguments))

@@ -8,6 +8,7 @@ from mcpbridge.core.content import TextContent
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import describe
 from mcpbridge.core.result import ToolResult
+from mcpbridge.invoker.call_options import ProgressCallback
 from mcpbridge.invoker.chunks import MappedChannel
 from mcpbridge.tools.callers.channels import with_channel
 from mcpbridge.tools.tool import Tool
@@ -21,6 +22,8 @@ class ToolCall:
         id: What its result is to be known by.
         name: The tool's name.
         arguments: A mapping, or JSON text.
+        timeout: Seconds that the tool has, in place of its toolset's `invocation_timeout`. Middleware does not count.
+        progress_callback: Takes `progress`, `total` and `message`, for this call alone. Sync or async, and quick.
         tool: The tool. The invoker sets it.
         context: The call's Context. The invoker sets it.
     """
@@ -29,6 +32,8 @@ class ToolCall:
     name: str
     arguments: Any = field(default_factory=dict)
     _: KW_ONLY
+    timeout: float | None = field(default=None, repr=False, compare=False)
+    progress_callback: ProgressCallback | None = field(default=None, repr=False, compare=False)
     tool: Tool = field(default=None, repr=False, compare=False)  # type: ignore[assignment]
     context: Context = field(default=None, repr=False, compare=False)  # type: ignore[assignment]
 

@@ -22,7 +22,7 @@ from mcpbridge.core.errors import ConfigError, MCPBridgeError, ResourceNotFoundE
 from mcpbridge.core.version import __version__
 from mcpbridge.protocol import apps, wire
 from mcpbridge.protocol.framing import cleaned
-from mcpbridge.server.answers import in_envelope, protocol_error, require_valid
+from mcpbridge.server.answers import in_envelope, require_valid
 from mcpbridge.server.audience import StdioAudience
 from mcpbridge.server.channel import ANSWER_SECONDS, Peer, Request, SessionChannel
 from mcpbridge.server.notifications import Notifier
@@ -55,7 +55,7 @@ class Handlers(Server[Any]):
         self.service, self._own_instructions = service, instructions
         self.notifier = Notifier(service.tools)
         self.listen_streams = 0
-        self._listen = ListenHandler(self.notifier.bus, max_subscriptions=service.limits.max_sessions)
+        self._listening: set[ListenHandler] = set()
         try:
             security = RequestStateSecurity(keys=state_keys or [os.urandom(32)], ttl=ANSWER_SECONDS)
         except ValueError as error:
@@ -79,13 +79,27 @@ class Handlers(Server[Any]):
             "logging/setLevel": (types.SetLevelRequestParams, self._set_level),
         }
         for method, (params_type, handler) in methods.items():
-            self.add_request_handler(method, params_type, partial(_answer, handler))
+            self.add_request_handler(method, params_type, partial(self._answer, handler))
 
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
         return super().create_initialization_options(NotificationOptions(True, True, True))
 
     def end_listening(self) -> None:
-        self._listen.close()
+        for listen in self._listening:
+            listen.close()
+
+    async def _answer(self, handler: Callable[[Request, Any], Awaitable[Any]], ctx: Request, params: Any) -> Any:
+        try:
+            result = await handler(ctx, params)
+        except MCPBridgeError as error:
+            raise self._as_protocol_error(error, ctx) from None
+        if isinstance(result, dict):
+            raise _Answered(result)
+        return result
+
+    def _as_protocol_error(self, error: MCPBridgeError, ctx: Request) -> MCPError:
+        modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+        return self.service.as_protocol_error(error, dict(ctx.params or {}), modern=modern)
 
     async def _on_handshake(self, ctx: Request, call_next: CallNext) -> HandlerResult:
         """Meet the caller, and tell it what the servers behind us say of themselves."""
@@ -103,10 +117,13 @@ class Handlers(Server[Any]):
         if ctx.method == "initialize":
             peer = self._open_session(ctx, result["protocolVersion"], (ctx.params or {})["capabilities"])
         self._introduce(ctx)
-        await self.service.ensure_described()
+        caller = _from_transport(ctx).get(CALLER) or Caller()
+        try:
+            tools = await self.service.described_for(caller)
+        except MCPBridgeError as error:
+            raise self._as_protocol_error(error, ctx) from None
         if peer is not None and not peer.closed:
-            self.notifier.admit(peer)
-        tools = self.service.tools
+            self.notifier.admit(peer, caller)
         if instructions := self._own_instructions or tools.instructions:
             result["instructions"] = instructions
         if extensions := tools.carried_extensions():
@@ -154,7 +171,7 @@ class Handlers(Server[Any]):
         headers = getattr(ctx.request, "headers", None) or from_transport.get(HEADERS, {})
         if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             if "peer" not in connection.state:  # the SDK lets a caller in on `initialized` alone
-                self.notifier.admit(self._open_session(ctx, ctx.protocol_version, {}))
+                self.notifier.admit(self._open_session(ctx, ctx.protocol_version, {}), caller)
                 if self._sole_caller is not None:
                     self._sole_caller.stop_waiting()
             peer: Peer = connection.state["peer"]
@@ -179,7 +196,7 @@ class Handlers(Server[Any]):
     def _forget(self, peer: Peer) -> None:
         peer.closed = True
         self.service.sessions.end(peer)
-        self.notifier.sessions.discard(peer)
+        self.notifier.dismiss(peer)
         while peer.subscriptions:
             peer.subscriptions.popitem()[1]()
 
@@ -249,7 +266,10 @@ class Handlers(Server[Any]):
                         continue  # the acknowledgement says which were taken
                     followed.append(uri)
                 params.notifications.resource_subscriptions = followed
-                return await self._listen(ctx, params)
+                listen = ListenHandler(stops.enter_context(self.notifier.for_caller(peer.caller)).bus)
+                self._listening.add(listen)
+                stops.callback(self._listening.discard, listen)
+                return await listen(ctx, params)
         finally:
             self.listen_streams -= 1
 
@@ -273,14 +293,3 @@ def _listing(ctx: Request, key: str, items: Sequence[ItemT], encode: Callable[[I
     made_here = [each for item, each in zip(items, encoded, strict=True) if item.unknown_fields is None]
     require_valid(ctx.method, ctx.protocol_version, {key: made_here})
     return {key: encoded}
-
-
-async def _answer(handler: Callable[[Request, Any], Awaitable[Any]], ctx: Request, params: Any) -> Any:
-    try:
-        result = await handler(ctx, params)
-    except MCPBridgeError as error:
-        modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
-        raise protocol_error(error, dict(ctx.params or {}), modern=modern) from None
-    if isinstance(result, dict):
-        raise _Answered(result)
-    return result

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import mcp_types as types
 from mcp.server import subscriptions as events
 from mcp.shared.subscriptions import event_to_notification
 
+from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
 from mcpbridge.server.channel import Peer
 from mcpbridge.tools.prompt import Prompt
@@ -30,6 +31,7 @@ class Notifier:
         self.bus = events.InMemorySubscriptionBus()
         self.sessions: set[Peer] = set()
         """Callers from before 2026-07-28. Newer ones listen on the bus."""
+        self._admitted: dict[Peer, ExitStack] = {}
         self._listed: dict[type, list[Any]] = {}
         self._pending: set[str | None] = set()
         self._sending: dict[object, tuple[asyncio.Task[None], dict[events.ServerEvent, None]]] = {}
@@ -53,10 +55,27 @@ class Notifier:
             for task, _ in self._sending.values():
                 task.cancel()
 
-    def admit(self, peer: Peer) -> None:
+    @contextmanager
+    def for_caller(self, caller: Caller) -> Iterator["Notifier"]:
+        """The notifier to listen to: where callers are offered different things, one that tells only of theirs."""
+        if not caller.name or not self._tools.is_per_caller:
+            yield self
+            return
+        own = Notifier(self._tools.for_caller(caller))
+        with own.running():
+            yield own
+
+    def admit(self, peer: Peer, caller: Caller) -> None:
         """Tell it of changes from now on. What happened before its handshake ended is no news to it."""
-        self._announce(None)
-        self.sessions.add(peer)
+        stack = self._admitted[peer] = ExitStack()
+        notifier = stack.enter_context(self.for_caller(caller))
+        notifier._announce(None)
+        notifier.sessions.add(peer)
+        stack.callback(notifier.sessions.discard, peer)
+
+    def dismiss(self, peer: Peer) -> None:
+        if peer in self._admitted:
+            self._admitted.pop(peer).close()
 
     def _snapshot(self) -> dict[type, list[Any]]:
         items = list(self._tools.loaded())

@@ -38,6 +38,7 @@ from mcpbridge.server.state.sessions import Sessions
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
+from mcpbridge.tools.toolset import Toolset
 
 logger = get_logger("mcpbridge.server")
 ItemT = TypeVar("ItemT", Tool, Resource, Prompt)
@@ -71,12 +72,21 @@ class Service:
     async def close(self) -> None:
         await self._lifetime.leave(self, self.limits.shutdown_seconds)
 
-    async def ensure_described(self) -> None:
+    async def described_for(self, caller: Caller) -> Toolset:
         """Give a handshake the chance to carry the instructions. One that cannot start is not answered at all."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
                 await self.started.wait()
                 await self.tools.ensure_described()
+                if self.tools.is_per_caller:
+                    await self.tools.as_seen_by(caller).ensure_described()
+        return self.tools.as_seen_by(caller)
+
+    def as_protocol_error(self, error: MCPBridgeError, params: Json, *, modern: bool) -> MCPError:
+        if isinstance(self.invoker, MaskingInvoker) and not is_for_the_caller(error):
+            named = params.get("name") or params.get("uri")
+            error = masked(repr(named) if named else "The request", error)
+        return protocol_error(error, params, modern=modern)
 
     async def drain(self, seconds: float) -> None:
         """Refuse new calls, and give those in flight some time to end."""
@@ -103,9 +113,7 @@ class Service:
             assert channel.replay is not None
             return request_state.input_required(needed, channel.replay)
         except MCPBridgeError as error:
-            if isinstance(self.invoker, MaskingInvoker) and not is_for_the_caller(error):
-                error = masked(repr(params.get("name") or params.get("uri")), error)
-            raise protocol_error(error, params, modern=channel.peer.modern) from None
+            raise self.as_protocol_error(error, params, modern=channel.peer.modern) from None
         finally:
             self.in_flight -= 1
 
@@ -128,7 +136,7 @@ class Service:
         try:
             return await self.invoker.resolve(name, caller)
         except MCPToolNotFoundError:
-            tool = apps.tool_for_page(self.tools, name)
+            tool = apps.tool_for_page(self.tools.as_seen_by(caller), name)
             if tool is None or not tool.usable_by(caller):
                 raise
             return tool
@@ -162,17 +170,17 @@ class Service:
 
     async def listed(self, kind: Kind, cls: type[ItemT], caller: Caller) -> list[ItemT]:
         await self.started.wait()
-        await self.tools.ensure_listed(kind)
+        await self.tools.listed_for(caller, kind)
         return list(self._usable(kind, cls, caller).values())
 
     async def resource_at(self, uri: str, caller: Caller) -> tuple[Resource, Json]:
         if not caller.may_use("resources", uri):
             raise ResourceNotFoundError(f"There is no resource at {shorten(uri)}.")
-        return await find_resource(self.tools, uri)
+        return await find_resource(self.tools.as_seen_by(caller), uri)
 
     async def _named(self, kind: Kind, cls: type[ItemT], name: str, caller: Caller) -> ItemT:
         if name not in self._usable(kind, cls, caller):
-            await self.tools.ensure_listed(kind, name)
+            await self.tools.listed_for(caller, kind, name)
         usable = self._usable(kind, cls, caller)
         if name not in usable:
             raise MCPToolNotFoundError(f"There is no {kind[:-1]} named {shorten(name)!r}.{suggest(name, usable)}")
@@ -180,7 +188,7 @@ class Service:
 
     def _usable(self, kind: Kind, cls: type[ItemT], caller: Caller) -> dict[str, ItemT]:
         usable: dict[str, ItemT] = {}
-        for item in self.tools.loaded():
+        for item in self.tools.as_seen_by(caller).loaded():
             if isinstance(item, cls):
                 key = item.uri if isinstance(item, Resource) else item.name
                 if item.usable_by(caller) if isinstance(item, Tool) else caller.may_use(kind, key):

@@ -14,8 +14,8 @@ from mcpbridge.core.exports import load_export
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
 from mcpbridge.core.serialization import Serializable, from_dict
 from mcpbridge.core.text import suggest
-from mcpbridge.tools.callers.binding import CANNOT_SAVE, Binder
-from mcpbridge.tools.callers.identity import RecentCallers, require_same
+from mcpbridge.tools.callers.binding import CANNOT_SAVE, Binder, CallerTool
+from mcpbridge.tools.callers.identity import RecentCallers, identity_of, require_same
 from mcpbridge.tools.changes import Changing
 from mcpbridge.tools.lifecycle import (
     Lifecycle,
@@ -88,8 +88,8 @@ class Toolset(Lifecycle, Serializable, Changing):
     @tools.setter
     def tools(self, tools: Iterable[Any]) -> None:
         assigned = Toolset(tools).members
-        taken = set(map(_key, assigned))
-        kept = [each for each in self.members if isinstance(each, Resource | Prompt) and _key(each) not in taken]
+        taken = set(map(key_of, assigned))
+        kept = [each for each in self.members if isinstance(each, Resource | Prompt) and key_of(each) not in taken]
         self.members[:] = [*assigned, *kept]
         if not inside_warm_up(self):
             self._given = list(self.members)
@@ -264,8 +264,14 @@ class Toolset(Lifecycle, Serializable, Changing):
         return next(filter(None, (part.missing_caller() for part in self._parts())), None)
 
     def bound_caller(self) -> Caller | None:
-        """Whose it is, if it is or holds what `for_caller` gave."""
-        return next(filter(None, (part.bound_caller() for part in self._parts())), None)
+        """Whose it is, if all that it holds came from `for_caller` for one caller."""
+        owner = None
+        for member in self.members:
+            caller = member.bound_caller() if isinstance(member, Toolset | CallerTool) else None
+            if caller is None or (owner is not None and identity_of(caller) != identity_of(owner)):
+                return None
+            owner = caller
+        return owner
 
     def as_seen_by(self, caller: Caller) -> "Toolset":
         """What that caller is offered. Nothing of it reaches this toolset's own `loaded` or its change feed."""
@@ -273,6 +279,14 @@ class Toolset(Lifecycle, Serializable, Changing):
             return self
         copies: RecentCallers[Toolset] = vars(self).setdefault("_copies", RecentCallers())
         return copies.get(caller, self.change_feed.revision, self.copy_for)
+
+    async def listed_for(self, caller: Caller, kind: Kind, name: str | None = None) -> "Toolset":
+        """`as_seen_by`, once that has been listed."""
+        seen = self.as_seen_by(caller)
+        await seen.ensure_listed(kind, name)
+        if (latest := self.as_seen_by(caller)) is not seen:  # a part that was loading may have brought others
+            await latest.ensure_listed(kind, name)
+        return latest
 
     def copy_for(self, caller: Caller) -> Self:
         """A copy, so that a subclass still does what it does, with each part as that caller sees it.
@@ -319,7 +333,9 @@ class Toolset(Lifecycle, Serializable, Changing):
         return self.has_own_warm_up() and not warm_up_began(self)
 
     def load_if_cold(self) -> None:
-        if self.is_cold():
+        if self._is_copy and self.is_cold():
+            run_blocking(self.ensure_listed("tools"))  # the rest is the original's to warm up
+        elif self.is_cold():
             run_blocking(self._open() if inside_warm_up(self) else warm_up_once(self))
         if error := self.missing_caller():
             raise error
@@ -437,8 +453,9 @@ class CallerView(Toolset):
 
     async def _open(self) -> None:
         await warm_up_once(self._source)
-        if self._source.is_per_caller:
-            await warm_up_once(self._seen())
+        if self._source.is_per_caller and self._seen().is_cold():
+            await self._source.listed_for(self.caller, "tools")
+            _check_names([*self.loaded(), *self.unlisted()])
 
     def __repr__(self) -> str:
         return f"{self.toolset!r}.for_caller({self.caller.name!r})"
@@ -475,7 +492,7 @@ def as_toolset(tools: Any) -> Toolset:
     return Toolset(tools if isinstance(tools, list | tuple) else [tools])
 
 
-def _key(member: Item | Toolset) -> tuple[str, object]:
+def key_of(member: Item | Toolset) -> tuple[str, object]:
     if isinstance(member, Toolset):
         return "toolset", id(member)
     if isinstance(member, Resource):
@@ -484,6 +501,6 @@ def _key(member: Item | Toolset) -> tuple[str, object]:
 
 
 def _check_names(items: Iterable[Item]) -> None:
-    counts = Counter(map(_key, items))
+    counts = Counter(map(key_of, items))
     if repeated := [f"{kind} {name!r}" for (kind, name), count in counts.items() if count > 1]:
         raise ValueError(f"Duplicate names: {', '.join(repeated)}. Rename one, or give its MCPToolset a prefix.")

@@ -9,7 +9,6 @@ from mcp import MCPError
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp_types import HEADER_MISMATCH, INVALID_PARAMS, LOG_LEVEL_META_KEY, URL_ELICITATION_REQUIRED
 
-from mcpbridge.client.callbacks import tell
 from mcpbridge.client.connection import failures
 from mcpbridge.client.connection.connection import Connection
 from mcpbridge.client.connection.deadline import Deadline
@@ -21,6 +20,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MCPConnectionError, ToolConnectionError, ToolInvocationError, ToolTimeoutError
 from mcpbridge.core.input_requests import InputRequired, Question
+from mcpbridge.core.runtime.callbacks import tell
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.wire import decode_input_requests, encode_input_requests
 

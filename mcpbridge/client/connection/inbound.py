@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from mcp import MCPError
 from mcp_types import INVALID_REQUEST, METHOD_NOT_FOUND
 
-from mcpbridge.client.callbacks import Callbacks, tell
+from mcpbridge.client.callbacks import Callbacks
 from mcpbridge.client.connection.results import drop_misfits
 from mcpbridge.client.connection.roots import DeferredRoots
 from mcpbridge.client.connection.server_requests import ServerRequestRouter, current_call
@@ -15,6 +15,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError, ToolInvocationError
 from mcpbridge.core.input_requests import CAPABILITY_OF, Question
 from mcpbridge.core.redaction import get_logger
+from mcpbridge.core.runtime.callbacks import tell
 from mcpbridge.core.text import printable, shorten
 from mcpbridge.protocol.errors import RemoteError
 

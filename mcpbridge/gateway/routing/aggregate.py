@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
-from mcpbridge.core.callers import Kind
+from mcpbridge.core.callers import Caller, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPConnectionError
 from mcpbridge.core.names import default_prefix
 from mcpbridge.core.runtime.concurrency import gather
+from mcpbridge.gateway.routing.callers import CallersSources
 from mcpbridge.gateway.routing.names import NameRegistry, prefixed_by, uri_prefix
 from mcpbridge.gateway.routing.sources import Source
 from mcpbridge.protocol.uris import match_resource
@@ -158,7 +159,11 @@ class AggregateToolset(Toolset):
                 return "It is new or has changed since the lock file was written, and the user has yet to approve it."
             if source.error and source.prefix and source.could_offer(name):
                 return f"Its server, {source.name}, is down. `mcpbridge doctor` tells why."
-        return None
+        error = self.missing_caller()
+        return None if error is None else str(error)
+
+    def copy_for(self, caller: Caller) -> Toolset:  # type: ignore[override]  # its sources and names are not copied
+        return CallersSources(self, self.sources, caller)
 
     def claim_resource(self, uri: str) -> Resource | None:
         if source := self._named(prefixed_by(uri)):

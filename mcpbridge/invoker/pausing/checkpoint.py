@@ -93,6 +93,8 @@ def _save_record(record: CallRecord) -> Json:
         "questions": [_save_question(key, question) for key, question in (record.questions or {}).items()],
         **_memory(record.replay or Replay()),
     }
+    if call.timeout is not None:
+        progress["timeout"] = call.timeout
     # As text, because nested calls are known by their arguments as written, and stores reorder keys and round numbers.
     return {"id": call.id, "name": call.name, "progress": json_text(progress)}
 
@@ -108,7 +110,7 @@ def _load_record(saved: Json) -> CallRecord:
     progress = json.loads(saved["progress"])
     replay = Replay.restored(progress, progress["fresh"], results.load_result)
     questions = dict(map(_load_question, progress["questions"]))
-    call = ToolCall(saved["id"], saved["name"], progress["arguments"])
+    call = ToolCall(saved["id"], saved["name"], progress["arguments"], timeout=progress.get("timeout"))
     return CallRecord(call, None, questions, replace(replay, binds_answers=True))
 
 

@@ -115,6 +115,8 @@ class SearchableToolset(Toolset):
     async def search_async(self, query: str, limit: int = 5, caller: Caller | None = None) -> list[Tool]:
         """The `limit` best matches for `query`, among the tools that `caller` may use."""
         if caller is not None and caller.name and self.is_per_caller:
+            if self.is_cold():
+                await self._open()
             return await cast(Self, self.as_seen_by(caller)).search_async(query, limit, caller)
         index = await self._current_index()
         similarities = None
@@ -138,7 +140,7 @@ class SearchableToolset(Toolset):
                 return
 
     async def _current_index(self) -> SearchIndex:
-        if self.is_cold():
+        if self.is_cold() and not self._is_copy:
             await self._open()
         await self.ensure_listed("tools")
         revision = self.change_feed.revision

@@ -37,7 +37,7 @@ def acting_for(caller: Caller, context: Context | None) -> Context:
 
 class CallerTool(ProxyTool):
     def __init__(self, tool: Tool, caller: Caller) -> None:
-        self._tool, self._caller = tool, caller
+        self._tool, self.caller = tool, caller
         self.forwards, self.is_described_lazily = tool.forwards, tool.is_described_lazily
         self.has_middleware = isinstance(tool, ProxyTool) and tool.has_middleware
         super().__init__(tool.name)
@@ -45,14 +45,17 @@ class CallerTool(ProxyTool):
     def target(self) -> Tool:
         return self._tool
 
+    def bound_caller(self) -> Caller:
+        return self.caller
+
     def usable_by(self, caller: Caller) -> bool:
         return self._tool.usable_by(caller)
 
     async def call_async(self, arguments: Mapping[str, Any], context: Context | None = None) -> ToolResult:
-        return await self._tool.call_async(arguments, acting_for(self._caller, context))
+        return await self._tool.call_async(arguments, acting_for(self.caller, context))
 
     def _identity(self) -> tuple[Any, ...]:
-        return (self.name, self._tool, identity_of(self._caller))
+        return (self.name, self._tool, identity_of(self.caller))
 
     def __repr__(self) -> str:
         return repr(self._tool)

@@ -21,11 +21,7 @@ def identity_of(caller: Caller) -> str:
     A credential may be chosen by a scope, or by a claim such as the issuer or a tenant, so those count with the name.
     `client` is unverified, and `allowed` is applied to each call.
     """
-    claims = [
-        (str(name), repr(value))
-        for name, value in getattr(caller, "claims", {}).items()
-        if name not in _CLAIMS_OF_A_TOKEN
-    ]
+    claims = [(str(name), repr(value)) for name, value in caller.claims.items() if name not in _CLAIMS_OF_A_TOKEN]
     return repr((caller.name, sorted(caller.scopes), sorted(claims)))
 
 
