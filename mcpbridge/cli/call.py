@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mcpbridge.cli.options import HeaderOption, JsonOption, TargetArgument, TimeoutOption, TokenEnvOption
+from mcpbridge.cli.options import BaseUrlOption, HeaderOption, JsonOption, TargetArgument, TimeoutOption, TokenEnvOption
 from mcpbridge.cli.terminal import fail, opened, print_json, print_text, spinner
 
 Arguments = Annotated[
@@ -23,13 +23,14 @@ def call(
     timeout: TimeoutOption = None,
     header: HeaderOption = None,
     token_env: TokenEnvOption = None,
+    base_url: BaseUrlOption = None,
 ) -> None:
     """Call one tool and print its result.
 
     Where the tool takes no string, a value is JSON: 5, true, '["a"]'.
     """
     parsed = _parsed(arguments or [])
-    with opened(target, timeout, header, token_env, needed=("tools", tool)) as toolset:
+    with opened(target, timeout, header, token_env, needed=("tools", tool), base_url=base_url) as toolset:
         from mcpbridge.invoker.invoker import ToolInvoker
         from mcpbridge.invoker.messages import ToolCall
 

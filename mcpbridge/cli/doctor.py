@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcpbridge.cli.options import HeaderOption, JsonOption, TokenEnvOption
+from mcpbridge.cli.options import BaseUrlOption, HeaderOption, JsonOption, TokenEnvOption
 from mcpbridge.cli.terminal import fail, print_json, spinner, target_of, wants_traceback
 from mcpbridge.core.text import counted, printable
 
@@ -30,19 +30,21 @@ def doctor(
     ] = None,
     header: HeaderOption = None,
     token_env: TokenEnvOption = None,
+    base_url: BaseUrlOption = None,
 ) -> None:
     """Start each server and say what is wrong with it.
 
     No tool is called.
     """
-    if target is None and (header or token_env):
-        fail("--header and --token-env are for a URL. Give one as the target.")
+    if target is None and (header or token_env or base_url):
+        fail("--header and --token-env are for a URL, and --base-url for a description. Give one as the target.")
     if not wants_traceback.is_set():
         logging.getLogger("mcpbridge").setLevel(logging.ERROR)  # the report has the warnings
     with redirect_stdout(sys.stderr), spinner("Starting the servers..."):
         from mcpbridge.doctor.diagnosis import diagnose
 
-        diagnosis = diagnose(None if target is None else target_of(target, header, token_env), timeout=timeout)
+        parsed = None if target is None else target_of(target, header, token_env, base_url)
+        diagnosis = diagnose(parsed, timeout=timeout)
     if as_json:
         print_json(diagnosis.to_dict())
     else:

@@ -4,8 +4,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcpbridge.cli.options import ClientArgument, ClientPathOption, DryRunOption, EnvOption, TargetArgument
-from mcpbridge.cli.terminal import print_text, spinner
+from mcpbridge.cli.options import (
+    BaseUrlOption,
+    ClientArgument,
+    ClientPathOption,
+    DryRunOption,
+    EnvOption,
+    HeaderOption,
+    TargetArgument,
+)
+from mcpbridge.cli.terminal import print_text, spinner, target_of
 from mcpbridge.core.text import counted
 
 if TYPE_CHECKING:
@@ -27,16 +35,21 @@ def install(
     no_check: Annotated[bool, typer.Option("--no-check", help="Do not try the target first.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace a different entry of the same name.")] = False,
     dry_run: DryRunOption = False,
+    header: HeaderOption = None,
+    base_url: BaseUrlOption = None,
 ) -> None:
     """Add a target to a desktop client's servers."""
     flags = [flag for flag, is_given in (("--watch", watch), ("--search", search)) if is_given]
+    for each in header or ():
+        flags += ["--header", each]
+    if base_url is not None:
+        flags += ["--base-url", base_url]
     with spinner("Trying it..."):
-        from mcpbridge.config.targets import parse_target
         from mcpbridge.desktop import install as installer
 
         done = installer.install(
             client,
-            parse_target(target, commands=True),
+            target_of(target, header, None, base_url),
             name=name,
             config_path=config_path,
             env=env or (),

@@ -68,10 +68,15 @@ def _endpoints(target: str, server: str | None) -> "dict[str, HttpServerInfo]":
     if parsed.kind != "config":
         fail("Give a server's URL, or a config file and perhaps the name of a server in it.")
     from mcpbridge.config.reader import read_config
-    from mcpbridge.gateway.entries import build_endpoint
+    from mcpbridge.gateway.entries import build_endpoint, build_server
 
     config = read_config(parsed.path)
     listed = {name: build_endpoint(entry, config.base) for name, entry in config.servers.items() if not entry.disabled}
+    for name, api in config.apis.items():
+        if not api.disabled and (api.auth is not None or name == server):
+            if api.base_url is None:
+                fail(f"A login is kept for a URL, so {name} needs a base_url.")
+            listed[name] = build_server(name, api, config.base, None).server_info
     if server is not None and server not in listed:
         fail(f"{target} has no server named {server!r}.{suggest(server, listed)}")
     usable = {name: each for name, each in listed.items() if server in (None, name) and takes_login(each)}

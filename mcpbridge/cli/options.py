@@ -27,7 +27,8 @@ def _server_names(ctx: typer.Context, incomplete: str) -> list[str]:
 TargetArgument = Annotated[
     str,
     typer.Argument(
-        metavar="TARGET", help="tools.py[:name], package.module[:name], a config file, a URL or a quoted command."
+        metavar="TARGET",
+        help="tools.py[:name], package.module[:name], a config, an OpenAPI description, a URL or a quoted command.",
     ),
 ]
 ConfigArgument = Annotated[str, typer.Argument(metavar="CONFIG", help="A config file, such as servers.yaml.")]
@@ -57,8 +58,12 @@ TimeoutOption = Annotated[
     ),
 ]
 HeaderOption = Annotated[
-    list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="For a URL, a header to send. It may hold ${NAME}.")
+    list[str] | None,
+    typer.Option(metavar="'NAME: VALUE'", help="For a URL or an API, a header to send. It may hold ${NAME}."),
 ]
 TokenEnvOption = Annotated[
-    str | None, typer.Option(metavar="VARIABLE", help="For a URL, the variable that holds a bearer token.")
+    str | None, typer.Option(metavar="VARIABLE", help="For a URL or an API, the variable that holds its token.")
+]
+BaseUrlOption = Annotated[
+    str | None, typer.Option(metavar="URL", help="For an OpenAPI description, where the API is, with its base path.")
 ]

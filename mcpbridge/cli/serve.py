@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mcpbridge.cli.options import TargetArgument, TimeoutOption
-from mcpbridge.cli.terminal import fail, wants_traceback
+from mcpbridge.cli.options import BaseUrlOption, HeaderOption, TargetArgument, TimeoutOption
+from mcpbridge.cli.terminal import fail, target_of, wants_traceback
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.limits import Limits
 
@@ -69,6 +69,8 @@ def serve(
     session_idle_seconds: Annotated[
         float | None, _limit("session_idle_seconds", "How long an unused session over HTTP is kept.")
     ] = None,
+    header: HeaderOption = None,
+    base_url: BaseUrlOption = None,
 ) -> None:
     """Serve a target over MCP."""
     if transport is Transport.stdio:
@@ -105,14 +107,14 @@ def serve(
                 )
             )
 
-    from mcpbridge.config.targets import parse_target
     from mcpbridge.gateway.serving import server_for
 
     upstreams: dict[str, Any] = {"max_message_bytes": max_message_bytes or Limits.max_message_bytes}
     if timeout is not None:
         upstreams |= {"connection_timeout": timeout, "invocation_timeout": timeout}
     over_http = transport is not Transport.stdio
-    server, on_listening = server_for(parse_target(target, commands=True), upstreams, watch=watch, over_http=over_http)
+    parsed = target_of(target, header, None, base_url)
+    server, on_listening = server_for(parsed, upstreams, watch=watch, over_http=over_http)
     server.name, server.limits = name or server.name, server.limits.with_flags(limits)
     if auth:
         server.add_auth(auth)

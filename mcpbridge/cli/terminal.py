@@ -111,13 +111,17 @@ def spinner(message: str) -> Iterator[None]:
         live.stop()
 
 
-def target_of(text: str, headers: Sequence[str] | None, token_env: str | None) -> "Target":
-    """A TARGET argument, with the `--header` and `--token-env` options."""
+def target_of(text: str, headers: Sequence[str] | None, token_env: str | None, base_url: str | None = None) -> "Target":
+    """A TARGET argument, with the `--header`, `--token-env` and `--base-url` options."""
     from mcpbridge.config.targets import parse_credentials, parse_target
 
     target, credentials = parse_target(text, commands=True), parse_credentials(headers or (), token_env)
-    if credentials and target.kind != "url":
-        fail("--header and --token-env are for a URL. In a config, give the server headers or a token.")
+    if credentials and target.kind not in ("url", "openapi"):
+        fail("--header and --token-env are for a URL or a description. In a config, give its entry headers or a token.")
+    if base_url is not None:
+        if target.kind != "openapi":
+            fail("--base-url is for an OpenAPI description. In a config, give the API a base_url.")
+        credentials["base_url"] = base_url
     return replace(target, credentials=credentials)
 
 
@@ -128,6 +132,7 @@ def opened(
     headers: Sequence[str] | None,
     token_env: str | None,
     needed: "tuple[Kind, str] | None" = None,
+    base_url: str | None = None,
 ) -> Iterator["Toolset"]:
     """A target's tools, warmed up and then closed. Whatever they print goes to stderr, clear of our output.
 
@@ -142,8 +147,8 @@ def opened(
         toolset: Toolset | None = None
         try:
             with spinner("Starting..."):
-                parsed = target_of(target, headers, token_env)
-                if parsed.kind in ("url", "command"):  # as a config's servers have it
+                parsed = target_of(target, headers, token_env, base_url)
+                if parsed.kind in ("url", "command", "openapi"):  # as a config's servers have it
                     from mcpbridge.client.options import with_default_timeout
 
                     options = with_default_timeout(options)

@@ -141,7 +141,7 @@ class RemoteTool(Tool):
             )
             if not result.text:
                 result.content = [TextContent(f"Tool {self.name!r} failed and gave no reason.")]
-        elif self._unwraps:
+        elif self._unwraps or (result.meta is not None and wire.WRAPPED_RESULT in result.meta):
             if self._wraps:
                 result.structured = {"result": result.structured}
             if type(result.structured) is dict and "result" in result.structured and result.plain is result.structured:

@@ -389,6 +389,9 @@ class MCPToolset(ReadableOptions, Toolset):
         if self._pool is not None:
             await self._renew_credentials(context)
             exchange.after_answers = self._renew_credentials
+        elif self.server_info.is_per_caller:  # one session serves them all
+            caller, seconds = exchange.context.caller, self.connection_timeout
+            exchange.credentials = await self.server_info.credentials_for(caller, server=self.name, seconds=seconds)
         self._requests.add(mine := object())
         try:
             if not self._warm:

@@ -21,33 +21,17 @@ def _described_by(shape: Any) -> PlainValidator:
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(not_a_flag)]
 
 
-class ServerEntry(Section):
-    """One MCP server: a command to start, or a URL."""
-
-    model_config = ConfigDict(extra="ignore")
+class SourceEntry(Section):
+    # What an MCP server's entry and an API's have in common.
     null_has_a_meaning = ("invocation_timeout",)
 
-    type: Literal["stdio", "http", "sse"] | None = None
-    """Without it, a URL is tried as Streamable HTTP and then as SSE."""
-    command: Name | None = Field(default=None, repr=False)
-    """The program to start. No shell reads it."""
-    args: list[Text] = Field(default=[], repr=False)
-    env: dict[str, Text] = Field(default={}, repr=False)
-    """The server gets these and a few basics, such as PATH and HOME."""
-    env_vars: Names = []
-    """Variables to pass on to the server if they are set."""
     env_file: Name | None = Field(default=None, alias="envFile")
     """A file of NAME=value lines, for the server's environment and for ${NAME} in this entry."""
     not_secret: Names = []
     """Variables, headers, flags and fixed arguments in this entry that look like credentials and are none."""
-    cwd: Name | None = None
-    """Where the command runs. By default, beside this file."""
-    url: Name | None = Field(default=None, repr=False)
     headers: dict[str, Text] = Field(default={}, repr=False)
-    env_http_headers: dict[str, Text] = {}
-    """By header, the variable that holds its value. A header whose variable is not set is left out."""
     token: Text | None = Field(default=None, repr=False)
-    """Sent as a bearer token."""
+    """Sent as a bearer token, or as an API's security schemes ask."""
     auth: ClientAuthSpec | None = Field(default=None, repr=False)
     """How to get tokens for the URL."""
     disabled: bool = False
@@ -71,16 +55,64 @@ class ServerEntry(Section):
     """Seconds to start, connect and list."""
     invocation_timeout: Seconds | None = 600
     """Seconds for a call; null is no limit. Without this key, a call ends only after ten minutes of silence."""
-    progress_extends_timeout: bool = False
-    """Count invocation_timeout from the call's last progress notification, and not from its start."""
     on_demand: bool = False
     """List its tools from the lock file, and start it only for a call."""
     idle_timeout: Seconds | None = None
     """Seconds without a call after which it is stopped until the next."""
+
+
+class _ServerAddress(Section):
+    # A base of its own, so that these keys come first in an entry that we write.
+    type: Literal["stdio", "http", "sse"] | None = None
+    """Without it, a URL is tried as Streamable HTTP and then as SSE."""
+    command: Name | None = Field(default=None, repr=False)
+    """The program to start. No shell reads it."""
+    args: list[Text] = Field(default=[], repr=False)
+    env: dict[str, Text] = Field(default={}, repr=False)
+    """The server gets these and a few basics, such as PATH and HOME."""
+    env_vars: Names = []
+    """Variables to pass on to the server if they are set."""
+    cwd: Name | None = None
+    """Where the command runs. By default, beside this file."""
+    url: Name | None = Field(default=None, repr=False)
+    env_http_headers: dict[str, Text] = {}
+    """By header, the variable that holds its value. A header whose variable is not set is left out."""
+
+
+class ServerEntry(SourceEntry, _ServerAddress):
+    """One MCP server: a command to start, or a URL."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    progress_extends_timeout: bool = False
+    """Count invocation_timeout from the call's last progress notification, and not from its start."""
     protocol: Literal["auto", "legacy"] = "auto"
     """"legacy" skips the probe for 2026-07-28, for old servers that it upsets."""
     max_message_bytes: Annotated[int, Field(gt=0)] | None = None
     """The largest message to take from the server."""
+
+
+class ApiEntry(SourceEntry):
+    """One REST API, whose operations are tools."""
+
+    spec: Name = Field(repr=False)
+    """The path or URL of its OpenAPI description."""
+    base_url: Name | None = Field(default=None, repr=False)
+    """What its paths are added to, base path included. By default, the description's first server."""
+    credentials: dict[str, Text] = Field(default={}, repr=False)
+    """Values by the name of a security scheme, where one token is not enough."""
+    server_variables: dict[str, Text] = Field(default={}, repr=False)
+    """Values for the variables in the description's server URLs."""
+    tags: Names | None = None
+    """Globs of the tags whose operations are offered. By default, all."""
+    exclude_tags: Names = []
+    """Globs of the tags whose operations are hidden."""
+    methods: Names | None = None
+    """The HTTP methods whose operations are offered. By default, all."""
+    output_schemas: bool = False
+    """Tell a model what each operation answers."""
+    max_answer_bytes: Annotated[int, Field(gt=0)] | None = None
+    """The largest answer to take. By default, 4 MiB."""
 
 
 class Config(Section):
@@ -91,6 +123,8 @@ class Config(Section):
     local: Names = []
     """Python files or modules to serve: tools.py, tools.py:name or package.module:name."""
     servers: dict[str, ServerEntry] = Field(default={}, alias="mcpServers")
+    apis: dict[str, ApiEntry] = Field(default={}, alias="openapi")
+    """REST APIs, by name."""
     pipelines: dict[str, Annotated[Any, _described_by(PipelineSpec)]] = Field(default={}, repr=False)
     middleware: list[MiddlewareItem] = []
     """What every call passes through. The first is outermost."""
@@ -110,6 +144,12 @@ class Config(Section):
     """Those of `refused` that are switched on and have a mistake. The others need their own client."""
     other_sections: SkipJsonSchema[dict[str, Any]] = Field(default={}, repr=False)
     """The top-level keys that this model lacks, as written. A new kind of source reads its own from here."""
+
+    @property
+    def enabled(self) -> dict[str, ServerEntry | ApiEntry]:
+        """The servers and APIs that are served."""
+        entries: dict[str, ServerEntry | ApiEntry] = {**self.servers, **self.apis}
+        return {name: entry for name, entry in entries.items() if not entry.disabled}
 
     @property
     def lock_path(self) -> Path:

@@ -11,19 +11,21 @@ from typing import Any
 from mcpbridge.config import clients, dialects
 from mcpbridge.config.access import FileAccess, Unservable, require_servable, unapplied_keys
 from mcpbridge.config.auth import lacks_a_text
+from mcpbridge.config.descriptions import is_description_file
 from mcpbridge.config.documents import Repeating, read_document
-from mcpbridge.config.models import Config, ServerEntry
+from mcpbridge.config.models import ApiEntry, Config, ServerEntry
 from mcpbridge.config.recursion import ITSELF, starts_gateway
-from mcpbridge.config.variables import Variables, anchored
+from mcpbridge.config.variables import Variables, anchored, anchored_unless_url, literal
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.schema.sections import key_path, shown_key, validated
 from mcpbridge.core.text import printable, shorten
 
 _OUR_SECTIONS = ("local", "pipelines", "middleware", "auth")
-_SECTIONS = (*_OUR_SECTIONS, *dialects.SERVER_SECTIONS, "middlewares")
+_SECTIONS = (*_OUR_SECTIONS, *dialects.SERVER_SECTIONS, "openapi", "middlewares")
 _CLIENTS_OWN_SECTIONS = ("mcp", "locale", "author", "oauth")
 _WITH_VARIABLES = ("command", "args", "env", "envFile", "cwd", "url", "headers", "token", "auth", "fixed_arguments")
+_APIS_WITH_VARIABLES = (*_WITH_VARIABLES, "spec", "base_url", "credentials", "server_variables")
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:
@@ -31,12 +33,15 @@ def read_config(path: str | os.PathLike[str]) -> Config:
 
     Args:
         path: A JSON, YAML or TOML file. Its name and folder tell whether it is a client's, and which client's.
+            An OpenAPI description stands for a config with that API alone.
 
     Raises:
         ConfigError: The file is broken. The error gives the line or the key path, and no value. In a client's
             file, a broken entry is listed in `refused` instead.
     """
     path = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 - a link's own folder counts
+    if is_description_file(path):
+        return config_of({"openapi": {path.stem: {"spec": literal(str(path)), "prefix": ""}}}, path)
     return config_of(read_document(path), path)
 
 
@@ -86,6 +91,8 @@ class _Reader:
         ours = self._our_sections()
         if self.sections:
             ours["mcpServers"] = self._servers()
+        if self.document.get("openapi") is not None:
+            ours["openapi"] = self._apis(ours.get("mcpServers", {}))
         found = {
             "path": self.path,
             "base": self.base,
@@ -139,6 +146,28 @@ class _Reader:
                 if is_mistake:
                     self.broken.append(name)
         return servers
+
+    def _apis(self, servers: Collection[str]) -> dict[str, ApiEntry]:
+        section = self.document["openapi"]
+        if not isinstance(section, dict):
+            raise ConfigError("openapi must be a mapping of names to APIs, each with a spec.")
+        _refuse_repeats(section, "openapi")
+        variables = replace(self.variables, client=None)  # the section is ours alone
+        apis = {}
+        for name, written in section.items():
+            place = key_path("openapi", name)
+            if not name.strip() or name in servers:
+                raise ConfigError(f"{place} needs a name of its own, which no server has.")
+            if not isinstance(written, dict):
+                raise ConfigError(f"{place} must be a mapping with a spec.")
+            settings = {key: written[key] for key in _APIS_WITH_VARIABLES if key in written}
+            entry = validated(ApiEntry, written | variables.translated(settings, place), place)
+            if entry.base_url is not None and not re.match(r"(?i)https?://|\$\{", entry.base_url):
+                raise ConfigError(f"{place}.base_url must start with http:// or https://.")
+            env_file = entry.env_file and anchored(entry.env_file, self.base)
+            spec = anchored_unless_url(entry.spec, self.base, env_file)
+            apis[name] = entry.model_copy(update={"env_file": env_file, "spec": spec})
+        return apis
 
     def _is_off(self, name: str, written: Any) -> bool:
         if clients.value_at(written, "disabled") is True or clients.value_at(written, "enabled") is False:

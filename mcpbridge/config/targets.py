@@ -1,4 +1,4 @@
-"""What every command and `load_toolset` take: a Python file or module, a config file or a URL."""
+"""What every command and `load_toolset` take: a Python file or module, a config file, a description or a URL."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+from mcpbridge.config.descriptions import URL_MARK, is_description_file, is_description_url
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.runtime.system import find_program, split_command
@@ -18,22 +19,27 @@ from mcpbridge.core.secrets.credentials import looks_generated
 _CONFIG_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml", ".toml")
 TARGET_KINDS = (
     "A target is a Python file (tools.py, tools.py:name), a module (package.module, package.module:name), "
-    f"a config file ({', '.join(_CONFIG_SUFFIXES)}) or a URL."
+    f"a config file ({', '.join(_CONFIG_SUFFIXES)}), an OpenAPI description or a URL."
 )
+_URL = re.compile(r"(?i)https?://")
 _PYTHON_FILE = re.compile(r"(?s)(.+\.py)(?::(\w+))?")
 _MODULE = re.compile(r"([^\W\d][\w.]*)(?::(\w+))?")
 
 
 @dataclass(frozen=True)
 class Target:
-    """A target, told apart by its form. Nothing has been opened."""
+    """A target, told apart by its form. Nothing has been parsed, imported or fetched."""
 
-    kind: Literal["file", "module", "config", "url", "command"]
+    kind: Literal["file", "module", "config", "openapi", "url", "command"]
     location: str
     name: str | None = None
     """Which object of a file or module."""
     credentials: Json = field(default_factory=dict, repr=False, compare=False)
-    """The `headers` and `token` for a URL."""
+    """The `headers` and `token` for a URL or a description, and the `base_url` for a description."""
+
+    @property
+    def is_remote(self) -> bool:
+        return self.kind in ("url", "openapi") and _URL.match(self.location) is not None
 
     @property
     def path(self) -> Path:
@@ -51,8 +57,10 @@ def parse_target(target: str | os.PathLike[str], *, commands: bool = False) -> T
         ConfigError: It has none of the forms.
     """
     text = os.fspath(target)
-    if re.match(r"(?i)https?://", text):
-        return Target("url", text)
+    if _URL.match(text):
+        return Target("openapi" if is_description_url(text) else "url", text)
+    if _URL.match(text.removeprefix(URL_MARK)):
+        return Target("openapi", text.removeprefix(URL_MARK))
     python = _PYTHON_FILE.fullmatch(text)
     location = python[1] if python else text
     # "python server.py" ends like a file. It is a command if no such file exists and its first word can be run.
@@ -60,7 +68,8 @@ def parse_target(target: str | os.PathLike[str], *, commands: bool = False) -> T
         if python:
             return Target("file", location, python[2])
         if text.lower().endswith(_CONFIG_SUFFIXES):
-            return Target("config", text)
+            is_description = is_description_file(Path(os.path.expanduser(text)))  # noqa: PTH111 - it may name no user
+            return Target("openapi" if is_description else "config", text)
         module = _MODULE.fullmatch(text)
         if module and (module[2] or _is_module(text, commands=commands)):
             return Target("module", module[1], module[2])

@@ -149,9 +149,19 @@ def literal(text: str) -> str:
 
 def anchored(path: str, base: Path, env_file: str | None = None) -> str:
     """A path that no longer depends on the working folder. Its variables stay references."""
-    filled = os.sep  # with a variable unset, the server fails to start and names it
-    with suppress(ConfigError):
-        filled = expand(path, ChainMap(read_env_file(env_file), os.environ)) if "${" in path else path
+    filled = _filled_for_now(path, env_file)
     if filled.startswith(("~", os.sep)) or Path(filled).is_absolute():
         return path
     return f"{literal(str(base))}{os.sep}{path}"
+
+
+def anchored_unless_url(place: str, base: Path, env_file: str | None) -> str:
+    if re.match(r"(?i)https?://", _filled_for_now(place, env_file)):
+        return place
+    return anchored(place, base, env_file)
+
+
+def _filled_for_now(text: str, env_file: str | None) -> str:
+    with suppress(ConfigError):
+        return expand(text, ChainMap(read_env_file(env_file), os.environ)) if "${" in text else text
+    return os.sep  # with a variable unset, the server fails to start and names it

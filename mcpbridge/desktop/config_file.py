@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from mcpbridge.config.clients import base_folder
+from mcpbridge.config.clients import base_folder, mapping_at
 from mcpbridge.config.dialects import SERVER_SECTIONS
 from mcpbridge.config.edits.file import EditedFile
 from mcpbridge.config.edits.secrets import REFERENCE, Extraction, env_file_text, references_in, unused_name
-from mcpbridge.config.models import Config, ServerEntry
+from mcpbridge.config.models import Config, SourceEntry
 from mcpbridge.config.reader import config_of
 from mcpbridge.config.targets import parse_target
 from mcpbridge.config.variables import literal
@@ -22,7 +22,7 @@ from mcpbridge.core.secrets.settings import map_leaves
 from mcpbridge.core.text import suggest
 from mcpbridge.desktop.paths import absolute
 
-_KEYS_WITH_SECRETS = ("args", "env", "url", "headers", "token", "auth", "fixed_arguments")
+_KEYS_WITH_SECRETS = ("args", "env", "url", "headers", "token", "auth", "fixed_arguments", "spec", "base_url")
 _ORIGINALS = "imported.json"
 
 
@@ -32,17 +32,20 @@ def config_path_of(path: str | os.PathLike[str]) -> Path:
     Raises:
         ConfigError: It is not named like a config file.
     """
-    if parse_target(path, commands=True).kind != "config":
+    kind = parse_target(path, commands=True).kind
+    if kind == "openapi":
+        raise ConfigError("That is an OpenAPI description, and no config. A config lists it under openapi.")
+    if kind != "config":
         raise ConfigError("CONFIG must be a JSON, YAML or TOML file, such as servers.yaml.")
     return absolute(path)
 
 
-def entry_data(entry: ServerEntry) -> Json:
+def entry_data(entry: SourceEntry) -> Json:
     """What a config must say to mean `entry`, whichever client's spelling it came in."""
     data = entry.model_dump(by_alias=True, exclude_unset=True)
     if entry.auth is not None:
         data["auth"] = {"type": entry.auth.type, **entry.auth.model_dump(exclude_unset=True, exclude_none=True)}
-    has_a_meaning: Json = {"invocation_timeout": None, "include": [], "prefix": ""}
+    has_a_meaning: Json = {"invocation_timeout": None, "include": [], "tags": [], "methods": [], "prefix": ""}
     result = {}
     for key, value in data.items():
         if value or value == has_a_meaning.get(key, ...):
@@ -126,6 +129,8 @@ class ConfigFile(EditedFile):
 
     def require_server(self, name: str) -> None:
         """Raises ConfigError if there is no such entry."""
+        if name not in self.servers and name in mapping_at(self.data, "openapi"):
+            raise ConfigError(f"{name} is an API, which this command does not edit. See openapi in {self.path}.")
         if name not in self.servers:
             hint = suggest(name, self.servers) or f" It has: {', '.join(self.servers) or 'none'}."
             raise ConfigError(f"{self.path} has no server named {name!r}.{hint}")

@@ -155,6 +155,8 @@ class _Ejection:
         for written in config.local:
             command = command_line("install", self._file.client.name, written)
             yield f"The local tools {written} cannot go back. To serve them alone, run {command} in {config.base}."
+        if config.apis:
+            yield f"The APIs under openapi cannot go back, since only mcpbridge serves them: {', '.join(config.apis)}."
         if config.pipelines:
             yield f"Chains cannot go back: {', '.join(config.pipelines)}."
         if config.middleware:

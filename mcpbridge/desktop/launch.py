@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from mcpbridge.config.descriptions import URL_MARK, is_description_url
 from mcpbridge.config.edits.secrets import references_in
-from mcpbridge.config.models import Config, ServerEntry
+from mcpbridge.config.models import ApiEntry, Config, ServerEntry
 from mcpbridge.config.reader import read_config
 from mcpbridge.config.targets import TARGET_KINDS, Target, command_words, parse_target
 from mcpbridge.config.variables import input_variable
@@ -50,6 +51,8 @@ class Launch:
     def location(self) -> str:
         """The target as one argument."""
         target = self.target
+        if target.kind == "openapi" and target.is_remote and not is_description_url(target.location):
+            return URL_MARK + target.location
         return f"{target.location}:{target.name}" if target.name else target.location
 
     @property
@@ -141,11 +144,13 @@ def plan_launch(target: Target, flags: Sequence[str], env: Sequence[str]) -> Lau
     else:
         launch = Launch(target, list(flags))
         words = shlex.split(target.location) if target.kind == "command" else [target.location]
-        if target.kind in ("url", "command"):
-            launch.literal_secrets = literal_names("url" if target.kind == "url" else "args", words)
+        if target.is_remote or target.kind == "command":
+            launch.literal_secrets = literal_names("url" if target.is_remote else "args", words)
             launch.need(_references(words))
+        launch.literal_secrets += literal_names("", target.credentials)
+        launch.need(_references(target.credentials))
         commands = words[:1] if target.kind == "command" else []
-        launch.values = _values_for(commands, [target], is_remote=target.kind == "url")
+        launch.values = _values_for(commands, [target], is_remote=target.kind in ("url", "openapi"))
     for name, value in parse_variables(env).items():
         launch.values.pop(name, None)
         launch.variables.pop(name, None)
@@ -165,16 +170,16 @@ def plan_gateway(config: Config, flags: Sequence[str], unsaved: Mapping[str, Col
         unsaved: By server, the variables of an env file that is yet to be written.
     """
     launch = Launch(Target("config", str(config.path)), list(flags), config=config)
-    entries = {name: entry for name, entry in config.servers.items() if not entry.disabled}
     launch.need(_references([each.model_dump() for each in config.middleware]))
-    commands = []
-    for name, entry in entries.items():
+    commands, is_remote = [], False
+    for name, entry in config.enabled.items():
         launch.need(each for each in variables_of(entry) if each[0] not in unsaved.get(name, ()))
-        if entry.command:
+        is_remote |= isinstance(entry, ApiEntry) or bool(entry.url)
+        if isinstance(entry, ServerEntry) and entry.command:
             with suppress(ConfigError):
                 commands.append(expand(entry.command, os.environ))
     modules = [parse_target(each) for each in config.local]
-    launch.values = _values_for(commands, modules, is_remote=any(entry.url for entry in entries.values()))
+    launch.values = _values_for(commands, modules, is_remote=is_remote)
     return launch
 
 
@@ -193,9 +198,9 @@ def parse_variables(options: Sequence[str]) -> dict[str, str | None]:
     return variables
 
 
-def variables_of(entry: ServerEntry) -> list[tuple[str, bool]]:
+def variables_of(entry: ServerEntry | ApiEntry) -> list[tuple[str, bool]]:
     """The variables that a server takes from the gateway's environment, each with whether it must be set."""
-    optional = [*entry.env_vars, *entry.env_http_headers.values()]
+    optional = [*entry.env_vars, *entry.env_http_headers.values()] if isinstance(entry, ServerEntry) else []
     used = [*_references(entry.model_dump(exclude={"descriptions"})), *((name, False) for name in optional)]
     in_file = {}
     with suppress(ConfigError):  # starting the server reports that
@@ -205,7 +210,7 @@ def variables_of(entry: ServerEntry) -> list[tuple[str, bool]]:
 
 def default_name(target: Target) -> str:
     """What a client's entry for `target` is called unless the user says."""
-    if target.kind == "url":
+    if target.is_remote:
         name = urlsplit(target.location).hostname or ""
     elif target.kind == "module":
         name = target.location.rpartition(".")[2]
@@ -227,7 +232,7 @@ def require_visible_name(name: str) -> None:
 
 
 def _absolute(target: Target) -> Target:
-    if target.kind in ("file", "config"):
+    if target.kind in ("file", "config", "openapi") and not target.is_remote:
         if not target.path.is_file():
             raise ConfigError(f"There is no file {target.path.absolute()}.")
         return replace(target, location=str(absolute(target.location)))

@@ -38,7 +38,7 @@ def diagnose(target: str | os.PathLike[str] | Target | None = None, *, timeout: 
     """Start each server, list its tools and stop it. What is wrong with one is reported, and not raised.
 
     Args:
-        target: A Python file or module, a config file or a URL. By default, the installed clients' files.
+        target: A Python file or module, a config, a description or a URL. By default, the installed clients' files.
         timeout: The seconds that each server gets. By default, its entry's own `connection_timeout`, or 30.
 
     Raises:

@@ -10,7 +10,7 @@ from mcpbridge.client.lock import Servers
 from mcpbridge.config import dialects
 from mcpbridge.config.clients import mapping_at
 from mcpbridge.config.documents import read_document
-from mcpbridge.config.models import Config, ServerEntry
+from mcpbridge.config.models import ApiEntry, Config, ServerEntry
 from mcpbridge.config.reader import config_of
 from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
@@ -105,7 +105,7 @@ class FileCheck:
             locked = current_lock(config)
         except ConfigError as error:
             self.own.fail("lock", str(error))
-        enabled = {name: entry for name, entry in config.servers.items() if not entry.disabled}
+        enabled = config.enabled
         allowances = check_auth(self.own, config)
         also: list[Kind] = [kind for kind in _LISTED_ON_REQUEST if any(each.get(kind) for each in allowances.values())]
         loaders = [(self._report(name), load) for name, load in _loaders(config, locked).items()]
@@ -143,13 +143,17 @@ class FileCheck:
         return items
 
     async def _examine_entry(
-        self, report: Report, entry: ServerEntry, config: Config, locked: Servers | None, also: list[Kind]
+        self, report: Report, entry: ServerEntry | ApiEntry, config: Config, locked: Servers | None, also: list[Kind]
     ) -> list[Item]:
-        client = self.client
+        client = self.client if isinstance(entry, ServerEntry) else None  # no client starts an API
         if entry.on_demand and report.name not in (locked or {}):
             command = shlex.join(["mcpbridge", "lock", str(config.path)])
             report.fail("lock", f"It starts on demand, and no lock file lists its tools. Run `{command}`.")
-        if client is not None and not client.passes_variables and "${" in str([entry.args, entry.env]):
+        if (
+            client is not None
+            and not client.passes_variables
+            and "${" in str(entry.model_dump(include={"args", "env"}))
+        ):
             report.warn("config", f"{client.title} passes ${{NAME}} on as it is, and fills in no variable.")
         seconds = self.timeout or entry.connection_timeout
         started = entry.model_copy(update={"on_demand": False, "idle_timeout": None, "connection_timeout": seconds})

@@ -96,7 +96,8 @@ def read_for_use(path: str | os.PathLike[str]) -> Config:
 
 def require_content(config: Config) -> None:
     """An empty list of servers is a choice. No list at all is the wrong file, or one that is half saved."""
-    if not config.model_fields_set & {"servers", "local"} and not config.other_sections.keys() & SOURCE_KINDS.keys():
+    has_sources = config.model_fields_set & {"servers", "local", "apis"}
+    if not has_sources and not config.other_sections.keys() & SOURCE_KINDS.keys():
         hint = "".join(f" {warning}" for warning in config.warnings[:3])
         raise ConfigError(f'{config.path} has no "mcpServers" and no "local", so there is nothing to serve.{hint}')
 

@@ -14,12 +14,15 @@ from mcpbridge.core.text import shorten
 from mcpbridge.gateway.building import build, warn_of_unmatched
 from mcpbridge.gateway.recipes import BuildOptions
 from mcpbridge.gateway.routing.aggregate import AggregateToolset
+from mcpbridge.gateway.routing.api_upstream import ApiUpstream
 from mcpbridge.gateway.routing.sources import Source
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.invoker.bound import MiddlewareToolset
 from mcpbridge.invoker.invoker import dump_middleware, load_middleware
 from mcpbridge.invoker.messages import Middleware
 from mcpbridge.tools.toolset import Toolset
+
+_UPSTREAMS: dict[str, type[Upstream]] = {"mcpbridge.MCPToolset": Upstream, "mcpbridge.OpenAPIToolset": ApiUpstream}
 
 
 class ConfigToolset(Toolset):
@@ -88,7 +91,8 @@ class ConfigToolset(Toolset):
     @classmethod
     def _from_data(cls, data: Json) -> Self:
         def load(saved: Json) -> Any:
-            return Upstream.from_dict(saved) if saved["type"] == "mcpbridge.MCPToolset" else from_dict(saved)
+            upstream = _UPSTREAMS.get(saved["type"])
+            return from_dict(saved) if upstream is None else upstream.from_dict(saved)
 
         sources = {each["name"]: load(each["toolset"]) for each in data.pop("sources")}
         middlewares = [load_middleware(each) for each in data.pop("middlewares", ())]

@@ -8,7 +8,7 @@ from typing import Any
 from mcpbridge.client.endpoints import ServerInfo, SSEServerInfo, StdioServerInfo, StreamableHttpServerInfo
 from mcpbridge.client.lock import Servers, read_lock
 from mcpbridge.client.options import with_default_timeout
-from mcpbridge.config.models import Config, ServerEntry
+from mcpbridge.config.models import ApiEntry, Config, ServerEntry
 from mcpbridge.config.targets import parse_target
 from mcpbridge.config.variables import anchored
 from mcpbridge.core.errors import ConfigError
@@ -17,6 +17,7 @@ from mcpbridge.core.secrets.settings import declared_ordinary, passed_on
 from mcpbridge.gateway.auth import client_auth
 from mcpbridge.gateway.python.contents import load_python
 from mcpbridge.gateway.recipes import BuildOptions, Recipe
+from mcpbridge.gateway.routing.api_upstream import ApiUpstream
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.tools.toolset import Toolset
 
@@ -26,6 +27,8 @@ _TOOLSET_OPTIONS = {
     "progress_extends_timeout",
 }
 _SETTINGS = {"command", "args", "cwd", "url", "headers", "token", "fixed_arguments"}
+_API_SETTINGS = {"spec", "base_url", "headers", "token", "server_variables", "fixed_arguments"}
+_API_OPTIONS = {"credentials", "tags", "exclude_tags", "methods", "output_schemas", "max_answer_bytes", "env_file"}
 
 
 def local_recipes(config: Config, lock: Servers | None, options: BuildOptions) -> list[Recipe]:
@@ -53,12 +56,21 @@ def server_recipes(config: Config, lock: Servers | None, options: BuildOptions) 
     return recipes
 
 
+def api_recipes(config: Config, lock: Servers | None, options: BuildOptions) -> list[Recipe]:
+    lock_path = None if lock is None else config.lock_path
+    recipes = []
+    for name, entry in config.apis.items():
+        if not entry.disabled:
+            build = partial(build_server, name, entry, config.base, lock_path, **options.defaults)
+            recipes.append(Recipe(name, entry.model_dump(exclude_unset=True), build))
+    return recipes
+
+
 def build_servers(config: Config) -> dict[str, Upstream]:
-    """Each enabled server as it is now: held to no lock file, and started without waiting for a call."""
+    """Each enabled server and API as it is now: held to no lock file, and started without waiting for a call."""
     return {
         name: build_server(name, entry.model_copy(update={"on_demand": False}), config.base, None)
-        for name, entry in config.servers.items()
-        if not entry.disabled
+        for name, entry in config.enabled.items()
     }
 
 
@@ -66,10 +78,11 @@ def current_lock(config: Config) -> Servers | None:
     return read_lock(config.lock_path) if os.path.lexists(config.lock_path) else None
 
 
-def build_server(name: str, entry: ServerEntry, base: Path, lock: Path | None, **defaults: Any) -> Upstream:
+def build_server(name: str, entry: ServerEntry | ApiEntry, base: Path, lock: Path | None, **defaults: Any) -> Upstream:
     prefix = default_prefix(name) if entry.prefix is None else entry.prefix
     try:
-        entry = _with_declarations(entry)
+        if isinstance(entry, ServerEntry):
+            entry = _with_declarations(entry)
         own = {key: getattr(entry, key) for key in _TOOLSET_OPTIONS & entry.model_fields_set}
         options = {
             **with_default_timeout({**defaults, **own}),
@@ -78,9 +91,19 @@ def build_server(name: str, entry: ServerEntry, base: Path, lock: Path | None, *
             "safe_names": True,
             "lock": lock,
         }
+        if isinstance(entry, ApiEntry):
+            return ApiUpstream(**options | _api_options(entry))
         return Upstream(build_endpoint(entry, base), **options)
     except ConfigError as error:
         raise ConfigError(f"The server {name!r}: {error}") from None
+
+
+def _api_options(entry: ApiEntry) -> dict[str, Any]:
+    settings = {key: getattr(entry, key) for key in _API_SETTINGS & entry.model_fields_set}
+    options = {key: getattr(entry, key) for key in _API_OPTIONS & entry.model_fields_set}
+    if entry.auth is not None:
+        options["auth"] = client_auth(entry.auth)
+    return {**declared_ordinary(settings, entry.not_secret), **options}
 
 
 def _with_declarations(entry: ServerEntry) -> ServerEntry:

@@ -38,7 +38,7 @@ def lock_config(path: str | os.PathLike[str], *, only: str | Sequence[str] | Non
     """Approve the servers as they are now, in a lock file beside the config.
 
     Args:
-        path: The config file.
+        path: The config file, or an OpenAPI description.
         only: Globs of the served names to approve. The rest of the lock file stays as it is, and only the servers
             that could have such a name are started. A glob for all of a server's tools covers its instructions too.
 
@@ -81,8 +81,10 @@ def check_lock(path: str | os.PathLike[str], *, only: str | Sequence[str] | None
 
 
 def _read(path: str | os.PathLike[str]) -> Config:
-    if parse_target(path, commands=True).kind != "config":
-        raise ConfigError("A lock file belongs to a config file. Name one that lists the servers under mcpServers.")
+    target = parse_target(path, commands=True)
+    if target.kind not in ("config", "openapi") or target.is_remote:
+        listed = "the description's URL under openapi" if target.kind == "openapi" else "the servers under mcpServers"
+        raise ConfigError(f"A lock file belongs to a config file. Name one that lists {listed}.")
     return read_for_use(path)
 
 

@@ -1,23 +1,26 @@
 """A target as a Toolset."""
 
 import os
+from collections.abc import Mapping
 from types import ModuleType
-from typing import Unpack
+from typing import Any, Unpack
 
 from mcpbridge.client.options import ToolsetOptions
 from mcpbridge.config.targets import TARGET_KINDS, Target, command_words, parse_target, starts_with_program
+from mcpbridge.config.variables import literal
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.gateway.python.contents import load_python
 from mcpbridge.tools.toolset import Toolset
 
 
 def load_toolset(target: str | os.PathLike[str] | ModuleType | Target, **options: Unpack[ToolsetOptions]) -> Toolset:
-    """The tools of a Python file or module, a config file or a URL. Nothing connects until they are used.
+    """The tools of a Python file or module, a config, an OpenAPI description or a URL. Nothing connects yet.
 
     Args:
-        target: `tools.py` or `package.module`, each perhaps with `:name`; a module; a config file's path; or a URL.
+        target: `tools.py` or `package.module`, each perhaps with `:name`; a module; a config file's path; a
+            description's path or URL; or an MCP server's URL.
         options: `MCPToolset`'s, for a URL, for another library's server, or for each server of a config that
-            does not set them itself.
+            does not set them itself. For a description, `OpenAPIToolset`'s.
 
     Raises:
         ConfigError: The target is missing, fails to import or parse, or holds no tools.
@@ -31,6 +34,8 @@ def load_toolset(target: str | os.PathLike[str] | ModuleType | Target, **options
         from mcpbridge.gateway.config_toolset import load_config
 
         return load_config(target.path, **options)
+    if target.kind == "openapi":
+        return _load_api(target, options)
     from mcpbridge.client.endpoints import StdioServerInfo
     from mcpbridge.client.toolset import MCPToolset
 
@@ -40,3 +45,15 @@ def load_toolset(target: str | os.PathLike[str] | ModuleType | Target, **options
         command, *arguments = command_words(target.location)
         return MCPToolset(StdioServerInfo(command, arguments), **options)
     return MCPToolset(target.location, **target.credentials, **options)
+
+
+def _load_api(target: Target, options: Mapping[str, Any]) -> Toolset:
+    from mcpbridge.openapi.toolset import OpenAPIToolset
+
+    given = {**target.credentials, **options}
+    if target.is_remote:
+        return OpenAPIToolset(target.location, **given)
+    path = target.path.absolute()
+    if os.path.lexists(f"{path}.lock"):
+        given.setdefault("lock", f"{path}.lock")
+    return OpenAPIToolset(literal(str(path)), **given)

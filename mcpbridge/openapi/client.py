@@ -26,7 +26,7 @@ from mcpbridge.openapi.calls.drafts import Draft, Drafter
 from mcpbridge.openapi.calls.security import Placed, placed
 from mcpbridge.openapi.calls.sending import Access, Sender, origin_of
 from mcpbridge.openapi.calls.servers import Servers, address_of
-from mcpbridge.openapi.description.api import Api, Choices, Route, read_api
+from mcpbridge.openapi.description.api import Api, Choices, Route, from_file, read_api
 from mcpbridge.openapi.description.references import References
 
 Spec = str | Mapping[str, Any] | InMemoryApp
@@ -109,7 +109,7 @@ class ApiClient:
         if not isinstance(spec, str):
             return loading.from_mapping(spec)
         if self._spec_url is None:
-            return loading.from_file(spec)
+            return from_file(spec)
         accesses = [Access(self._spec_url, Placed(self._spec_headers))]
         # Without a base URL, whoever serves the description says where the credentials go in any case.
         home = self._base_url or self._spec_url

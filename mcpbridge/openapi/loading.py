@@ -1,9 +1,7 @@
 """Getting a description from wherever it is: a file, a URL, a mapping or an app."""
 
 import asyncio
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import httpx2
@@ -13,16 +11,11 @@ from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.openapi.calls.drafts import Draft
 from mcpbridge.openapi.calls.sending import Access, Answer, Sender, origin_of
 from mcpbridge.openapi.description.api import require_description
-from mcpbridge.openapi.description.parsing import MAX_BYTES, TOO_LARGE, parse, read_file
-from mcpbridge.openapi.description.references import References, files_beside
+from mcpbridge.openapi.description.parsing import MAX_BYTES, TOO_LARGE, parse
+from mcpbridge.openapi.description.references import References
 from mcpbridge.tools.outputs import json_value
 
 _ACCEPT = "application/json, application/yaml;q=0.9, */*;q=0.1"
-
-
-def from_file(path: str) -> References:
-    whole = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 - a link's own folder counts
-    return References(require_description(read_file(whole), str(whole)), whole.as_uri(), files_beside(whole))
 
 
 def from_mapping(description: Mapping[Any, Any]) -> References:

@@ -52,7 +52,8 @@ endpoints = st.sampled_from([{"command": "x"}, {"url": "http://h"}])
 def load(document, path=PATH):
     """The config, once all of it has been built."""
     config = config_of(document, path)
-    assert list(build_servers(config)) == [name for name, each in config.servers.items() if not each.disabled]
+    entries = {**config.servers, **config.apis}
+    assert list(build_servers(config)) == [name for name, each in entries.items() if not each.disabled]
     assert len(build_middlewares(config)) == len(config.middleware)
     return config
 

@@ -15,6 +15,7 @@ from mcpbridge.client.connection.deadline import Deadline
 from mcpbridge.client.connection.results import drop_misfits
 from mcpbridge.client.connection.server_requests import InFlightCall, current_call
 from mcpbridge.client.connection.session import Session
+from mcpbridge.client.credentials import CallerCredentials
 from mcpbridge.client.transports.errors import HttpRefusal, NeverSent
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
@@ -53,6 +54,8 @@ class Exchange:
     """What a user can change to allow more time."""
     after_answers: Callable[[], Awaitable[object]] | None = None
     """Runs in the caller's task once input requests have been answered, which may have taken a person long."""
+    credentials: CallerCredentials | None = None
+    """The caller's, for a session that all callers share."""
     _closings: int = 0
 
     async def run(self) -> Json:
@@ -209,6 +212,7 @@ class Exchange:
         channel, callbacks = self.context.channel, session.options.callbacks
         capabilities = {**callbacks.capabilities, **channel.capabilities}
         call = InFlightCall(params.get("name") or self.method, channel, capabilities, deadline)
+        call.credentials = self.credentials
         meta = {**channel.meta, **params.get("_meta", {})}
         log_level = "debug" if callbacks.log_callback else channel.log_level
         if session.modern and log_level:
@@ -274,6 +278,8 @@ class Exchange:
 
     async def _failure(self, error: Exception, session: Session, call: InFlightCall) -> Exception:
         """What to raise. A request is sent again only on proof that it did not run, or if it is `repeatable`."""
+        if isinstance(error, ToolInvocationError):  # a session's own refusal, before anything was sent
+            return error
         with call.deadline.paused():  # the call is over, and this error says more than a timeout would
             ping_error = await self._check_session(error, session)
         never_ran = isinstance(error, NeverSent) or failures.met_forgotten_session(error, ping_error)

@@ -71,6 +71,8 @@ def pack(
         ConfigError: Nothing was written.
     """
     parsed = parse_target(target, commands=True)
+    if parsed.kind == "openapi":
+        raise ConfigError("To pack an API, list its description under openapi in a config file, and pack that.")
     if parsed.kind not in ("file", "config"):
         raise ConfigError("A bundle is made of a Python file or a config file. `mcpbridge add` puts a server in one.")
     name = default_name(parsed) if name is None else name

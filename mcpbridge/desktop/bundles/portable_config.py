@@ -7,17 +7,19 @@ from typing import Any
 
 from mcpbridge.config.edits.secrets import REFERENCE, Extraction, references_in, secrets_in, unused_name, variable_name
 from mcpbridge.config.middleware import MiddlewareEntry
+from mcpbridge.config.models import SourceEntry
 from mcpbridge.config.targets import parse_target
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.secrets.credentials import names_a_credential, read_env_file
-from mcpbridge.core.secrets.settings import map_leaves
+from mcpbridge.core.secrets.settings import literal_names, map_leaves
 from mcpbridge.desktop.bundles.contents import Contents
 from mcpbridge.desktop.bundles.python_code import PythonCode
 from mcpbridge.desktop.config_file import ConfigFile, as_written, entry_data, without_secrets
 from mcpbridge.desktop.from_client import CLIENTS_FOLDER
 from mcpbridge.desktop.launch import variables_of
 from mcpbridge.desktop.paths import absolute, is_relative_path
+from mcpbridge.openapi.description.api import files_referred_to
 
 PYTHON_VARIABLE = "MCPBRIDGE_BUNDLE_PYTHON"
 LIBRARY_VARIABLE = "MCPBRIDGE_BUNDLE_LIBRARY"
@@ -38,8 +40,7 @@ def portable_config(file: ConfigFile, contents: Contents, code: PythonCode) -> J
 class _Rewriting:
     def __init__(self, file: ConfigFile, contents: Contents, code: PythonCode) -> None:
         self._file, self._config, self._contents, self._code = file, file.read(), contents, code
-        enabled = [entry for entry in self._config.servers.values() if not entry.disabled]
-        self._taken = [name for entry in enabled for name, _ in variables_of(entry)]
+        self._taken = [name for entry in self._config.enabled.values() for name, _ in variables_of(entry)]
         """The variables that have a meaning already."""
 
     def document(self) -> Json:
@@ -47,16 +48,20 @@ class _Rewriting:
         notes += [f"{name} is left out: {reason}" for name, reason in config.refused.items()]
         if config.auth is not None:
             notes.append("auth is left out, since a bundle is served on stdio.")
-        servers = {}
-        for name, entry in config.servers.items():
+        servers, apis = {}, {}
+        for name in config.enabled:
             try:
-                if not entry.disabled:
+                if name in config.apis:
+                    apis[name] = self._api(name)
+                else:
                     servers[name] = self._server(name)
             except ConfigError as error:
                 raise ConfigError(f"Cannot pack {name}. {error}") from None
-        if not servers and not config.local:
+        if not config.enabled and not config.local:
             raise ConfigError(f"{config.path} has no server and no local file, so there is nothing to pack.")
         document: Json = {"mcpServers": servers, "local": [self._python_target(each) for each in config.local]}
+        if apis:
+            document["openapi"] = apis
         document["middleware"] = [self._middleware(each) for each in config.middleware]
         self._ask_for_references(document)
         map_leaves("", config.pipelines, self._refuse_secret)
@@ -68,8 +73,8 @@ class _Rewriting:
     def _refuse_secret(self, key: str, leaf: Any) -> None:
         self._contents.refuse_secret(f"A chain in {self._config.path}", key, str(leaf))
 
-    def _server(self, name: str) -> Json:
-        checked = self._config.servers[name]
+    def _portable(self, name: str, checked: SourceEntry) -> Json:
+        """The entry with references in the place of its secrets, which the bundle asks for."""
         entry = entry_data(checked)
         entry.pop("envFile", None)
         entry = self._without_env_file(name, entry, read_env_file(checked.env_file))
@@ -78,6 +83,27 @@ class _Rewriting:
         self._contents.secrets.update(secrets.values())
         for variable in secrets:
             self._contents.ask_for(variable, is_required=True, is_secret=True)
+        return entry
+
+    def _api(self, name: str) -> Json:
+        checked = self._config.apis[name]
+        for scheme, value in checked.credentials.items():
+            if literal_names("token", value):
+                raise ConfigError(f"credentials.{scheme} is a secret, and a bundle holds none. Write ${{NAME}}.")
+            for variable, default in references_in(value):
+                if variable not in read_env_file(checked.env_file):
+                    self._contents.ask_for(variable, is_required=default is None, is_secret=True)
+        entry = as_written(self._portable(name, checked))
+        if Path(checked.spec).expanduser().is_absolute():
+            path = absolute(checked.spec)
+            for each in (path, *files_referred_to(path)):
+                self._contents.carry(each)
+            entry["spec"] = self._in_bundle(path)
+        return entry
+
+    def _server(self, name: str) -> Json:
+        checked = self._config.servers[name]
+        entry = self._portable(name, checked)
         for variable in (*checked.env_vars, *checked.env_http_headers.values()):
             self._contents.ask_for(variable, is_required=False, is_secret=variable not in checked.env_vars)
         cwd = entry.pop("cwd", ".")

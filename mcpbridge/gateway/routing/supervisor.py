@@ -13,6 +13,7 @@ from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.runtime.concurrency import gather
 from mcpbridge.gateway.routing.aggregate import AggregateToolset
+from mcpbridge.gateway.routing.api_upstream import ApiUpstream
 from mcpbridge.gateway.routing.listing_cache import ListingCache
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.routing.upstream import Upstream
@@ -143,7 +144,9 @@ class SupervisedToolset(AggregateToolset):
         """Offer what the server listed in an earlier run, and keep what it lists in this one."""
         server = source.server
         try:
-            if server is not None and self._audience is not None and not server.on_demand:
+            if server is None or isinstance(server, ApiUpstream):  # a description is read as fast as a cache
+                return
+            if self._audience is not None and not server.on_demand:
                 caller = await self._audience.sole_caller()
                 with suppress(MCPBridgeError):  # starting it will tell the same
                     await server.read_lock()

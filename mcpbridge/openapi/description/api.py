@@ -1,8 +1,10 @@
 """A whole description, read: a tool's definition for each operation, and all that a call to it needs."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from mcpbridge.core.content import Json
@@ -12,7 +14,8 @@ from mcpbridge.core.text import shorten, suggest, well_formed
 from mcpbridge.openapi.description.arguments import Arguments, arguments_of
 from mcpbridge.openapi.description.names import tool_names
 from mcpbridge.openapi.description.operations import Operation, Reader, mapping_in
-from mcpbridge.openapi.description.references import References, Unusable
+from mcpbridge.openapi.description.parsing import read_file
+from mcpbridge.openapi.description.references import References, Unusable, files_beside, path_of
 from mcpbridge.openapi.description.schemas import Converter, Definitions, types_in
 from mcpbridge.openapi.description.summaries import cut, fitted, size_of
 
@@ -88,6 +91,19 @@ def require_description(document: Any, name: str) -> Json:
     if not re.match(r"[23](\.|$)", str(version)):
         raise ConfigError(f"{name} is in version {shorten(str(version), 40)!r}. Swagger 2.0 and OpenAPI 3 are read.")
     return dict(document)
+
+
+def from_file(path: str | Path) -> References:
+    """Raises ConfigError if it is no description."""
+    whole = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100 - a link's own folder counts
+    return References(require_description(read_file(whole), str(whole)), whole.as_uri(), files_beside(whole))
+
+
+def files_referred_to(description: Path) -> list[Path]:
+    """The other files that a local description needs. Raises ConfigError if it is no description."""
+    references = from_file(description)
+    read_api(references, Choices(output_schemas=True))
+    return list(map(path_of, references.other_addresses))
 
 
 def read_api(references: References, choices: Choices, own_scheme: str = "https") -> Api:

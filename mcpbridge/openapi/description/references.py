@@ -62,6 +62,11 @@ class References:
                 node = node | beside
         raise Unusable("its references go round in a circle.")
 
+    @property
+    def other_addresses(self) -> list[str]:
+        """Those of the documents that have been read for a reference."""
+        return [address for address in self._documents if address not in ("", self._address)]
+
     def _document(self, address: str, reference: str) -> Any:
         if address:
             address = _joined(self._address, address)
@@ -101,6 +106,12 @@ def _with_absolute_references(document: Any, address: str) -> Any:
     return document
 
 
+def path_of(address: str) -> Path:
+    """From a `file:` URL."""
+    parts = urlsplit(address)
+    return Path(url2pathname(f"//{parts.netloc}{parts.path}" if parts.netloc else parts.path))
+
+
 def files_beside(description: Path) -> Load:
     """Reads the files in a description's folder and below it. A link that leads out of there is not followed."""
     folder = Path(os.path.realpath(description.parent))
@@ -109,8 +120,7 @@ def files_beside(description: Path) -> Load:
     def load(address: str) -> Any:
         parts = urlsplit(address)
         if (parts.scheme, parts.netloc) == (own.scheme, own.netloc):
-            share = f"//{parts.netloc}" if parts.netloc else ""
-            path = Path(os.path.realpath(url2pathname(share + parts.path)))
+            path = Path(os.path.realpath(path_of(address)))
             if path.is_relative_to(folder):
                 if path.exists() and not path.is_file():
                     raise MCPBridgeError(f"{path} is no regular file.")
