@@ -53,7 +53,9 @@ class MaskingInvoker(ToolInvoker):
 def masked(what: str, error: BaseException) -> MaskedError:
     """Log `error` with its traceback, and return what the caller gets in its place."""
     error_id = secrets.token_hex(6)
-    logger.error("%s failed with error id %s.", printable(shorten(what)), error_id, exc_info=error.__cause__ or error)
+    # As text, since the command line shows a record's own traceback only with --debug.
+    details = "".join(traceback.format_exception(error)).rstrip()
+    logger.error("%s failed with the error id %s.\n%s", printable(shorten(what)), error_id, printable(details))
     return MaskedError(f"{what} failed with an internal error. The server's log has it under the id {error_id}.")
 
 

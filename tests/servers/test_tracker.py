@@ -80,7 +80,7 @@ def test_over_http_a_key_is_needed_and_stops_working_when_it_is_deleted(database
 
 
 @pytest.mark.slow
-def test_the_commands_use_its_lifespan():
+def test_the_commands_use_its_lifespan(database):
     file = ROOT / "servers" / "tracker.py"
     assert len(run(sys.executable, file, "ada").stdout) > 40
     assert json.loads(run(*CLI, "call", file, "add_issues", 'titles=["Crash"]').stdout) == [1]
@@ -88,3 +88,6 @@ def test_the_commands_use_its_lifespan():
     assert "1. Crash" in run(*CLI, "prompt", file, "triage", "project=inbox").stdout
     assert "triage" in run(*CLI, "list", file).stdout
     assert run(*CLI, "doctor", file).returncode == 0
+    database.execute("CREATE TRIGGER broken BEFORE INSERT ON issues BEGIN SELECT RAISE(FAIL, 'disk full'); END")
+    log = run(*CLI, "call", file, "add_issues", 'titles=["Typo"]').stderr
+    assert "Traceback" in log and "disk full" in log and "disk full" not in log.splitlines()[-1]
