@@ -316,6 +316,10 @@ class MCPToolset(ReadableOptions, Toolset):
         for each in (self, *self._callers_own()):
             each.connection.options.audience = audience
 
+    def offer_elicitation(self) -> None:
+        for each in (self, *self._callers_own()):
+            each.connection.options.offers_elicitation = True
+
     async def health(self) -> dict[str, Json]:
         if self.is_per_caller:  # with no credentials of its own, it cannot ask
             connections = sum(each.connection.live is not None for each in self._callers_own())

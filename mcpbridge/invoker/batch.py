@@ -4,7 +4,8 @@ import asyncio
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 from mcpbridge.core.callers import Caller, Channel
 from mcpbridge.core.content import Json
@@ -22,6 +23,23 @@ from mcpbridge.invoker.streaming import Emit, StreamChannel
 from mcpbridge.tools.running import as_failure
 
 _FORMS_AND_URLS: Json = {"elicitation": {"form": {}, "url": {}}}
+
+
+class Slots:
+    """What limits an invoker's calls: a semaphore for each event loop."""
+
+    def __init__(self) -> None:
+        self._by_loop: WeakValueDictionary[tuple[int, int], asyncio.Semaphore] = WeakValueDictionary()
+        self._latest: asyncio.Semaphore | None = None
+
+    def on_this_loop(self, size: int) -> asyncio.Semaphore:
+        key = (id(asyncio.get_running_loop()), size)
+        slots = self._by_loop.get(key) or self._by_loop.setdefault(key, asyncio.Semaphore(size))
+        self._latest = slots  # kept alive, so that a run of batches does not make one each
+        return slots
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (Slots, ())  # a copy of an invoker has a limit of its own
 
 
 class BatchInvoker(Protocol):
@@ -60,15 +78,16 @@ class Batch:
         slots = await self.invoker.prepare()
         if self.state is not None and not isinstance(self.state, State):
             raise TypeError("state must be a State: write State({...}).")
-        if self.invoker.execute_sequentially:
+        if len(records) == 1 or self.invoker.execute_sequentially:
             for record in records:
-                self._merge_state(record, await self._advance(record, slots, emit), emit)
+                if context := await self._advance(record, slots, emit):
+                    self._merge_state(record, context, emit)
                 if record.message is None:
                     break  # the later calls may depend on this one
         else:
             contexts = await gather([self._advance(record, slots, emit) for record in records])
-            if self.state is not None:
-                for record, context in zip(records, contexts, strict=True):
+            for record, context in zip(records, contexts, strict=True):
+                if context:
                     self._merge_state(record, context, emit)
         messages = [record.message for record in records if record.message is not None]
         if len(messages) < len(records):
@@ -132,10 +151,9 @@ class Batch:
             await record.replay.settle()
             record.message = checkpoint.why_unsavable(record)
 
-    def _merge_state(self, record: CallRecord, context: Context | None, emit: Emit | None) -> None:
+    def _merge_state(self, record: CallRecord, context: Context, emit: Emit | None) -> None:
         """Apply all of a call's writes, or none if a handler fails. A waiting call's are its finished steps'."""
-        if context is None or self.state is None:
-            return
+        assert self.state is not None
         try:
             self.state.set_all(context.writes)
         except Exception as error:

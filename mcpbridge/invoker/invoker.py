@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self
-from weakref import WeakValueDictionary
 
 from mcpbridge.components.component import component
 from mcpbridge.core.adapters import adapter_for, adapters_in_use
@@ -26,7 +25,7 @@ from mcpbridge.core.serialization import (
 )
 from mcpbridge.core.state import CallerSessions, SessionValues, State
 from mcpbridge.core.text import shorten, suggest
-from mcpbridge.invoker.batch import Batch
+from mcpbridge.invoker.batch import Batch, Slots
 from mcpbridge.invoker.call_options import with_options
 from mcpbridge.invoker.composition import compose, error_result
 from mcpbridge.invoker.index import CallersIndexes, Index, index_of
@@ -97,7 +96,7 @@ class ToolInvoker(Lifecycle, Serializable):
         if not all(isinstance(name, str) for pair in self.aliases.items() for name in pair):
             raise ValueError('aliases must map each alias to one name, as in {"plus": "add"}.')
         self.middlewares = middlewares
-        self._slots: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
+        self._slots = Slots()
         self._sessions = CallerSessions()
         self._shadowed_aliases: set[str] = set()
         if self.aliases:
@@ -115,6 +114,9 @@ class ToolInvoker(Lifecycle, Serializable):
         self._callers_indexes: CallersIndexes | None = None
         self._indexed_at: int | None = None
         self._warmed_at: int | None = None
+        self._bound_caller: tuple[int, Caller | None] | None = None
+        if self.pause_for_input:
+            tools.offer_elicitation()
 
     @property
     def middlewares(self) -> Sequence[Middleware]:
@@ -195,7 +197,7 @@ class ToolInvoker(Lifecycle, Serializable):
         """
         _check_caller(caller)
         invoker = self._with_tools(tools)
-        records, caller = load_checkpoint(checkpoint, caller or invoker.tools.bound_caller())
+        records, caller = load_checkpoint(checkpoint, caller or invoker._owner())
         take_answers(records, answers)
         return await Batch(invoker, records, state, caller=caller).run()
 
@@ -234,7 +236,14 @@ class ToolInvoker(Lifecycle, Serializable):
         _check_caller(caller)
         invoker = self._with_tools(tools)
         records = list(map(CallRecord, _calls_of(calls)))
-        return Batch(invoker, records, state, None, caller or invoker.tools.bound_caller())
+        return Batch(invoker, records, state, None, caller or invoker._owner())
+
+    def _owner(self) -> Caller | None:
+        """Whose the tools are, if they are a view. Finding out visits every member, so it is done once."""
+        revision = self._changes.revision
+        if self._bound_caller is None or self._bound_caller[0] != revision:
+            self._bound_caller = (revision, self.tools.bound_caller())
+        return self._bound_caller[1]
 
     def _with_tools(self, tools: Any) -> Self:
         """A view that shares this invoker's middleware and concurrency limit. Nested calls stay within it."""
@@ -248,8 +257,7 @@ class ToolInvoker(Lifecycle, Serializable):
         """Warm the tools up for a batch. Returns what limits the calls on the running event loop."""
         if self._warmed_at != self._changes.revision:
             await self._open()
-        loop = id(asyncio.get_running_loop())
-        return self._slots.get(loop) or self._slots.setdefault(loop, asyncio.Semaphore(self.max_concurrency))
+        return self._slots.on_this_loop(self.max_concurrency)
 
     def session_of(self, caller: Caller) -> SessionValues:
         return self._sessions.of(identity_of(caller))
@@ -342,6 +350,8 @@ class ToolInvoker(Lifecycle, Serializable):
         return await self.call(ToolCall(context.call_id, name, arguments), context)
 
     async def _open(self) -> None:
+        if self.pause_for_input:
+            self.tools.offer_elicitation()  # to those that were added since
         await self.tools.warm_up_async()
         self._warmed_at = self._changes.revision
 

@@ -239,6 +239,11 @@ class Toolset(Lifecycle, Serializable, Changing):
         for part in self._parts():
             part.serve_to(audience)
 
+    def offer_elicitation(self) -> None:
+        """Tell servers that they may ask the user, which older ones must hear at the start. For pausing."""
+        for part in self._parts():
+            part.offer_elicitation()
+
     async def health(self) -> dict[str, Json]:
         """For each server behind this toolset, `{"ok": bool, ...}`."""
         reports = await gather([part.health() for part in self._parts()])
@@ -432,6 +437,9 @@ class CallerView(Toolset):
 
     def serve_to(self, audience: Audience) -> None:
         self._source.serve_to(audience)
+
+    def offer_elicitation(self) -> None:
+        self._source.offer_elicitation()
 
     @property
     def is_per_caller(self) -> bool:

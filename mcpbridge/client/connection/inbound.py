@@ -31,13 +31,14 @@ _LEVEL_NAMES = {"warn": "warning", "trace": "debug", "fatal": "critical"}
 _MOST_ELICITATIONS = 1024
 
 
-def capabilities_to_declare(callbacks: Callbacks, caller: Channel | None, *, served: bool) -> Json:
+def capabilities_to_declare(callbacks: Callbacks, caller: Channel | None, *, served: bool, elicits: bool) -> Json:
     """What a server is told of us when it starts. `caller` is the one caller, if there is only one."""
     if caller is not None:
         return {**callbacks.capabilities, **caller.capabilities, **caller.extensions}
     if served:
         return _FOR_ANY_CALLER
-    return {name: _FOR_ANY_CALLER[name] for name in callbacks.capabilities}
+    names = [*callbacks.capabilities, "elicitation"] if elicits else callbacks.capabilities
+    return {name: _FOR_ANY_CALLER[name] for name in names}
 
 
 class Inbound:

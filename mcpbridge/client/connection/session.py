@@ -63,6 +63,8 @@ class Options:
     callbacks: Callbacks = field(default_factory=Callbacks)
     audience: Audience | None = None
     """Set when the toolset is served. Callers may then answer the server's input requests."""
+    offers_elicitation: bool = False
+    """Set when an invoker pauses for the server's questions."""
     names_caller: bool = True
     """Whether the server is told a sole caller's name in place of ours."""
     credentials: CallerCredentials | None = None
@@ -145,7 +147,9 @@ class Session:
             self.transport = "stdio"
         elif isinstance(options.endpoint, InMemoryServerInfo):
             self.transport = "memory"
-        self.declared = capabilities_to_declare(options.callbacks, caller, served=options.audience is not None)
+        self.declared = capabilities_to_declare(
+            options.callbacks, caller, served=options.audience is not None, elicits=options.offers_elicitation
+        )
         if caller is not None and caller.client_info is not None and options.names_caller:
             self._client_info = caller.client_info
         self.router = ServerRequestRouter(labelled=self.transport == "http", reconnect=self._retire)
