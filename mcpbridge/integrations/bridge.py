@@ -48,4 +48,4 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ImportError as error:
         fix = f"pip install --upgrade 'mcpbridge[{extra}]'"
-        raise ImportError(f"This needs the {extra} extra: {fix} ({error})", name=error.name) from error
+        raise type(error)(f"This needs the {extra} extra: {fix} ({error})", name=error.name) from error

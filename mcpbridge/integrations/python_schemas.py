@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 from copy import deepcopy
+from functools import partial
 
+import jsonschema_rs
 from jsonschema import Draft202012Validator, ValidationError
 
 from mcpbridge.core.content import Json
@@ -28,14 +30,19 @@ def python_faults(node: Json) -> Iterator[ValidationError]:
 
 def python_schema(schema: Json) -> Json:
     """The portable form, less what `jsonschema` refuses. A pattern that is left out moves into the description."""
-    return _accepted(portable_schema(schema))
+    portable = portable_schema(schema)
+    is_valid = jsonschema_rs.meta.is_valid({**portable, "$schema": Draft202012Validator.META_SCHEMA["$id"]})
+    return _accepted(portable, is_valid)
 
 
-def _accepted(node: Json) -> Json:
-    refused = {fault.absolute_path[0] for fault in python_faults(node)}
+def _accepted(node: Json, is_valid: bool) -> Json:
+    refused = set()
+    # `jsonschema` takes a millisecond for each node, and in a valid schema it can only object to patterns.
+    if not is_valid or "pattern" in node or "patternProperties" in node:
+        refused = {fault.absolute_path[0] for fault in python_faults(node)}
     if "patternProperties" in refused:
         refused |= {"additionalProperties", "unevaluatedProperties"}  # they would bar what the patterns admitted
     kept = {keyword: value for keyword, value in node.items() if keyword not in refused}
     if "pattern" in refused:
         kept = with_note(kept, f"(pattern: {node['pattern']})")
-    return map_subschemas(kept, _accepted)
+    return map_subschemas(kept, partial(_accepted, is_valid=is_valid))

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import agents
 import pydantic
 import pydantic_ai
 import pytest
+from google.adk.workflow._errors import NodeInterruptedError
 from google.genai import types
 from langchain.agents import create_agent
 from langchain_core.messages import ToolMessage
@@ -242,6 +244,16 @@ def test_adks_confirmation(remote, confirmed):
     answer = types.FunctionResponse(id=request.id, name=request.name, response={"confirmed": confirmed})
     asyncio.run(drivers.adk_events(runner, types.Part(function_response=answer)))
     assert (deleted, run.results[-1].is_error) == (["a"] * confirmed, not confirmed)
+
+
+def test_an_interrupt_in_one_of_adks_nodes_reaches_adk():
+    @tool
+    def sub_flow() -> str:
+        raise NodeInterruptedError(interrupt_ids={"1"})
+
+    [bridged] = asyncio.run(adk.to_adk([sub_flow]).get_tools())
+    with pytest.raises(NodeInterruptedError):
+        asyncio.run(bridged.run_async(args={}, tool_context=SimpleNamespace(function_call_id="1")))
 
 
 def test_closing_adks_runner_ends_the_servers(connect, rogue):

@@ -16,5 +16,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from mcpbridge.integrations.bridge import needs_extra
+
         module = "tool_invoker" if name == "ToolInvoker" else "agent_tools"
-        return getattr(import_module(f"{__name__}.{module}"), name)
+        with needs_extra("haystack"):
+            return getattr(import_module(f"{__name__}.{module}"), name)

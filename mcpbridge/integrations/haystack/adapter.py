@@ -29,12 +29,8 @@ class HaystackAdapter(Adapter):
         return is_haystack(cls, "Tool") or is_haystack(cls, "Toolset")
 
     def export(self, tools: Any, **options: Any) -> Any:
-        try:
-            from mcpbridge.integrations.haystack.agent_tools import to_haystack
-        except ModuleNotFoundError as error:
-            if (error.name or "").partition(".")[0] != "haystack":
-                raise
-            raise ImportError("to_haystack() needs the haystack extra: pip install 'mcpbridge[haystack]'") from error
+        from mcpbridge.integrations.haystack import to_haystack
+
         return to_haystack(tools, **options)
 
     def as_secret(self, value: Any) -> Secret | None:
