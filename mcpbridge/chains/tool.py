@@ -61,14 +61,15 @@ class ChainTool(PipelineTool):
 class _Call:
     def __init__(self, plan: StepPlan, tool: Tool, call_tool: CallTool) -> None:
         self._plan, self._schema, self._call_tool = plan, tool.parameters, call_tool
+        self._arguments = tool.call_signature.respelled(plan.arguments, self._schema.get("properties", ()))
 
     async def run(self, context: Context, **arrived: Any) -> Any:
         values = _values(arrived)
-        arguments = _filled(self._plan.arguments, values)
+        arguments = _filled(self._arguments, values)
         for name in self._schema.get("required", ()):
             if name not in arguments:
                 if not Validator({**self._schema, "required": []}).accepts({name: None}):
-                    source = self._plan.arguments[name]
+                    source = self._arguments[name]
                     raise ToolInvocationError(f"{source.text!r} gave no value for {name!r}.{source.why_null(values)}")
                 arguments[name] = None
         result = await self._call_tool(self._plan.tool, arguments, context)

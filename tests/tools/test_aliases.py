@@ -15,6 +15,7 @@ from mcpbridge import (
     State,
     Tool,
     component,
+    load_toolset,
     prompt,
     resource,
     tool,
@@ -82,6 +83,18 @@ def test_a_pipelines_mapping_uses_python_names_and_its_own_name_wins(step):
     made = piped(step, input_mapping={"who": ["mail.sender"]})
     assert list(made.parameters["properties"]) == ["who"]
     assert call(made, {"who": "ada"}).text == "ada"
+
+
+@pytest.mark.parametrize("name", ["from", "sender"])
+def test_a_chain_takes_both_names(tmp_path, name):
+    (tmp_path / "mail.py").write_text(
+        f"from mcpbridge import tool\nfrom {__name__} import annotated\nit = tool(annotated)"
+    )
+    step = {"tool": "annotated", "with": {name: {"from": "input.who"}}}
+    config = {"local": ["mail.py"], "pipelines": {"send": {"description": "Send.", "steps": {"mail": step}}}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with load_toolset(tmp_path / "config.json") as tools:
+        assert call(tools["send"], {"who": "ada"}).text == "ada"
 
 
 def test_a_schema_that_has_the_python_name_still_works():

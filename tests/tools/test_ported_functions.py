@@ -239,6 +239,13 @@ def test_hints_get_the_protocols_spelling():
         returning(1, annotations={"read_only_hint": True, "readOnlyHint": False})
 
 
+def test_a_servers_hints_are_passed_on_as_they_came():
+    served = returning(1)
+    served.annotations = {"read_only_hint": True}
+    with MCPToolset(ToolServer([served])) as tools:
+        assert tools["it"].annotations == {"read_only_hint": True}
+
+
 class OnHit(Protocol):
     def __call__(self, hit: str) -> None: ...
 
