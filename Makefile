@@ -11,7 +11,7 @@ export PATH := $(PATH):$(CURDIR)/.peers/nginx/usr/sbin:/usr/sbin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test drills lint format peers interop frameworks framework-tests framework-types installs conformance nginx windows workflows soak python313 lowest bench growth
+.PHONY: demo test drills lint format peers interop frameworks framework-tests framework-types installs conformance nginx openapi windows workflows soak python313 lowest bench growth
 
 demo: $(VENV)/.runs
 	@$(BIN)/python examples/round_trip.py
@@ -55,6 +55,9 @@ nginx: $(READY)
 	command -v nginx >/dev/null || $(MAKE) .peers/nginx/.ready
 	$(BIN)/pytest -q -m nginx
 
+openapi: $(READY) .peers/gitea/.ready .peers/descriptions/.ready
+	$(BIN)/pytest -q tests/openapi/real_apis.py
+
 # WINDOWS narrows the run, as in WINDOWS="tests/cli -k spinner".
 windows: .peers/windows/.ready
 	tests/windows/wine.sh $(<D) python -m pytest -q -n 2 --dist worksteal --timeout 300 $(PORTABLE) $(WINDOWS)
@@ -79,7 +82,8 @@ lowest: $(READY)
 growth: $(READY)
 	$(BIN)/python -m benchmarks.growth
 
-bench: $(READY) .peers/node/.ready .peers/sdk/.ready .peers/fastmcp/.ready .peers/haystack/.ready
+bench: $(READY) .peers/node/.ready .peers/sdk/.ready .peers/fastmcp/.ready .peers/haystack/.ready \
+		.peers/gitea/.ready .peers/descriptions/.ready
 	$(BIN)/python -m benchmarks.compare $(BENCH)
 
 peers: .peers/node/.ready .peers/time/.ready .peers/git/.ready .peers/sdk1/.ready
@@ -106,6 +110,15 @@ $(FRAMEWORKS_VENV)/.ready: pyproject.toml tests/frameworks/constraints.txt | $(R
 .peers/node/.ready: tests/interop/package.json
 	mkdir -p $(@D) && cp $< $(@D)
 	cd $(@D) && npm install --silent --no-audit --no-fund
+	@touch $@
+
+.peers/descriptions/.ready: tests/openapi/package.json
+	mkdir -p $(@D) && cp $< $(@D)
+	cd $(@D) && npm install --silent --no-audit --no-fund --ignore-scripts
+	@touch $@
+
+.peers/gitea/.ready:
+	micromamba create -q -y -p $(@D) -c conda-forge gitea=1.25
 	@touch $@
 
 # Unpacked, since installing the package would also start a service on port 80.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import chart, load
+from benchmarks import chart, load, openapi
 from tests.support.peers import NODE, NODE_MODULES, PEERS, entry
 from tests.support.processes import CLI, free_port, listener, run
 from tests.support.wire import Wire
@@ -42,6 +42,9 @@ TARGETS = {
     "Start to first listing, ms": {"SDK": 1.15},
     "Memory, MB": {"SDK": 1.15},
     "mcpbridge --help, ms": {"import mcp": 0.35},
+    openapi.TIME: {"FastMCP": 0.2},
+    openapi.MEMORY: {"FastMCP": 0.5},
+    openapi.BYTES: {"FastMCP": 0.2},
 }
 
 
@@ -123,11 +126,12 @@ def report(figures):
 
 
 def main():
-    parts = {each.__name__: each for each in (stdio, gateway, http, client, command_line)}
+    parts = {each.__name__: each for each in (stdio, gateway, http, client, command_line, openapi.openapi)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
+    parser.add_argument("--descriptions", nargs="+", type=Path, default=[], help="more OpenAPI descriptions to load")
     options = parser.parse_args()
     os.environ.update(FASTMCP_CHECK_FOR_UPDATES="off", FASTMCP_LOG_LEVEL="ERROR", HAYSTACK_TELEMETRY_ENABLED="False")
     figures = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
@@ -137,6 +141,8 @@ def main():
             for work, protocol, name, value in parts[part]():
                 figures[work][protocol][name].append(value)
     report(figures)
+    if "openapi" in options.only:
+        openapi.report_loading(options.descriptions)
     if options.chart:
         rates = {work: figures[work]["2025"] for work in TARGETS if work.endswith("calls/s") and work in figures}
         options.chart.write_text(chart.bars(rates))

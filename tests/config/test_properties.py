@@ -107,7 +107,7 @@ def test_any_section_loads_beside_a_server_or_is_refused_by_name(section, value)
 def test_damage_to_a_sample_is_refused_or_read_and_in_a_comment_changes_nothing(sample, at, cut, typed):
     text, path = sample.read_text(), PATH.with_suffix(sample.suffix)
     whole = load(parse_document(text, path), path)
-    assert whole.servers or whole.local
+    assert whole.servers or whole.local or whole.apis
     comment = ("// " if sample.suffix == ".json" else "# ") + typed.replace("\n", "").replace("\0", "")
     assert load(parse_document(f"{comment}\n{text}", path), path) == whole
     at %= len(text)
