@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mcpbridge import Caller, MCPConnectionError, ToolCall, ToolInvocationError, ToolInvoker
-from mcpbridge.client.callers import pool
+from mcpbridge.client.toolsets import pool
 from mcpbridge.tools.callers import identity
 from tests.support.accounts import token_of
 from tests.support.processes import eventually

@@ -1,1 +1,0 @@
-"""A connection for each caller."""

@@ -1,0 +1,1 @@
+"""What `MCPToolset` is built on: one connection, or one for each caller."""
