@@ -1,5 +1,6 @@
 """mcpbridge install and mcpbridge uninstall"""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,6 +10,8 @@ from mcpbridge.cli.options import (
     ClientArgument,
     ClientPathOption,
     DryRunOption,
+    EmbeddingsModelOption,
+    EmbeddingsOption,
     EnvOption,
     HeaderOption,
     TargetArgument,
@@ -31,6 +34,8 @@ def install(
     pin: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="With --search, tools that stay listed.")
     ] = None,
+    embeddings: EmbeddingsOption = False,
+    embeddings_model: EmbeddingsModelOption = None,
     write_secrets: Annotated[bool, typer.Option("--write-secrets", help="Allow secrets in the file.")] = False,
     no_check: Annotated[bool, typer.Option("--no-check", help="Do not try the target first.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace a different entry of the same name.")] = False,
@@ -39,7 +44,11 @@ def install(
     base_url: BaseUrlOption = None,
 ) -> None:
     """Add a target to a desktop client's servers."""
-    flags = [flag for flag, is_given in (("--watch", watch), ("--search", search)) if is_given]
+    switches = {"--watch": watch, "--search": search, "--embeddings": embeddings}
+    flags = [flag for flag, is_given in switches.items() if is_given]
+    if embeddings_model:
+        folder = Path(embeddings_model).expanduser().absolute()  # the client starts it from elsewhere
+        flags.append(f"--embeddings-model={folder if folder.is_dir() else embeddings_model}")
     for each in header or ():
         flags += ["--header", each]
     if base_url is not None:

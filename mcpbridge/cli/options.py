@@ -45,6 +45,12 @@ ClientPathOption = Annotated[
     Path | None, typer.Option(metavar="PATH", help="The client's file to edit. By default, the user's own.")
 ]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Print the diff and write nothing.")]
+EmbeddingsOption = Annotated[
+    bool, typer.Option("--embeddings", help="With --search, rank by meaning too. Needs the extra of that name.")
+]
+EmbeddingsModelOption = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="As --embeddings, with a folder or a Hugging Face name.")
+]
 EnvOption = Annotated[
     list[str] | None, typer.Option(metavar="NAME[=VALUE]", help="Pass a variable on, or write one out.")
 ]

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mcpbridge.cli.options import BaseUrlOption, HeaderOption, TargetArgument, TimeoutOption
+from mcpbridge.cli.options import (
+    BaseUrlOption,
+    EmbeddingsModelOption,
+    EmbeddingsOption,
+    HeaderOption,
+    TargetArgument,
+    TimeoutOption,
+)
 from mcpbridge.cli.terminal import fail, target_of, wants_traceback
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.limits import Limits
@@ -39,6 +46,8 @@ def serve(
     pin: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="With --search, tools that stay listed.")
     ] = None,
+    embeddings: EmbeddingsOption = False,
+    embeddings_model: EmbeddingsModelOption = None,
     allow_host: Annotated[list[str] | None, typer.Option(help="A Host header to accept besides loopback.")] = None,
     allow_origin: Annotated[list[str] | None, typer.Option(help="A web origin to accept besides loopback.")] = None,
     token_env: Annotated[
@@ -87,6 +96,8 @@ def serve(
         fail(str(error))
     if pin and not search:
         fail("--pin is for use with --search.")
+    if (embeddings or embeddings_model) and not search:
+        fail("--embeddings is for use with --search.")
 
     auth: list[Auth] = []
     wants_jwt = any(each is not None for each in (jwt_issuer, jwt_audience, jwks_url, resource_url, require_scope))
@@ -119,9 +130,9 @@ def serve(
     if auth:
         server.add_auth(auth)
     if search:
-        from mcpbridge.invoker.search.toolset import SearchableToolset
+        from mcpbridge.gateway.search import behind_search
 
-        server.invoker.tools = SearchableToolset(server.invoker.tools, pinned=pin or ())
+        server.invoker.tools = behind_search(server.invoker.tools, pin or (), embeddings_model or embeddings)
     server.run(
         transport.value,
         host=host,

@@ -115,6 +115,21 @@ class ApiEntry(SourceEntry):
     """The largest answer to take. By default, 4 MiB."""
 
 
+class SearchSpec(Section):
+    """Serve two tools, one to search and one to call, in place of all."""
+
+    pin: Names = []
+    """Globs of the served names that stay listed."""
+    embeddings: bool | Name = False
+    """Rank by meaning too, with the extra `embeddings`. A folder or a Hugging Face name chooses the model."""
+
+
+def _switched(value: Any) -> Any:
+    if isinstance(value, bool):
+        return {} if value else None
+    return value
+
+
 class Config(Section):
     """An mcpbridge config file. The keys of desktop clients' own files are read too."""
 
@@ -130,6 +145,7 @@ class Config(Section):
     """What every call passes through. The first is outermost."""
     auth: Annotated[Any, _described_by(ServingAuthSpec)] = Field(default=None, repr=False)
     """Who may call the gateway over HTTP."""
+    search: Annotated[SearchSpec | None, BeforeValidator(_switched, json_schema_input_type=SearchSpec | bool)] = None
 
     # What the reader adds.
     path: SkipJsonSchema[Path] = Path()

@@ -100,7 +100,7 @@ class _Reader:
             "warnings": [printable(each) for each in dict.fromkeys(self.warnings)],
             "refused": self.refused,
             "broken": self.broken,
-            "other_sections": {key: value for key, value in self.document.items() if key not in _SECTIONS},
+            "other_sections": {key: value for key, value in self.document.items() if key not in (*_SECTIONS, *ours)},
         }
         return validated(Config, ours, "").model_copy(update=found)
 
@@ -115,6 +115,8 @@ class _Reader:
             if "middleware" in ours:
                 raise ConfigError("it has both middleware and middlewares. Keep one.")
             ours["middleware"] = document["middlewares"]
+        if self.client is None and "search" in document:  # an editor's settings may have a `search` of their own
+            ours["search"] = document["search"]
         for key, value in ours.items():
             _refuse_repeats(value, key)
         if ours.get("auth") is not None:

@@ -162,6 +162,8 @@ class _Ejection:
         if config.middleware:
             listed = ", ".join(each.built_in or each.use or "" for each in config.middleware)
             yield f"Middleware cannot go back, so calls no longer pass through it: {listed}."
+        if config.search is not None:
+            yield "The search cannot go back, so every tool is listed."
         if os.path.lexists(config.lock_path):
             yield "The lock file cannot go back, so a tool that changes is no longer withheld."
         for key in config.other_sections:

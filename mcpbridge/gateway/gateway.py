@@ -23,6 +23,7 @@ from mcpbridge.gateway.recipes import BuildOptions
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.routing.supervisor import SupervisedToolset
 from mcpbridge.gateway.routing.upstream import Upstream
+from mcpbridge.gateway.search import as_configured
 from mcpbridge.gateway.watch import config_fingerprint, edits
 from mcpbridge.invoker.composition import compose
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
@@ -61,10 +62,11 @@ class Gateway:
         self._watch = watch
         self._options = BuildOptions(defaults, {SERVING_VARIABLE: serving_mark(config.path)}, must_stay_up=True)
         self._aggregate = SupervisedToolset()
-        self.tools = _GatewayTools(self._aggregate, self._on_start)
+        self._tools = _GatewayTools(self._aggregate, self._on_start)
         self._built = Built()
         self._port: int | None = None
         self._apply(build(config, self._options))
+        self.tools = as_configured(self._tools, config)
         self.middlewares: Sequence[Middleware] = [self._current_middleware] if watch else self._built.middlewares
 
     @property
@@ -95,8 +97,11 @@ class Gateway:
             logger.error("The edit is not applied, and the last good config keeps running. %s", describe(error))
             return False
         self._options = options
-        if self.config.auth != before.config.auth:
-            logger.warning("%s: the change to auth takes effect only after a restart.", self.config.path.name)
+        for section in ("auth", "search"):
+            if getattr(self.config, section) != getattr(before.config, section):
+                logger.warning(
+                    "%s: the change to %s takes effect only after a restart.", self.config.path.name, section
+                )
         return True
 
     def _apply(self, built: Built) -> None:
@@ -124,7 +129,7 @@ class Gateway:
         self._built = built
         self._aggregate.set_sources(sources)
         if chains is not None:
-            self.tools.set_chains(chains)
+            self._tools.set_chains(chains)
         if self._aggregate.running and not is_unchanged:
             logger.info("Applied the changes to %s.", config.path.name)
             self._aggregate.spawn(self._review())
@@ -156,7 +161,7 @@ class Gateway:
     async def _review(self) -> None:
         """Tell of the chains and middleware that name a tool which no server has."""
         config = self.config
-        await self.tools.chains.ensure_listed("tools")
+        await self._tools.chains.ensure_listed("tools")
         await self._aggregate.first_starts()
         if config is self.config:
             warn_of_unmatched(self._built.middlewares, self._aggregate, config.pipelines)

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from mcpbridge import SearchableToolset, Tool, from_dict
+from mcpbridge import SearchableToolset, StdioServerInfo, Tool, from_dict
 from mcpbridge.invoker.search import model
+from tests.support.processes import eventually
 
 DESCRIBED = {
     "create_directory": "Create a new directory.",
@@ -75,3 +76,15 @@ while not cache_folder().exists():
     time.sleep(0.05)
 time.sleep(0.3)""")
     assert (ended.returncode, ended.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("how", ["flags", "config"])
+def test_it_is_served(folder, connect, tmp_path, how):
+    lines = [f"@tool\ndef {name}(): {text!r}\n" for name, text in list(DESCRIBED.items())[:3]]
+    (tmp_path / "tools.py").write_text("from mcpbridge import tool\n" + "".join(lines))
+    (tmp_path / "config.yaml").write_text("local: [tools.py]\nsearch: {embeddings: true}\n")
+    arguments = ["tools.py", "--search", "--embeddings"] if how == "flags" else ["config.yaml"]
+    passed_on = {name: os.environ[name] for name in os.environ if name.startswith(("HF_", "MCPBRIDGE_"))}
+    command = StdioServerInfo(sys.executable, ["-m", "mcpbridge", "serve", *arguments], env=passed_on, cwd=tmp_path)
+    search = connect(command)["search_tools"]
+    assert eventually(lambda: "get_forecast" in search.invoke(query="rain tomorrow?", limit=1), 30)

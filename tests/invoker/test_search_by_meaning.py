@@ -16,8 +16,11 @@ from mcpbridge import (
     ToolInvoker,
     Toolset,
     from_dict,
+    open_gateway,
 )
+from mcpbridge.config.reader import read_config
 from mcpbridge.core.runtime.files import cache_folder
+from mcpbridge.gateway.search import behind_search
 from mcpbridge.invoker.search import meaning, model
 from tests.support.processes import eventually
 
@@ -187,3 +190,33 @@ def test_mistakes_are_named_at_once(tmp_path, monkeypatch):
     monkeypatch.setattr(model, "find_spec", lambda name: None)
     with pytest.raises(ImportError, match=r"mcpbridge\[embeddings\]"):
         SearchableToolset([], embeddings=True)
+
+
+def test_a_config_puts_its_gateway_behind_a_search_and_flags_add_to_it(tmp_path, monkeypatch):
+    (tmp_path / "t.py").write_text("from mcpbridge import tool\n@tool\ndef a(): ...\n@tool\ndef b(): ...\n")
+
+    def gateway(search):
+        (tmp_path / "c.json").write_text(json.dumps({"local": ["t.py"], "search": search}))
+        return open_gateway(tmp_path / "c.json")
+
+    def listed(toolset):
+        with toolset:
+            return [each.name for each in toolset]
+
+    own = ["search_tools", "call_tool"]
+    assert (listed(gateway(False).tools), listed(gateway(True).tools)) == (["a", "b"], own)
+    assert listed(behind_search(Toolset([gateway({"pin": "a"}).tools]), ["b"], False)) == [*own, "a", "b"]
+    assert gateway(True).config.other_sections == {}
+    with pytest.raises(ConfigError, match=r"search\.embedding is not a known key"):
+        gateway({"embedding": True})
+    (tmp_path / "model").mkdir()
+    with pytest.raises(ConfigError, match=r"search\.embeddings: The folder .*model must hold"):
+        gateway({"embeddings": "model"})
+    monkeypatch.setattr(model, "find_spec", lambda name: None)
+    with pytest.raises(ConfigError, match=r"mcpbridge\[embeddings\]"):
+        gateway({"embeddings": True})
+
+
+def test_an_editors_own_search_settings_are_left_alone(tmp_path):
+    (tmp_path / "settings.json").write_text(json.dumps({"context_servers": {}, "search": {"whole_word": True}}))
+    assert read_config(tmp_path / "settings.json").search is None

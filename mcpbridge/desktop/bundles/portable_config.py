@@ -65,6 +65,10 @@ class _Rewriting:
         document["middleware"] = [self._middleware(each) for each in config.middleware]
         self._ask_for_references(document)
         map_leaves("", config.pipelines, self._refuse_secret)
+        if config.search is not None:
+            document["search"] = {"pin": config.search.pin}
+            if config.search.embeddings:
+                notes.append("search.embeddings is left out, since a bundle has no model. Words alone rank.")
         for key in config.other_sections:
             if not key.startswith(("$", "x-")) and key != "inputs" and not config.is_clients_file:
                 notes.append(f"The section {key!r} is left out.")
