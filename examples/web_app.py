@@ -21,7 +21,6 @@ from mcpbridge import (
     Caller,
     Context,
     MCPToolset,
-    StreamableHttpServerInfo,
     TokenAuth,
     ToolCall,
     ToolInvoker,
@@ -38,7 +37,7 @@ def create_app(notes_url: str, logins: dict[str, str], tokens: dict[str, str]) -
         return tokens.get(caller.name)
 
     # One toolset and one invoker serve everyone. Each user is connected at their first request.
-    notes = MCPToolset(StreamableHttpServerInfo(notes_url, token=token_of))
+    notes = MCPToolset(notes_url, token=token_of)
     invoker = ToolInvoker(notes, middlewares=[Approval(pause=True, tools=["delete_*"])])
     # A checkpoint never leaves the app, since whoever can edit one chooses what runs.
     checkpoints: dict[tuple[str, str], dict] = {}

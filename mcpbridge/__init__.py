@@ -66,6 +66,7 @@ if TYPE_CHECKING:
         HaystackTool as HaystackTool,
         HaystackToolset as HaystackToolset,
     )
+    from mcpbridge.invoker.caller_view import CallerView as CallerView
     from mcpbridge.invoker.invoker import ToolInvoker as ToolInvoker
     from mcpbridge.invoker.messages import (
         CallNext as CallNext,

@@ -20,6 +20,7 @@ _NAMES_BY_MODULE = {
     "components.component_tool": "ComponentTool",
     "components.pipeline": "Pipeline",
     "components.pipeline_tool": "PipelineTool",
+    "invoker.caller_view": "CallerView",
     "tools.from_function": "create_tool_from_function tool",
     "integrations.haystack.from_haystack": "HaystackTool HaystackToolset",
     "tools.helpers": """deserialize_tools_or_toolset_inplace flatten_tools_or_toolsets serialize_tools_or_toolset

@@ -9,13 +9,13 @@ from typing import Any, Self, TypeVar, overload
 from mcpbridge.core.adapters import adapter_for, adapter_named, derives_from
 from mcpbridge.core.callers import Audience, Caller, Kind
 from mcpbridge.core.content import Json
-from mcpbridge.core.errors import MCPToolNotFoundError, SerializationError
+from mcpbridge.core.errors import MCPToolNotFoundError
 from mcpbridge.core.exports import load_export
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
 from mcpbridge.core.serialization import Serializable, from_dict
 from mcpbridge.core.text import suggest
-from mcpbridge.tools.callers.binding import CANNOT_SAVE, Binder, CallerTool
-from mcpbridge.tools.callers.identity import RecentCallers, identity_of, require_same
+from mcpbridge.tools.callers.binding import CallerTool
+from mcpbridge.tools.callers.identity import RecentCallers, identity_of
 from mcpbridge.tools.changes import Changing
 from mcpbridge.tools.lifecycle import (
     Lifecycle,
@@ -66,7 +66,7 @@ class Toolset(Lifecycle, Serializable, Changing):
             raise TypeError("Toolset takes a list: write Toolset([tool]).")
         self._members = self._new_members([tools] if isinstance(tools, Toolset) else map(adopt, tools))
         self._given = list(self._members)
-        _check_names(self._member_items())
+        check_names(self._member_items())
 
     @property
     def members(self) -> Members:
@@ -122,7 +122,7 @@ class Toolset(Lifecycle, Serializable, Changing):
         if isinstance(member, Toolset) and member._holds(self):
             raise ValueError("A toolset cannot hold itself.")
         added = Toolset([member])
-        _check_names([*self.loaded(), *self.unlisted(), *added.loaded(), *added.unlisted()])
+        check_names([*self.loaded(), *self.unlisted(), *added.loaded(), *added.unlisted()])
         self.members.append(member)
         if not inside_warm_up(self):
             self._given = [*self._given, member]
@@ -147,7 +147,8 @@ class Toolset(Lifecycle, Serializable, Changing):
         Raises:
             TypeError: `caller` is no Caller.
         """
-        return CallerView(self, caller)
+        view: Toolset = load_export("CallerView")(self, caller)  # a subclass of this one
+        return view
 
     def to_haystack(self, *, images: bool = True) -> Any:
         """These tools as a Toolset that a Haystack Agent can run. Nothing connects until it is warmed up.
@@ -356,7 +357,7 @@ class Toolset(Lifecycle, Serializable, Changing):
                 if isinstance(attribute, Toolset):
                     attribute.change_feed.link(self.change_feed)
         await gather([warm_up_once(member) for member in self._living()])
-        _check_names([*self.loaded(), *self.unlisted()])
+        check_names([*self.loaded(), *self.unlisted()])
 
     async def _shut(self) -> None:
         await gather([close_once(member) for member in self._living()])
@@ -393,88 +394,6 @@ class Toolset(Lifecycle, Serializable, Changing):
         return made
 
 
-class CallerView(Toolset):
-    """What `for_caller` gives."""
-
-    def __init__(self, toolset: Toolset, caller: Caller) -> None:
-        if not isinstance(caller, Caller):
-            raise TypeError("for_caller takes a Caller: write for_caller(Caller(name)).")
-        super().__init__()
-        self.toolset, self.caller = toolset, caller
-        self._source = Toolset()
-        self._source.members.append(toolset)  # without a check of its names, which would read them all
-        self._source.change_feed.link(self.change_feed)
-        self._listed, self._unlisted = Binder(caller), Binder(caller)
-
-    @property
-    def tools(self) -> list[Tool]:
-        return list(self)
-
-    @tools.setter
-    def tools(self, tools: Any) -> None:
-        raise AttributeError("A view has the tools of its toolset. Use `+` to add your own.")
-
-    def add(self, tool: Any) -> None:
-        raise TypeError("A view has the tools of its toolset. Add to that, or write `view + tool`.")
-
-    def _seen(self) -> Toolset:
-        seen = self._source.as_seen_by(self.caller)
-        seen.change_feed.link(self.change_feed)
-        return seen
-
-    def _parts(self) -> list[Toolset]:
-        return [self._seen()]
-
-    def loaded(self) -> Iterator[Item]:
-        return iter(self._listed.bind_all(self._seen().loaded()))
-
-    def unlisted(self) -> Iterator[Tool]:
-        return iter(self._unlisted.bind_all(self._seen().unlisted()))
-
-    def claim_resource(self, uri: str) -> Resource | None:
-        resource = super().claim_resource(uri) if self.caller.may_use("resources", uri) else None
-        return resource and self._listed.bind(resource)
-
-    def serve_to(self, audience: Audience) -> None:
-        self._source.serve_to(audience)
-
-    def offer_elicitation(self) -> None:
-        self._source.offer_elicitation()
-
-    @property
-    def is_per_caller(self) -> bool:
-        return True  # so that whatever holds it asks `as_seen_by`, which turns all others away
-
-    def bound_caller(self) -> Caller:
-        return self.caller
-
-    def as_seen_by(self, caller: Caller) -> Toolset:
-        require_same(self.caller, caller)
-        return self
-
-    def is_cold(self) -> bool:
-        return self._source.is_cold() or self._seen().is_cold()
-
-    def load_if_cold(self) -> None:
-        super().load_if_cold()
-        self.toolset.as_seen_by(self.caller).load_if_cold()  # a server's listing may have expired
-
-    async def _open(self) -> None:
-        await warm_up_once(self._source)
-        if self._source.is_per_caller and self._seen().is_cold():
-            await self._source.listed_for(self.caller, "tools")
-            _check_names([*self.loaded(), *self.unlisted()])
-
-    def __repr__(self) -> str:
-        return f"{self.toolset!r}.for_caller({self.caller.name!r})"
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self
-
-    def to_dict(self) -> Json:
-        raise SerializationError(CANNOT_SAVE)
-
-
 def adopt(candidate: Any) -> Item | Toolset:
     """`candidate` as something that a Toolset holds."""
     if isinstance(candidate, Item | Toolset):
@@ -508,7 +427,7 @@ def key_of(member: Item | Toolset) -> tuple[str, object]:
     return "tool" if isinstance(member, Tool) else "prompt", member.name
 
 
-def _check_names(items: Iterable[Item]) -> None:
+def check_names(items: Iterable[Item]) -> None:
     counts = Counter(map(key_of, items))
     if repeated := [f"{kind} {name!r}" for (kind, name), count in counts.items() if count > 1]:
         raise ValueError(f"Duplicate names: {', '.join(repeated)}. Rename one, or give its MCPToolset a prefix.")

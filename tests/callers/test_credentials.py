@@ -30,6 +30,7 @@ from mcpbridge.client.oauth import tokens
 from mcpbridge.core import redaction
 from mcpbridge.core.redaction import redact
 from tests.support.accounts import token_of
+from tests.support.processes import ROOT
 
 ADA, BOB = Caller("ada"), Caller("bob")
 URL = "https://tools.example/mcp"
@@ -224,3 +225,12 @@ def test_a_function_without_a_path_is_neither_saved_nor_shown():
     assert "held-inside" not in repr(tools)
     with pytest.raises(SerializationError, match="cannot be saved"):
         tools.to_dict()
+
+
+def test_a_stored_toolset_still_reaches_its_server_as_each_caller(accounts, monkeypatch):
+    monkeypatch.setenv("ACCOUNTS_URL", accounts.url)
+    saved = json.loads((ROOT / "tests" / "samples" / "v1.callers.descriptors.json").read_text())["per_caller"]
+    with from_dict(saved, allowed_modules=["tests.samples"]) as tools:
+        tools.for_caller(ADA)["whoami"].invoke()
+    (call,) = accounts.calls()
+    assert (call.token, call.headers["X-Team"], call.headers["X-Plain"]) == ("ada.stored", "team-of-ada", "as written")

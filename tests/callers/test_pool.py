@@ -125,6 +125,7 @@ def test_disconnect_ends_one_caller_with_their_calls(accounts, per_caller):
     assert tools.for_caller(ADA)["whoami"].invoke() == "ada"
 
 
+@pytest.mark.slow
 def test_callers_who_have_gone_are_forgotten(per_caller, monkeypatch):
     monkeypatch.setattr(identity, "_KEPT_CALLERS", 2)
     tools = per_caller(max_connections=2, idle_timeout=0.05)

@@ -56,7 +56,7 @@ def own(tools):
     return [each.name for each in tools if each.name.startswith("only_")]
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", ["modern", *(pytest.param(way, marks=pytest.mark.slow) for way in ("legacy", "sse"))])
 def test_each_verified_caller_has_their_own_listing_session_and_notifications(accounts, per_caller, gateway, way):
     with gateway([per_caller(), local], way) as client:
         assert accounts.seen == []
@@ -118,6 +118,7 @@ def test_a_refreshed_jwt_keeps_its_session_and_another_tenant_has_its_own(accoun
     assert accounts.owners == {"s1": "ada@north", "s2": "ada@south"}
 
 
+@pytest.mark.slow
 def test_a_configs_python_file_may_hold_such_a_toolset(accounts, gateway, tmp_path):
     (tmp_path / "shared_tools.py").write_text(
         "from mcpbridge import MCPToolset, StreamableHttpServerInfo, tool\n"

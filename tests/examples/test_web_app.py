@@ -1,8 +1,11 @@
 import sys
 
+import pytest
+
 from tests.support.processes import ROOT, run
 
 
+@pytest.mark.slow
 def test_two_users_reach_one_server_as_themselves_and_one_approves_later():
     done = run(sys.executable, ROOT / "examples" / "web_app.py")
     assert (done.returncode, done.stderr) == (0, "")

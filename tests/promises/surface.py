@@ -25,9 +25,9 @@ PUBLIC_MEMBERS = """
     definitions elicit failure form from_dict from_env_var from_token get get_component get_prompt health instructions
     invoke log may_use messages notify_updated plain progress prompts read read_resource remove resolve_value resources
     roots run sample set shown_arguments stop stream subscribe text to_dict to_haystack tool_spec tools warm_up
-    write_lock forwards handle headers session resume map_chunks search wait_indexed from_app
+    write_lock for_caller disconnect forwards handle headers session resume map_chunks search wait_indexed from_app
 """.split()  # noqa: SIM905
-INTERNAL = {"ToolInvoker.call", "Context", "HaystackTool", "HaystackToolset", "ConfigToolset"}
+INTERNAL = {"ToolInvoker.call", "Context", "HaystackTool", "HaystackToolset", "ConfigToolset", "CallerView"}
 """A class here is public, but only we construct it."""
 PARENTS = set(dir(mcpbridge)) - {"ScopedMiddleware"}
 """The classes whose members are not listed again for their subclasses."""

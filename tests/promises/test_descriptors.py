@@ -26,7 +26,8 @@ def test_a_stored_descriptor_opens_whole(name):
 
 def test_every_public_type_that_can_be_saved_has_a_sample():
     saved = {name for name in mcpbridge.__all__ if hasattr(getattr(mcpbridge, name), "from_dict")}
-    assert saved - set(re.findall(r'"type": "mcpbridge\.(\w+)"', TEXT)) == {"ScopedMiddleware"}  # only a base
+    never_saved = {"ScopedMiddleware", "CallerView"}  # one is only a base, and the other refuses
+    assert saved - set(re.findall(r'"type": "mcpbridge\.(\w+)"', TEXT)) == never_saved
 
 
 def test_stored_local_tools_still_do_their_work():

@@ -9,8 +9,8 @@ from mcpbridge.core.content import ResourceContents
 from mcpbridge.core.errors import ToolRefusedError
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.text import shorten
+from mcpbridge.invoker.caller_view import CallerView
 from mcpbridge.tools.prompt import PromptResult
-from mcpbridge.tools.toolset import CallerView
 
 
 class ServerView(CallerView):

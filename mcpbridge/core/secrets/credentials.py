@@ -125,12 +125,10 @@ def secrets_and_guesses(headers: Mapping[str, str]) -> tuple[list[str], list[str
     secrets: list[str] = []
     guesses: list[str] = []
     for key, text in headers.items():
-        is_credential = names_a_credential(key)
-        (secrets if is_credential or looks_generated(text) else guesses).append(_SCHEME.sub("", text))
-        for name, value in _named_values(key, text)[1:]:  # as in a Cookie
+        for name, value in _named_values(key, _SCHEME.sub("", text)):  # the whole, and then parts as in a Cookie
             if _is_known_secret(name, value):
                 secrets.append(value)
-            elif is_credential:
+            elif name == key or names_a_credential(key):
                 guesses.append(value)
     return secrets, guesses
 
