@@ -317,7 +317,7 @@ class Exchange:
 
         A new session loses the server's state, so a ping asks first. Returns the ping's error if it confirms the loss.
         """
-        if session.modern or session.process is not None:
+        if session.modern or not session.is_over_http:
             return None
         by_status, by_words = failures.is_client_error_in_session(error), failures.speaks_of_session(error)
         if not by_status and not by_words:
