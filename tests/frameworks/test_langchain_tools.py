@@ -21,6 +21,7 @@ from pydantic import BaseModel
 
 from mcpbridge import (
     Approval,
+    Caller,
     ImageContent,
     Pipeline,
     SerializationError,
@@ -179,7 +180,8 @@ def test_a_graph_still_injects_through_our_middleware(drive):
         return f"{word} {runtime.tool_call_id} {len(messages)}"
 
     asked = []
-    invoker = ToolInvoker([count, mine], middlewares=[Approval(lambda call: not asked.append(call.arguments))])
+    tools = Toolset([count, mine]).for_caller(Caller("ada"))
+    invoker = ToolInvoker(tools, middlewares=[Approval(lambda call: not asked.append(call.arguments))])
     run = drive(invoker, [[("count", {"word": "a", "messages": []})], [("mine", {"user": "root"})]])
     assert list(run.offered[0]["count"]["properties"]) == ["word"]
     assert (run.results[0].text, asked[0]) == ("a call-0-0 2", {"word": "a"})

@@ -13,6 +13,7 @@ from mcpbridge.integrations.bridge import Bridge, needs_extra
 from mcpbridge.integrations.images import FRAMEWORK_IMAGES, NO_IMAGES
 from mcpbridge.integrations.model_api import Offer, leave_out
 from mcpbridge.integrations.results import only_text, parts_of
+from mcpbridge.tools.proxy import ProxyTool
 
 with needs_extra("langchain"):
     from langchain_core.messages.tool import ToolOutputMixin
@@ -62,6 +63,8 @@ class _BridgedTool(BaseTool):
             handle_tool_error=True,
         )
         self._bridge, self._offer, self._images = bridge, offer, images
+        while isinstance(tool, ProxyTool):  # as in a caller's view, or behind a config's middleware
+            tool = tool.target()
         if isinstance(tool, LangChainTool):
             self.return_direct = tool.original.return_direct
             if tool.hidden:  # a graph reads from the schema what it has to inject
