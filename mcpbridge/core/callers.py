@@ -71,6 +71,8 @@ class Channel:
     """Whether an input request pauses a program's batch, so that nobody is there to answer it now."""
     timeout: float | None = None
     """The call's own limit, which the invoker enforces. A toolset's `invocation_timeout` gives way to it."""
+    is_resumed = False
+    """Whether the call is going on after such a pause."""
     wants_progress = False
     log_level: str | None = None
 

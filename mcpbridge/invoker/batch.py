@@ -12,12 +12,12 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.input_requests import InputRequired
-from mcpbridge.core.replay import Replay
 from mcpbridge.core.result import failure_text
 from mcpbridge.core.runtime.concurrency import gather
 from mcpbridge.core.state import State
 from mcpbridge.invoker.messages import ToolCall, ToolMessage
 from mcpbridge.invoker.pausing import checkpoint
+from mcpbridge.invoker.pausing.channel import BatchChannel
 from mcpbridge.invoker.pausing.records import CallRecord
 from mcpbridge.invoker.streaming import Emit, StreamChannel
 from mcpbridge.tools.running import as_failure
@@ -107,14 +107,16 @@ class Batch:
         call, outer = record.call, self.outer
         channel = outer.channel if outer else self._channel_for(record, emit)
         context = self.invoker.context_for(call.id, channel, self.state)
+        await slots.acquire()
         try:
-            async with slots:
-                if outer is None:
-                    record.message = await self.invoker.call(call, context)
-                else:
-                    record.message = await self._call_within(outer, call, context)
+            if outer is None:
+                record.message = await self.invoker.call(call, context)
+            else:
+                record.message = await self._call_within(outer, call, context)
         except InputRequired as needed:
-            await self._hold(record, needed)
+            await self._hold(record, needed, channel)
+        finally:
+            slots.release()
         if emit and isinstance(channel, StreamChannel):
             channel.end()
         has_failed = record.message is not None and record.message.is_error
@@ -125,9 +127,9 @@ class Batch:
         return None
 
     def _channel_for(self, record: CallRecord, emit: Emit | None) -> Channel:
-        channel = StreamChannel(record.call.id, emit) if emit else Channel()
-        channel.pauses = True
-        channel.replay = record.replay = record.replay or Replay(binds_answers=True)
+        channel = StreamChannel(record.call.id, emit) if emit else BatchChannel()
+        if record.replay is not None:
+            channel.replay = record.replay
         if self.caller is not None:
             channel.caller = self.caller
         if self.invoker.pause_for_input:
@@ -145,9 +147,10 @@ class Batch:
         result = await outer.run_step(call.name, {"arguments": call.arguments}, step)
         return result if isinstance(result, ToolMessage) else ToolMessage.of(call, result)
 
-    async def _hold(self, record: CallRecord, needed: InputRequired) -> None:
+    async def _hold(self, record: CallRecord, needed: InputRequired, channel: Channel) -> None:
         record.questions = needed.questions
-        if record.replay is not None:
+        if self.outer is None and channel.replay is not None:
+            record.replay = channel.replay
             await record.replay.settle()
             record.message = checkpoint.why_unsavable(record)
 

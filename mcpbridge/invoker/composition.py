@@ -6,7 +6,6 @@ from functools import partial
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError, ToolTimeoutError
-from mcpbridge.core.replay import Replay
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.pausing.approvals import APPROVAL_KEY, carry_out, verdict_of
 from mcpbridge.tools.proxy import ProxyTool
@@ -17,8 +16,7 @@ async def run_tool(call: ToolCall) -> ToolMessage:
     """The innermost step of every call."""
     try:
         channel = call.context.channel
-        replay = channel.replay
-        if replay is not None and replay.fresh and (reply := _unclaimed_approval(call, replay)):
+        if channel.is_resumed and (reply := _unclaimed_approval(call)):
             return await carry_out(verdict_of(reply, call), call, _call_tool)
         if channel.timeout is not None:
             return await _call_tool(call)
@@ -40,9 +38,10 @@ async def _call_tool(call: ToolCall) -> ToolMessage:
     )
 
 
-def _unclaimed_approval(call: ToolCall, replay: Replay) -> Json | None:
+def _unclaimed_approval(call: ToolCall) -> Json | None:
     """A person's verdict holds even where the invoker that resumes a batch lacks the Approval that paused it."""
-    if not call.context.channel.pauses or (isinstance(call.tool, ProxyTool) and call.tool.has_middleware):
+    replay = call.context.channel.replay
+    if replay is None or (isinstance(call.tool, ProxyTool) and call.tool.has_middleware):
         return None
     return replay.fresh.get(call.context.path + APPROVAL_KEY)
 

@@ -5,14 +5,14 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import suppress
 from typing import Any
 
-from mcpbridge.core.callers import Channel
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.invoker.messages import Event, ToolChunk, ToolProgress
+from mcpbridge.invoker.pausing.channel import BatchChannel
 
 Emit = Callable[[Event], None]
 
 
-class StreamChannel(Channel):
+class StreamChannel(BatchChannel):
     wants_progress = True
 
     def __init__(self, call_id: str, emit: Emit) -> None:
