@@ -82,13 +82,16 @@ class Converter:
         self._known: dict[tuple[int, ...], tuple[str, list[Json]]] = {}
         """By the identities of a definition's members. They are held, so that no other object gets one."""
         self._waiting: list[tuple[str, list[Json]]] = []
+        self._converted: dict[int, tuple[Json, Any]] = {}
+        """Likewise by identity, since hundreds of operations may share one parameter."""
 
     def convert(self, node: Any) -> Json:
-        schema = self._schema(node)
+        if id(node) not in self._converted:
+            self._converted[id(node)] = (self._schema(node), node)
         while self._waiting:  # not by recursion, since references run thousands deep
             reference, members = self._waiting.pop()
             self.definitions.schemas[reference] = self._merged(members)
-        return schema
+        return self._converted[id(node)][0]
 
     def _schema(self, *nodes: Any) -> Json:
         """The schema of what fits all of `nodes`."""

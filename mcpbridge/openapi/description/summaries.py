@@ -14,6 +14,7 @@ _LEAST_BYTES_OF_A_SCHEMA = 8
 # With a summary inside them, these could refuse what the whole would accept.
 _NEED_THE_WHOLE = ("not", "if", "then", "else")
 _COMBINATORS = ("anyOf", "allOf")
+_OF_A_SCALAR = {"type", "description", "enum", "default", "format", "examples", "minimum", "maximum"}
 _NAMED_FIELDS = 12
 
 
@@ -87,6 +88,9 @@ class _Expansion:
             within = (*within, reference)
         if depth >= self._detail.depth and self._has_depth(schema):
             return self._summary(schema, _fields_of(self._definitions.resolved(schema.get("items", schema))))
+
+        if schema.keys() <= _OF_A_SCALAR:
+            return self._shortened(dict(schema))
 
         before = self._summaries
         inner = {keyword: value for keyword, value in schema.items() if keyword not in _COMBINATORS}
