@@ -15,7 +15,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPToolNotFoundError, ToolInvocationError, describe
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.runtime.callbacks import tell
-from mcpbridge.core.schema.validation import Validator
+from mcpbridge.core.schema.validation import dialect_of
 from mcpbridge.core.text import printable, shorten, suggest
 from mcpbridge.protocol import apps, hops
 
@@ -216,7 +216,7 @@ class Catalog:
     def _schema_error(self, definition: Json, key: str) -> ValueError | None:
         if key in definition and self.offered.get(definition["name"]) != definition:
             try:
-                Validator(definition[key])
+                dialect_of(definition[key])
             except ValueError as error:
                 return error
         return None

@@ -19,6 +19,7 @@ from mcpbridge.core.redaction import redact_json
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.schema.reshaping import is_result_wrapper, without_properties
+from mcpbridge.core.schema.validation import DeferredValidator, Validator
 from mcpbridge.core.secrets import settings
 from mcpbridge.core.serialization import FORMAT_VERSION
 from mcpbridge.protocol import wire
@@ -122,6 +123,9 @@ class RemoteTool(Tool):
 
     def _make_runner(self, function: Callable[..., Any] | None, async_function: Callable[..., Any] | None) -> Runner:
         return RemoteRunner(self.toolset, self.remote_name, self._fixed)
+
+    def _validator_for(self, parameters: Json) -> Validator:
+        return DeferredValidator(parameters, check_patterns=self._checks_patterns)  # the catalog has checked it
 
     def _needs_warm_up(self) -> bool:
         return False

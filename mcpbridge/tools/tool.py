@@ -164,7 +164,7 @@ class Tool(Lifecycle, Serializable, Changing):
                     raise ValueError(f"{option} must be plain JSON: {error}.") from None
 
     def _set_parameters(self, parameters: Json) -> None:
-        self._validator = _compiled("parameters", parameters, self._checks_patterns)
+        self._validator = self._validator_for(parameters)
         if parameters.get("type", "object") != "object":
             raise ValueError("parameters must be the schema of an object.")
         known = {*self.call_signature.parameters, *parameters.get("properties", ())}
@@ -179,7 +179,10 @@ class Tool(Lifecycle, Serializable, Changing):
         self.parameters = parameters
         if self.hidden:
             self.parameters = without_properties(parameters, self.hidden)
-            self._validator = Validator(self.parameters, check_patterns=self._checks_patterns)
+            self._validator = self._validator_for(self.parameters)
+
+    def _validator_for(self, parameters: Json) -> Validator:
+        return _compiled("parameters", parameters, self._checks_patterns)
 
     def _set_output(self, schema: Json | None) -> None:
         self._output_validator = None

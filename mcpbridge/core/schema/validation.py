@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -44,24 +45,7 @@ class Validator:
     """
 
     def __init__(self, schema: Json, *, check_patterns: bool = True) -> None:
-        if not isinstance(schema, dict):
-            raise ValueError(f"a schema must be an object, not {type(schema).__name__}")
-        require_json(schema)
-        declared = str(schema.get("$schema")).partition("://")[2].rstrip("#")
-        # Real servers use older keywords without saying so, so every dialect gets its turn.
-        dialects = sorted(_DIALECTS, key=lambda uri: uri.partition("://")[2] != declared)
-        dialect = next((uri for uri in dialects if jsonschema_rs.meta.is_valid({**schema, "$schema": uri})), None)
-        if dialect is None:
-            try:
-                jsonschema_rs.meta.validate({**schema, "$schema": dialects[0]})
-            except jsonschema_rs.ValidationError as error:
-                raise ValueError(_worded(error)) from None
-        compile_schema = _DIALECTS[dialect or dialects[0]]
-        for loosened in _ever_looser(schema, check_patterns):
-            with suppress(ValueError, jsonschema_rs.ReferencingError):
-                self._compiled = compile_schema({**loosened, "$schema": dialect}, offline=True, validate_formats=False)
-                return
-        self._compiled = compile_schema({})
+        self._compiled = _compile(schema, check_patterns)
 
     def accepts(self, value: Any) -> bool:
         try:
@@ -88,6 +72,44 @@ class Validator:
         return self.decode_strings(decoded) if any(changed) else arguments
 
 
+class DeferredValidator(Validator):
+    """For a schema that `dialect_of` has taken. It is compiled at its first use, which most tools never have."""
+
+    def __init__(self, schema: Json, *, check_patterns: bool = True) -> None:
+        self._schema, self._check_patterns = schema, check_patterns
+
+    @cached_property
+    def _compiled(self) -> Any:
+        return _compile(self._schema, self._check_patterns)
+
+
+def dialect_of(schema: Json) -> str:
+    """Raises ValueError if `schema` is not a JSON Schema in any dialect."""
+    if not isinstance(schema, dict):
+        raise ValueError(f"a schema must be an object, not {type(schema).__name__}")
+    require_json(schema)
+    declared = str(schema.get("$schema")).partition("://")[2].rstrip("#")
+    # Real servers use older keywords without saying so, so every dialect gets its turn.
+    dialects = sorted(_DIALECTS, key=lambda uri: uri.partition("://")[2] != declared)
+    for uri in dialects:
+        if jsonschema_rs.meta.is_valid({**schema, "$schema": uri}):
+            return uri
+    try:
+        jsonschema_rs.meta.validate({**schema, "$schema": dialects[0]})
+    except jsonschema_rs.ValidationError as error:
+        raise ValueError(_worded(error)) from None
+    return dialects[0]
+
+
+def _compile(schema: Json, check_patterns: bool) -> Any:
+    dialect = dialect_of(schema)
+    compile_schema = _DIALECTS[dialect]
+    for loosened in _ever_looser(schema, check_patterns):
+        with suppress(ValueError, jsonschema_rs.ReferencingError):
+            return compile_schema({**loosened, "$schema": dialect}, offline=True, validate_formats=False)
+    return compile_schema({})
+
+
 def require_json(value: Any) -> None:
     """Raise a `ValueError` unless `value` can be sent as it is: one bad definition would spoil a whole listing."""
     level = [value]
@@ -97,7 +119,9 @@ def require_json(value: Any) -> None:
             if isinstance(item, dict | list | tuple):
                 if isinstance(item, dict) and not all(isinstance(key, str) for key in item):
                     raise ValueError("its keys must be text")
-                inner.update({id(each): each for each in (item.values() if isinstance(item, dict) else item)})
+                for each in item.values() if isinstance(item, dict) else item:
+                    if type(each) is not str:
+                        inner[id(each)] = each
             elif not (item is None or isinstance(item, str | int) or (isinstance(item, float) and math.isfinite(item))):
                 raise ValueError(f"JSON cannot hold {item if isinstance(item, float) else type(item).__name__}")
         level = list(inner.values())

@@ -5,9 +5,12 @@ A config's reader keeps what its editor needs, and would take a minute over the 
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.text import printable
@@ -42,6 +45,8 @@ def read_file(path: Path) -> Any:
 
 def parse(data: bytes, name: str) -> Any:
     """Raises ConfigError, which gives the line."""
+    with suppress(ValueError):  # twice as fast, for plain JSON
+        return from_json(data, allow_inf_nan=False)
     try:
         return json.loads(data, parse_constant=str)
     except json.JSONDecodeError as error:

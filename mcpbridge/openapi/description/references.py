@@ -36,14 +36,16 @@ class References:
         self.root, self._address, self._load = root, address, load
         self._documents: dict[str, Any] = {"": root, address: root}
         self._failures: dict[str, str] = {}
+        self._targets: dict[str, Any] = {}
 
     def target(self, reference: str) -> Any:
         """Raises Unusable if it leads nowhere, or to where we may not go."""
-        address, _, pointer = reference.partition("#")
-        found = follow_pointer(self._document(address, reference), f"#{pointer}")
-        if found is None:
+        if reference not in self._targets:
+            address, _, pointer = reference.partition("#")
+            self._targets[reference] = follow_pointer(self._document(address, reference), f"#{pointer}")
+        if self._targets[reference] is None:
             raise Unusable(f"the reference {shorten(reference)!r} leads nowhere.")
-        return found
+        return self._targets[reference]
 
     def followed(self, node: Any) -> Json:
         """The object that `node` is or refers to. What stands beside a reference wins over what it leads to.

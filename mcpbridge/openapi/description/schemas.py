@@ -17,6 +17,7 @@ _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multip
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _TEXTS = ("description", "format", "pattern", "contentMediaType", "contentEncoding")
 _SINGLE_SCHEMAS = ("additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
+_HOLD_SCHEMAS = {*_SINGLE_SCHEMAS, "anyOf", "oneOf", "prefixItems", "patternProperties", "dependentSchemas"}
 # Where two members of an `allOf` have one of these, both still hold.
 _CUMULATIVE = {*_BOUNDS, *_COUNTS, "pattern", "enum", "anyOf", "oneOf", "not"}
 _LONGEST_EXAMPLE = 120
@@ -112,6 +113,8 @@ class Converter:
 
     def _members(self, nodes: tuple[Any, ...]) -> list[Json]:
         """The plain schemas that `nodes` join by `$ref` and `allOf`. A later one overrides an earlier one."""
+        if len(nodes) == 1 and isinstance(nodes[0], dict) and "$ref" not in nodes[0] and "allOf" not in nodes[0]:
+            return [nodes[0]]
         members: list[Json] = []
         seen: set[int] = set()
 
@@ -153,7 +156,9 @@ class Converter:
         if "anyOf" in node and "oneOf" in node:
             displaced.append({"anyOf": node.pop("anyOf")})
 
-        schema = _plain_keywords(node) | self._inner_schemas(node)
+        schema = _plain_keywords(node)
+        if not _HOLD_SCHEMAS.isdisjoint(node):
+            schema |= self._inner_schemas(node)
         hidden = {name for name, nodes in properties.items() if self._is_left_out(nodes)}
         if properties:
             kept = {name: nodes for name, nodes in properties.items() if name not in hidden}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from mcpbridge.core.content import Json
 from mcpbridge.core.schema.reshaping import map_subschemas
 from mcpbridge.openapi.description.schemas import Definitions
+from mcpbridge.protocol.framing import dumps
 
 _LEAST_BYTES_OF_A_SCHEMA = 8
 # With a summary inside them, these could refuse what the whole would accept.
@@ -61,7 +62,8 @@ def fitted(schema: Json, definitions: Definitions, budget: int) -> Json:
 
 def size_of(value: object) -> int:
     """In bytes of compact JSON, from a writer that escapes all but ASCII."""
-    return len(json.dumps(value, separators=(",", ":")))
+    quickly = dumps(value)
+    return len(quickly if quickly.isascii() else json.dumps(value, separators=(",", ":")))
 
 
 def cut(text: str, limit: int) -> str:
