@@ -1,6 +1,6 @@
 """A FastMCP server, for a client in the same process. It is run as FastMCP runs it on stdio, by private names."""
 
-from importlib import import_module
+import sys
 from typing import Any
 
 from mcpbridge.integrations.mcp_sdk.servers import MemoryLink, MemoryServer, run_low_level
@@ -19,6 +19,6 @@ class FastMCPServer(MemoryServer):
 
     async def serve_in_memory(self, link: MemoryLink) -> None:
         if link.is_for_stdio:  # where FastMCP skips a tool's own auth check, which would else hide the tool
-            import_module("fastmcp.server.context").set_transport("stdio")
+            sys.modules["fastmcp.server.context"].set_transport("stdio")
         async with self._server._lifespan_manager():
             await run_low_level(self._server._mcp_server, link)
