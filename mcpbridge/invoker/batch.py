@@ -101,8 +101,6 @@ class Batch:
     async def _advance(self, record: CallRecord, slots: asyncio.Semaphore, emit: Emit | None) -> Context | None:
         """Run a call until it ends or asks. Returns its context if that has writes for `_merge_state`."""
         if record.message is not None or record.questions:
-            if emit and record.message is not None:
-                emit(record.message)
             return None
         call, outer = record.call, self.outer
         channel = outer.channel if outer else self._channel_for(record, emit)

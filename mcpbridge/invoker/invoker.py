@@ -10,11 +10,10 @@ from mcpbridge.core.adapters import adapter_for, adapters_in_use
 from mcpbridge.core.callers import Caller, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
-from mcpbridge.core.errors import MCPBridgeError, MCPToolNotFoundError, ToolArgumentError
+from mcpbridge.core.errors import MCPBridgeError, MCPToolNotFoundError
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.runtime.threads import call_either
-from mcpbridge.core.schema.validation import decode_json
 from mcpbridge.core.serialization import (
     Serializable,
     deserialize_callable,
@@ -29,6 +28,7 @@ from mcpbridge.invoker.batch import Batch, Slots
 from mcpbridge.invoker.call_options import with_options
 from mcpbridge.invoker.composition import compose, error_result
 from mcpbridge.invoker.index import CallersIndexes, Index, index_of
+from mcpbridge.invoker.inputs import Calls, arguments_text, calls_of, decode_arguments
 from mcpbridge.invoker.messages import Event, Message, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.pausing.checkpoint import load_checkpoint
 from mcpbridge.invoker.pausing.records import CallRecord, take_answers
@@ -36,12 +36,11 @@ from mcpbridge.invoker.streaming import blocking, events_of
 from mcpbridge.tools.callers.binding import CallerTool, acting_for
 from mcpbridge.tools.callers.identity import identity_of
 from mcpbridge.tools.lifecycle import Lifecycle
-from mcpbridge.tools.outputs import json_text, to_result
+from mcpbridge.tools.outputs import to_result
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Toolset, as_toolset
 
 logger = get_logger("mcpbridge.invoker")
-Calls = Message | Iterable[ToolCall]
 Handler = Callable[[str, str], Any]
 _HANDLERS = ("unknown_tools_handler", "tool_arguments_handler")
 
@@ -222,7 +221,7 @@ class ToolInvoker(Lifecycle, Serializable):
         for cls in set(map(type, messages)):
             if adapter_for(cls).is_chat_message(cls):
                 return {"tool_messages": await adapter_for(cls).answer_messages(messages, self, run)}
-        return {"tool_messages": await run([call for message in messages for call in _calls_of(message)])}
+        return {"tool_messages": await run([call for message in messages for call in calls_of(message)])}
 
     if not TYPE_CHECKING:
 
@@ -235,7 +234,7 @@ class ToolInvoker(Lifecycle, Serializable):
     def _batch(self, calls: Calls, state: State | None, caller: Caller | None, tools: Any) -> Batch:
         _check_caller(caller)
         invoker = self._with_tools(tools)
-        records = list(map(CallRecord, _calls_of(calls)))
+        records = list(map(CallRecord, calls_of(calls)))
         return Batch(invoker, records, state, None, caller or invoker._owner())
 
     def _owner(self) -> Caller | None:
@@ -325,7 +324,7 @@ class ToolInvoker(Lifecycle, Serializable):
             except MCPToolNotFoundError as unknown:
                 if self.unknown_tools_handler is None:
                     return ToolMessage.failure(call, unknown)
-                answer = await call_either(self.unknown_tools_handler, call.name, _as_text(call.arguments))
+                answer = await call_either(self.unknown_tools_handler, call.name, arguments_text(call.arguments))
                 return ToolMessage.of(call, to_result(answer))
             if type(tool) is CallerTool:  # so that the middleware sees its caller too
                 context = acting_for(tool.caller, context)
@@ -333,11 +332,11 @@ class ToolInvoker(Lifecycle, Serializable):
                 context = with_options(context, call.timeout, call.progress_callback)
             arguments = call.arguments
             if self.tool_arguments_handler is not None:
-                arguments = await call_either(self.tool_arguments_handler, tool.name, _as_text(arguments))
+                arguments = await call_either(self.tool_arguments_handler, tool.name, arguments_text(arguments))
                 if arguments is None:
                     raise TypeError("tool_arguments_handler returned None instead of the arguments")
             if type(arguments) is not dict:
-                arguments = _decoded(tool.name, arguments)
+                arguments = decode_arguments(tool.name, arguments)
             if tool.hidden:
                 arguments = tool.with_state(arguments, context.state)
             if self._middlewares:
@@ -392,33 +391,3 @@ def _given(**options: Any) -> Json:
 def _check_caller(caller: object) -> None:
     if caller is not None and not isinstance(caller, Caller):
         raise TypeError("caller must be a Caller: write Caller(name).")
-
-
-def _calls_of(calls: Calls) -> list[ToolCall]:
-    if isinstance(calls, Message):
-        if calls.role != "assistant":
-            raise ValueError(f"Only an assistant's message holds tool calls; this one's role is {calls.role!r}.")
-        calls = calls.tool_calls or ()
-    listed = list(calls) if isinstance(calls, Iterable) else None
-    if listed is None or not all(isinstance(call, ToolCall) for call in listed):
-        raise TypeError(
-            "Expected an assistant Message or a list of ToolCall. For a model API's reply, use its adapter's `calls`."
-        )
-    return listed
-
-
-def _as_text(arguments: Any) -> str:
-    return arguments if isinstance(arguments, str) else json_text(arguments or {})
-
-
-def _decoded(name: str, arguments: Any) -> Json:
-    if isinstance(arguments, str):
-        try:
-            arguments = decode_json(arguments) if arguments.strip() else {}
-        except ValueError as error:
-            raise ToolArgumentError(
-                f"The arguments for {name!r} are not valid JSON ({error}). Send the call again with one whole object."
-            ) from None
-    if arguments is not None and not isinstance(arguments, Mapping):
-        raise ToolArgumentError(f"The arguments for {name!r} must be a JSON object of named values.")
-    return dict(arguments or {})

@@ -10,10 +10,12 @@ from mcpbridge import (
     Caller,
     ConfigError,
     MCPBridgeError,
+    MCPToolset,
     SearchableToolset,
     Tool,
     ToolCall,
     ToolInvoker,
+    ToolServer,
     Toolset,
     from_dict,
     open_gateway,
@@ -200,8 +202,8 @@ def test_a_config_puts_its_gateway_behind_a_search_and_flags_add_to_it(tmp_path,
         return open_gateway(tmp_path / "c.json")
 
     def listed(toolset):
-        with toolset:
-            return [each.name for each in toolset]
+        with MCPToolset(ToolServer(toolset)) as served:
+            return [each.name for each in served]
 
     own = ["search_tools", "call_tool"]
     assert (listed(gateway(False).tools), listed(gateway(True).tools)) == (["a", "b"], own)
