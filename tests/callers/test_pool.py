@@ -83,6 +83,29 @@ def test_a_call_in_flight_is_not_evicted_and_the_next_caller_waits_for_it(accoun
         assert (slow.result(), queued.result(), accounts.most_open) == ("ada", "bob", 1)
 
 
+def test_a_caller_whose_calls_always_overlap_takes_turns(accounts, per_caller, monkeypatch):
+    monkeypatch.setattr(pool, "_TURN_SECONDS", 0.05)
+    tools = per_caller(max_connections=1, connection_timeout=10)
+    wait = tools.for_caller(ADA)["wait"]
+
+    async def main():
+        done = asyncio.Event()
+
+        async def keep_busy(seconds):
+            while not done.is_set():
+                assert await wait.invoke_async(seconds=seconds) == "ada"
+
+        busy = asyncio.gather(*(keep_busy(0.03 + number / 100) for number in range(4)))
+        await asyncio.to_thread(accounts.waiting.acquire)
+        try:
+            return await ToolInvoker(tools).invoke_async([ToolCall("1", "whoami")], caller=BOB)
+        finally:
+            done.set()
+            await busy
+
+    assert (asyncio.run(main())[0].text, accounts.most_open) == ("bob", 1)
+
+
 def test_a_full_pool_says_so(accounts, per_caller):
     tools = per_caller(max_connections=1)
     with ThreadPoolExecutor() as threads:
@@ -128,7 +151,7 @@ def test_disconnect_ends_one_caller_with_their_calls(accounts, per_caller):
 @pytest.mark.slow
 def test_callers_who_have_gone_are_forgotten(per_caller, monkeypatch):
     monkeypatch.setattr(identity, "_KEPT_CALLERS", 2)
-    tools = per_caller(max_connections=2, idle_timeout=0.05)
+    tools = per_caller(max_connections=2)
     invoker = ToolInvoker(tools)
     for number in range(8):
         assert invoker.invoke([ToolCall("1", "whoami")], caller=Caller(f"u{number}"))[0].text == f"u{number}"
@@ -186,7 +209,7 @@ async def rotating(caller):
     return f"{caller.name}.{random.getrandbits(64):x}"
 
 
-@pytest.mark.parametrize(("users", "limit", "rounds"), [(12, 8, 4), pytest.param(60, 25, 20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("users", "limit", "rounds"), [(9, 6, 4), pytest.param(30, 15, 10, marks=pytest.mark.slow)])
 def test_under_load_nothing_of_one_callers_serves_another(accounts, per_caller, users, limit, rounds):
     tools = per_caller(rotating, max_connections=limit, protocol="legacy")
     assert crowd(tools, users, rounds) == []

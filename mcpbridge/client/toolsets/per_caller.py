@@ -3,7 +3,6 @@
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self, TypeVar
 
 from mcpbridge.client.connection.exchange import Exchange
@@ -66,9 +65,24 @@ class PerCallerToolset(ConnectedToolset):
         assert self._pool is not None
         own = super().copy_for(caller)
         own._caller, own.idle_timeout = caller, self.idle_timeout or IDLE_SECONDS
-        own._start_cold(replace(self.connection.options, take_slot=partial(self._pool.take_slot, own)))
+        own._start_cold(replace(self.connection.options, take_slot=own._take_slot))
         own.connection.host_loop = self.connection.host_loop
         return own
+
+    async def _take_slot(self) -> Callable[[], None]:
+        assert self._pool is not None
+        give_back = await self._pool.take_slot(self)
+
+        def end() -> None:
+            give_back()
+            if self._idle_timer is not None and self.connection.live is None:
+                self._idle_timer.cancel()  # or it would keep all that is this caller's in memory
+
+        return end
+
+    def _restart_idle_timer(self) -> None:
+        if self._caller is None or self.connection.in_use:
+            super()._restart_idle_timer()
 
     def _callers_own(self) -> list[Self]:
         return self._pool.members() if self._pool is not None and self._caller is None else []
@@ -98,12 +112,14 @@ class PerCallerToolset(ConnectedToolset):
         if self._pool is None:
             await super()._add_credentials(exchange)
             return
+        await self._pool.let_others_in(self)
         await self._renew_credentials(exchange.context)
         exchange.after_answers = self._renew_credentials
 
     async def _on_connection(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         if self._pool is None:
             return await super()._on_connection(work)
+        await self._pool.let_others_in(self)
         await self._renew_credentials()
         self._requests.add(mine := object())  # so that the pool does not take the connection away meanwhile
         try:
