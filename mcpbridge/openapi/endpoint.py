@@ -103,7 +103,9 @@ class OpenAPIServerInfo(HttpServerInfo):
             self.exclude_tags or (),
             self.methods,
             self.output_schemas,
-            headers=[name for name, value in self.headers.items() if callable(value) or given["headers"][name]],
+            headers=[
+                name for name, value in given["headers"].items() if value is not None or callable(self.headers[name])
+            ],
             has_credentials=bool(given["token"] or by_scheme or callable(self.token)),
         )
         chosen = Settings(

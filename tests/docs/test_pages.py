@@ -22,6 +22,7 @@ RUNNABLE = [
     "haystack",
     "integrations",
     "invoker",
+    "openapi",
     "protocol",
     "search",
     "tools",

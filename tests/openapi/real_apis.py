@@ -54,7 +54,9 @@ async def a_days_work(client, token):
 
     pages, following = [], ["1"]
     while following:
-        page = await use("list issues of a repository", "issueListIssues", **REPOSITORY, limit=2, page=int(following[0]))
+        page = await use(
+            "list issues of a repository", "issueListIssues", **REPOSITORY, limit=2, page=int(following[0])
+        )
         pages.append([each["number"] for each in page.structured_content["result"]])
         following = re.findall(r'page=(\d+)>; rel="next"', page.content[-1].text)
     assert [len(each) for each in pages] == [2, 2, 1]

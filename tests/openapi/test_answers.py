@@ -32,8 +32,11 @@ def test_json_is_structured_content(api, op, value, structured):
         ((204, {}, b""), "HTTP 204 No Content"),
         ((200, {"Content-Type": "text/plain; charset=latin-1"}, b"caf\xe9"), "café"),
         ((200, {"Content-Type": "application/json"}, b"{broken"), "{broken"),
+        ((200, {"Content-Type": "application/json"}, b"[" * 300 + b"]" * 300), "[" * 300 + "]" * 300),
+        ((200, {"Content-Type": "application/vnd.shop.diff; charset=utf-8"}, b"+a"), "+a"),
         ((200, {"Content-Type": "text/csv", "Content-Encoding": "gzip"}, gzip.compress(b"a,b")), "a,b"),
     ],
+    ids=range(6),
 )
 def test_anything_else_that_can_be_read_is_text(api, op, answer, text):
     api.answers["/x"] = answer

@@ -5,10 +5,12 @@ import json
 import logging
 
 import httpx2
+import jwt
 import pytest
 
 from mcpbridge import (
     Caller,
+    ClientCredentials,
     MCPConnectionError,
     SerializationError,
     ToolConnectionError,
@@ -16,6 +18,7 @@ from mcpbridge import (
     from_dict,
 )
 from tests.support.apis import body, described, one, parameter
+from tests.support.issuer import CLIENT_SECRET, Issuer
 
 KEY = "k3y-of-the-shop"
 SCHEMES = {
@@ -75,6 +78,41 @@ def test_an_httpx_auth_and_a_password_in_the_url(api, op):
     op(options={"auth": httpx2.BasicAuth("ann", "pw-1")}).invoke()
     op(options={"base_url": api.url.replace("//", "//ann:pw-1@")}).invoke()
     assert [carried(each) for each in api.requests] == [{"Authorization": "Basic YW5uOnB3LTE="}] * 2
+
+
+def test_one_oauth_token_serves_every_path(api, op):
+    api.answers["/.well-known/oauth-protected-resource"] = (404, {}, b"")
+    with Issuer() as issuer:
+        auth = ClientCredentials(issuer=issuer.url, client_id="robot", client_secret=CLIENT_SECRET)
+        tool = op(path="/{id}", options={"auth": auth})
+        tool.invoke(id="a")
+        tool.invoke(id="b")
+    calls = [each for each in api.requests if not each.target.startswith("/.well-known/")]
+    assert [each.target for each in calls] == ["/a", "/b"]
+    (token,) = {each.headers["Authorization"].removeprefix("Bearer ") for each in calls}
+    assert jwt.decode(token, options={"verify_signature": False})["sub"] == "robot"
+    assert issuer.hits["client_credentials"] == 1
+
+
+@pytest.mark.slow
+def test_a_configs_api_uses_the_login_that_was_stored_for_it(api, command, monkeypatch, tmp_path):
+    monkeypatch.setenv("MCPBRIDGE_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.setattr("webbrowser.open", lambda url, *_, **__: bool(httpx2.get(url, follow_redirects=True)))
+    (tmp_path / "api.json").write_text(json.dumps(described(one())))
+    with Issuer() as issuer:
+        entry = {"spec": "api.json", "base_url": api.url, "auth": {"type": "oauth", "issuer": issuer.url}}
+        (config := tmp_path / "servers.json").write_text(json.dumps({"openapi": {"shop": entry}}))
+        assert command("login", config)[:2] == (0, "Signed in to shop.\n")
+        assert command("call", config, "shop__op")[0] == 0
+    assert api.last.headers["Authorization"].startswith("Bearer ey")
+
+
+def test_the_environments_proxy_is_used(api, elsewhere, op, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", elsewhere.url)
+    op().invoke()
+    assert (elsewhere.last.target, api.requests) == (f"{api.url}/x", [])
 
 
 @pytest.fixture

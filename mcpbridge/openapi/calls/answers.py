@@ -6,10 +6,10 @@ from http.client import responses
 from typing import Any
 
 import httpx2
+from pydantic_core import from_json
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.redaction import redact
-from mcpbridge.core.schema.validation import decode_json
 from mcpbridge.openapi.calls.sending import Answer
 from mcpbridge.openapi.description import media
 from mcpbridge.openapi.description.summaries import cut
@@ -74,8 +74,9 @@ def _decoded(answer: Answer) -> str:
 
 
 def _as_json(text: str) -> Any:
+    """What is nested too deeply for a client to read stays text."""
     try:
-        return decode_json(text)
+        return from_json(text, allow_inf_nan=False)
     except ValueError:
         return _NO_JSON
 
@@ -92,7 +93,7 @@ def _add_body(result: Json, answer: Answer, status: str) -> None:
     kind = media.essence(answer.response.headers.get("content-type", ""))
     if not answer.body:
         result["content"] = [_text(status)]
-    elif media.is_text(kind) or (not kind and b"\0" not in answer.body):
+    elif media.is_text(kind) or _is_unnamed_text(answer, kind):
         text = _decoded(answer)
         value = _as_json(text) if media.is_json(kind) or not kind else _NO_JSON
         result["content"] = [_text(text if value is _NO_JSON else json_text(value))]
@@ -103,6 +104,12 @@ def _add_body(result: Json, answer: Answer, status: str) -> None:
             result["_meta"][WRAPPED_RESULT] = True
     else:
         result["content"] = [_binary(answer, kind)]
+
+
+def _is_unnamed_text(answer: Answer, kind: str) -> bool:
+    """Without a media type, or with a vendor's own that has a charset."""
+    may_be_text = not kind or (kind.startswith("application/vnd.") and answer.response.charset_encoding is not None)
+    return may_be_text and b"\0" not in answer.body
 
 
 def _binary(answer: Answer, kind: str) -> Json:

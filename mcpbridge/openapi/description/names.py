@@ -10,7 +10,7 @@ from mcpbridge.openapi.description.operations import Operation
 
 def tool_names(operations: Sequence[Operation]) -> list[str]:
     """Of several that want one name, it goes only to one that has it as written. The others end in a digest."""
-    written = [str(each.said("operationId") or "") for each in operations]
+    written = [str(each.said("operationId") or "").strip() for each in operations]
     wanted = [_wanted(each, name) for each, name in zip(operations, written, strict=True)]
     as_written, as_wanted = Counter(written), Counter(wanted)
     names = []

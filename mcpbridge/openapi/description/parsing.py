@@ -50,8 +50,9 @@ def parse(data: bytes, name: str) -> Any:
     try:
         return json.loads(data, parse_constant=str)
     except json.JSONDecodeError as error:
-        if name.lower().endswith(".json") and error.pos > 0:
-            raise ConfigError(f"{name}, line {error.lineno}, column {error.colno}: {error.msg}.") from None
+        if name.lower().endswith(".json"):
+            place = f"{name}, line {error.lineno}, column {error.colno}"
+            raise ConfigError(f"{place}: {error.msg}. JSON has no comments and no trailing commas.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{name} is not UTF-8. Save it as UTF-8.") from None
     except (RecursionError, ValueError):
@@ -118,6 +119,8 @@ def _yaml(data: bytes, name: str) -> Any:
             stack[-1].items.append(value)
     except yaml.YAMLError as error:
         problem = getattr(error, "problem", None) or getattr(error, "reason", "it cannot be read")
+        if "cannot start any token" in str(problem):
+            problem = "a tab, a backtick or an @ stands where YAML allows none"
         raise fault(f"this is neither JSON nor YAML ({problem})", getattr(error, "problem_mark", None)) from None
     documents = [each for each in stack[0].items if each is not None]
     if len(documents) > 1:
