@@ -11,7 +11,7 @@ import httpx2
 
 from mcpbridge.client.connection.connection import Rejected
 from mcpbridge.client.credentials import CallerCredentials, no_caller
-from mcpbridge.client.endpoints import Authorization, HttpServerInfo
+from mcpbridge.client.endpoints import HttpServerInfo
 from mcpbridge.client.http_address import url_and_headers
 from mcpbridge.client.oauth.descriptors import authorization_for
 from mcpbridge.client.proxies import ProxyAwareTransport
@@ -23,7 +23,7 @@ from mcpbridge.openapi import loading
 from mcpbridge.openapi.apps import InMemoryApp
 from mcpbridge.openapi.calls.answers import result_of
 from mcpbridge.openapi.calls.drafts import Draft, Drafter
-from mcpbridge.openapi.calls.security import Placed, SignedInFirst, placed
+from mcpbridge.openapi.calls.security import Placed, placed
 from mcpbridge.openapi.calls.sending import Access, Sender, origin_of
 from mcpbridge.openapi.calls.servers import Servers, address_of
 from mcpbridge.openapi.description.api import Api, Choices, Route, from_file, read_api
@@ -100,10 +100,7 @@ class ApiClient:
     def _auth_for(self, base: httpx2.URL | None) -> httpx2.Auth | None:
         if base is None or (self._endpoint.auth is None and (self._settings.token or self._settings.by_scheme)):
             return None
-        auth = authorization_for(self._endpoint, str(base), self._headers, served=self._served)
-        if auth is not None and isinstance(self._endpoint.auth, Authorization):
-            return SignedInFirst(auth)
-        return auth
+        return authorization_for(self._endpoint, str(base), self._headers, served=self._served)
 
     def _references(self, loop: asyncio.AbstractEventLoop) -> References:
         spec = self._settings.spec

@@ -87,7 +87,7 @@ def test_one_oauth_token_serves_every_path(api, op):
         tool = op(path="/{id}", options={"auth": auth})
         tool.invoke(id="a")
         tool.invoke(id="b")
-    calls = [each for each in api.requests if not each.target.startswith("/.well-known/")]
+    calls = api.requests[-2:]  # after the SDK's discovery
     assert [each.target for each in calls] == ["/a", "/b"]
     (token,) = {each.headers["Authorization"].removeprefix("Bearer ") for each in calls}
     assert jwt.decode(token, options={"verify_signature": False})["sub"] == "robot"

@@ -2,11 +2,8 @@
 
 import re
 from base64 import b64encode
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-
-import httpx2
 
 from mcpbridge.client.credentials import check_header
 from mcpbridge.core.content import Json
@@ -22,28 +19,6 @@ class Placed:
     header: dict[str, str] = field(default_factory=dict)
     query: dict[str, str] = field(default_factory=dict)
     cookie: dict[str, str] = field(default_factory=dict)
-
-
-class SignedInFirst(httpx2.Auth):
-    """MCP's OAuth gets its first token when a server answers 401. A REST API may answer a stranger with 200 or 404."""
-
-    def __init__(self, oauth: httpx2.Auth) -> None:
-        self._oauth = oauth
-
-    async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
-        async with aclosing(self._oauth.async_auth_flow(request)) as flow:
-            request = await anext(flow)
-            if "authorization" not in request.headers:
-                # Told where the metadata would be, the SDK does not post an MCP request to the API to find out.
-                metadata = request.url.join("/.well-known/oauth-protected-resource")
-                challenge = {"WWW-Authenticate": f'Bearer resource_metadata="{metadata}"'}
-                request = await flow.asend(httpx2.Response(401, headers=challenge, request=request))
-            while True:
-                response = yield request
-                try:
-                    request = await flow.asend(response)
-                except StopAsyncIteration:
-                    return
 
 
 def placed(
