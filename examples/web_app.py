@@ -66,8 +66,9 @@ def create_app(notes_url: str, logins: dict[str, str], tokens: dict[str, str]) -
     user = Annotated[Caller, Depends(logged_in)]
 
     @app.get("/tools")
-    def list_tools(caller: user) -> list[str]:
-        return [each.name for each in notes.for_caller(caller)]
+    async def list_tools(caller: user) -> list[str]:
+        async with notes.for_caller(caller) as tools:
+            return [each.name for each in tools]
 
     @app.post("/calls/{name}")
     async def call_tool(name: str, arguments: Annotated[dict[str, Any], Body()], caller: user) -> dict:

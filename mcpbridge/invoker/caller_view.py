@@ -82,7 +82,7 @@ class CallerView(Toolset):
 
     async def _open(self) -> None:
         await warm_up_once(self._source)
-        if self._source.is_per_caller and self._seen().is_cold():
+        if self._source.is_per_caller:  # also when it is warm, so that a reading which follows need not block
             await self._source.listed_for(self.caller, "tools")
             check_names([*self.loaded(), *self.unlisted()])
 

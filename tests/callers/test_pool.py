@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mcpbridge import Caller, MCPConnectionError, ToolCall, ToolInvocationError, ToolInvoker
+from mcpbridge import Caller, MCPConnectionError, StdioServerInfo, ToolCall, ToolInvocationError, ToolInvoker
 from mcpbridge.client.toolsets import pool
 from mcpbridge.tools.callers import identity
 from tests.support.accounts import token_of
-from tests.support.processes import eventually
+from tests.support.processes import CLI, alive, eventually
 
 ADA, BOB, EVE = Caller("ada"), Caller("bob"), Caller("eve")
 
@@ -146,6 +146,34 @@ def test_disconnect_ends_one_caller_with_their_calls(accounts, per_caller):
             slow.result()
     assert accounts.connected() == ["bob"]
     assert tools.for_caller(ADA)["whoami"].invoke() == "ada"
+
+
+def test_a_call_that_is_fetching_its_token_does_not_outlive_a_disconnect(accounts, per_caller):
+    async def token(caller):
+        if logs_out:
+            await tools.disconnect_async(caller)
+        return token_of(caller)
+
+    logs_out, tools = False, per_caller(token)
+    whoami, logs_out = tools.for_caller(ADA)["whoami"], True
+    with pytest.raises(ToolInvocationError, match="closed"):
+        whoami.invoke()
+    assert (accounts.calls(), accounts.connected()) == ([], [])
+
+
+@pytest.mark.slow
+def test_the_pool_holds_processes_as_it_holds_sessions(connect, tmp_path):
+    class OneEach(StdioServerInfo):
+        has_connection_per_caller = True
+
+    (tmp_path / "pid.py").write_text(
+        "import os\nfrom mcpbridge import tool\n@tool\ndef pid() -> int: return os.getpid()"
+    )
+    tools = connect(OneEach(CLI[0], [*CLI[1:], "serve", tmp_path / "pid.py"]), max_connections=2)
+    ada, bob, again, eve = (tools.for_caller(caller)["pid"].invoke() for caller in (ADA, BOB, ADA, EVE))
+    assert (again, [alive(each) for each in (ada, bob, eve)]) == (ada, [True, False, True])
+    tools.disconnect(ADA)
+    assert (alive(ada), alive(eve)) == (False, True)
 
 
 @pytest.mark.slow

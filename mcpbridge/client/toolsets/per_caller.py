@@ -13,7 +13,7 @@ from mcpbridge.client.toolsets.view import ServerView
 from mcpbridge.core.callers import Audience, Caller
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
-from mcpbridge.core.errors import MCPBridgeError
+from mcpbridge.core.errors import MCPBridgeError, ToolConnectionError
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
 from mcpbridge.tools.callers.identity import require_same
 
@@ -39,10 +39,13 @@ class PerCallerToolset(ConnectedToolset):
 
     async def disconnect_async(self, caller: Caller) -> None:
         """The async variant of `disconnect`."""
+        if not isinstance(caller, Caller):
+            raise TypeError("disconnect takes a Caller: write disconnect(Caller(name)).")
 
         async def end(own: Self) -> None:
             await own._shut()
-            own.catalog.forget()
+            if own.connection.live is None:  # or else they have connected again meanwhile
+                own.catalog.forget()
 
         theirs = [each for each in self._callers_own() if each._caller and each._caller.name == caller.name]
         await gather([self.connection.run(end(each)) for each in theirs])
@@ -94,10 +97,13 @@ class PerCallerToolset(ConnectedToolset):
         if context is not None and context.caller.name:
             require_same(self._caller, context.caller)
             self._caller = context.caller  # the same caller, perhaps with a newer token's claims
-        options = self.connection.options
-        options.credentials = await self.server_info.credentials_for(
+        options, closings = self.connection.options, self.connection.closings
+        credentials = await self.server_info.credentials_for(
             self._caller, server=self.name, seconds=options.timeout, last=options.credentials
         )
+        if closings != self.connection.closings:  # they may be the very ones that were revoked
+            raise ToolConnectionError(f"Cannot connect to {self.name}: the caller's connection was closed.")
+        options.credentials = credentials
 
     @property
     def has_subscribers(self) -> bool:
