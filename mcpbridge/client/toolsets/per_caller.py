@@ -65,12 +65,15 @@ class PerCallerToolset(ConnectedToolset):
 
     def copy_for(self, caller: Caller) -> Self:
         """The same options, with a connection and a listing that are that caller's alone."""
-        assert self._pool is not None
         own = super().copy_for(caller)
-        own._caller, own.idle_timeout = caller, self.idle_timeout or IDLE_SECONDS
-        own._start_cold(replace(self.connection.options, take_slot=own._take_slot))
-        own.connection.host_loop = self.connection.host_loop
+        own._dedicate_to(caller)
         return own
+
+    def _dedicate_to(self, caller: Caller) -> None:
+        original = self.connection
+        self._caller, self.idle_timeout = caller, self.idle_timeout or IDLE_SECONDS
+        self._start_cold(replace(original.options, take_slot=self._take_slot))
+        self.connection.host_loop = original.host_loop
 
     async def _take_slot(self) -> Callable[[], None]:
         assert self._pool is not None
