@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
+from mcpbridge.config.descriptions import is_description_url
 from mcpbridge.config.models import ServerEntry
 from mcpbridge.config.reader import config_of
 from mcpbridge.config.targets import command_words
@@ -174,6 +175,8 @@ def _tried(name: str, entry: ServerEntry, file: ConfigFile) -> int:
 
     outcome = try_servers({name: entry}, file.base)[name]
     if isinstance(outcome, str):
+        if is_description_url(entry.url or ""):
+            outcome += f" If that is an OpenAPI description, list it under openapi in {file.path}."
         raise ConfigError(
             f"Nothing was written, because {name} does not start. {outcome}\n--no-check adds it as it is."
         )

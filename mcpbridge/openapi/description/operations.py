@@ -155,7 +155,7 @@ class Reader:
                 if not isinstance(name, str | int) or name == "" or not isinstance(location, str):
                     raise Unusable('one of its parameters lacks a "name" or an "in".')
                 key = str(name).lower() if location == "header" else str(name)
-                found[location, key] = {**parameter, "name": str(name)}
+                found[location, key] = parameter if isinstance(name, str) else {**parameter, "name": str(name)}
         return list(found.values())
 
     def _typed(self, path: str, parameters: list[Json]) -> Iterator[tuple[Parameter, Json]]:
