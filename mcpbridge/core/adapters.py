@@ -111,8 +111,10 @@ class Adapter:
     def is_chat_message(self, cls: type) -> bool:
         return False
 
-    async def answer_messages(self, messages: Any, invoker: Any, run: Callable[[Any], Awaitable[Any]]) -> list[Any]:
-        """Its tool messages for the calls in its chat messages. `run` takes our calls and gives our results."""
+    async def answer_messages(
+        self, messages: Any, invoker: Any, run: Callable[[Any, Any], Awaitable[Any]], state: Any
+    ) -> list[Any]:
+        """Its tool messages for the calls in its chat messages. `run` takes our calls and our State."""
         raise NotImplementedError
 
     # Components and pipelines

@@ -28,8 +28,6 @@ NO_IMAGES = ImageRules(types=())
 OPENAI_IMAGES = ImageRules(most_chars=20_000_000)
 ANTHROPIC_IMAGES = ImageRules(most_chars=5 * 1024 * 1024, longest_side=8000)
 GEMINI_IMAGES = ImageRules(("image/png", "image/jpeg", "image/webp"), most_chars=7_000_000)
-FRAMEWORK_IMAGES = ANTHROPIC_IMAGES
-"""A framework's tools do not know its model, so the lowest limits hold."""
 
 
 def image_or_text(block: Content, rules: ImageRules) -> ImageContent | str:

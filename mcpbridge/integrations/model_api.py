@@ -13,6 +13,7 @@ from mcpbridge.core.names import is_safe_name, safe_name
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.text import shorten, well_formed
 from mcpbridge.integrations.python_schemas import python_schema
+from mcpbridge.integrations.schemas import with_note
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import ToolCall
 from mcpbridge.tools.helpers import flatten_tools_or_toolsets
@@ -35,7 +36,10 @@ class Offer:
     @property
     def renamed_schema(self) -> Json:
         """With the parameters under names that every API takes."""
-        properties = {_shown(name): each for name, each in self.schema["properties"].items()}
+        properties = {}
+        for name, each in self.schema["properties"].items():
+            # The likeness of a name in another script is only a digest, which tells a model nothing.
+            properties[_shown(name)] = each if _shown(name) == name else with_note(each, f"(name: {name})")
         schema = {**self.schema, "properties": properties}
         if "required" in schema:
             schema["required"] = [_shown(name) for name in schema["required"]]

@@ -4,9 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from mcpbridge.core.schema.validation import decode_json
-from mcpbridge.integrations.bridge import Bridge, needs_extra
+from mcpbridge.integrations.bridge import API, Bridge, needs_extra
 from mcpbridge.integrations.control_flow import called_by, framework_context
-from mcpbridge.integrations.images import FRAMEWORK_IMAGES, NO_IMAGES, ImageRules
 from mcpbridge.integrations.model_api import Offer
 from mcpbridge.integrations.openai import data_url, flagged_parts
 from mcpbridge.integrations.results import only_text
@@ -24,7 +23,7 @@ _CONTROL_FLOW = (
 )
 
 
-def to_openai_agents(tools: Any, *, images: bool = True) -> list[agents.FunctionTool]:
+def to_openai_agents(tools: Any, *, images: bool = True, api: API | None = None) -> list[agents.FunctionTool]:
     """Tools for `Agent(tools=...)`. It connects now, since the SDK takes a fixed list.
 
     A tool that its server withdraws is no longer offered. For new ones, call this again.
@@ -32,10 +31,10 @@ def to_openai_agents(tools: Any, *, images: bool = True) -> list[agents.Function
     Args:
         tools: A Toolset, a list, or a ToolInvoker, whose middleware then applies.
         images: Without it, each becomes a short note. The SDK's Chat Completions model drops images.
+        api: The API that the model is behind, whose limits on images and parameters' names then hold.
     """
-    bridge = Bridge(tools)
-    rules = FRAMEWORK_IMAGES if images else NO_IMAGES
-    return [_function_tool(bridge, offer, rules) for offer in bridge.offers().values()]
+    bridge = Bridge(tools, images, api)
+    return [_function_tool(bridge, offer) for offer in bridge.offers().values()]
 
 
 def tool_context() -> ToolContext[Any]:
@@ -47,7 +46,7 @@ def tool_context() -> ToolContext[Any]:
     return framework_context(ToolContext, "to_openai_agents")
 
 
-def _function_tool(bridge: Bridge, offer: Offer, images: ImageRules) -> agents.FunctionTool:
+def _function_tool(bridge: Bridge, offer: Offer) -> agents.FunctionTool:
     async def invoke(context: ToolContext[Any], text: str) -> Any:
         arguments: Any = text
         with suppress(ValueError, RecursionError):  # the invoker tells the model what is wrong
@@ -56,7 +55,7 @@ def _function_tool(bridge: Bridge, offer: Offer, images: ImageRules) -> agents.F
                 arguments = decoded
         with called_by(context, _CONTROL_FLOW):
             message = await bridge.run(offer.call(context.tool_call_id, arguments))
-        parts = flagged_parts(message, images)
+        parts = flagged_parts(message, bridge.images)
         return only_text(parts) or [
             agents.ToolOutputText(text=part)
             if isinstance(part, str)
@@ -67,6 +66,7 @@ def _function_tool(bridge: Bridge, offer: Offer, images: ImageRules) -> agents.F
     async def is_enabled(context: object, agent: object) -> bool:
         return await bridge.has(offer)
 
+    schema = bridge.schema_of(offer)
     return agents.FunctionTool(
-        offer.name, offer.description, offer.renamed_schema, invoke, strict_json_schema=False, is_enabled=is_enabled
+        offer.name, offer.description, schema, invoke, strict_json_schema=False, is_enabled=is_enabled
     )

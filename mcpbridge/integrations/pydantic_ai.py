@@ -7,9 +7,9 @@ from typing import Any
 from pydantic_core import SchemaValidator, core_schema
 
 from mcpbridge.core.errors import ToolArgumentError
-from mcpbridge.integrations.bridge import Bridge, needs_extra
+from mcpbridge.integrations.bridge import API, Bridge, needs_extra
 from mcpbridge.integrations.control_flow import called_by, framework_context
-from mcpbridge.integrations.images import FRAMEWORK_IMAGES, NO_IMAGES
+from mcpbridge.integrations.images import NO_IMAGES
 from mcpbridge.integrations.model_api import Offer
 from mcpbridge.integrations.results import data_or_text, only_text, parts_of
 from mcpbridge.invoker.messages import ToolMessage
@@ -32,15 +32,18 @@ _CONTROL_FLOW = (ApprovalRequired, CallDeferred, ModelRetry, RunCancelled, ToolF
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema(core_schema.str_schema()))  # the tool checks its own arguments
 
 
-def to_pydantic_ai(tools: Any, *, images: bool = True, id: str | None = None) -> AbstractToolset[Any]:
+def to_pydantic_ai(
+    tools: Any, *, images: bool = True, api: API | None = None, id: str | None = None
+) -> AbstractToolset[Any]:
     """A toolset for `Agent(toolsets=[...])`. It connects at the first run, and is read again at each step.
 
     Args:
         tools: A Toolset, a list, or a ToolInvoker, whose middleware then applies.
         images: Without it, each becomes a short note.
+        api: The API that the model is behind, whose limits on images and parameters' names then hold.
         id: The toolset's id, which Pydantic AI needs for durable execution.
     """
-    return _BridgedToolset(Bridge(tools), images, id)
+    return _BridgedToolset(Bridge(tools, images, api), id)
 
 
 def run_context() -> RunContext[Any]:
@@ -58,9 +61,8 @@ class _BridgedTool(ToolsetTool[Any]):
 
 
 class _BridgedToolset(AbstractToolset[Any]):
-    def __init__(self, bridge: Bridge, images: bool, id: str | None) -> None:
+    def __init__(self, bridge: Bridge, id: str | None) -> None:
         self._bridge, self._id = bridge, id
-        self._images = FRAMEWORK_IMAGES if images else NO_IMAGES
 
     @property
     def id(self) -> str | None:
@@ -83,7 +85,7 @@ class _BridgedToolset(AbstractToolset[Any]):
         return ToolDefinition(
             name=offer.name,
             description=offer.description,
-            parameters_json_schema=offer.renamed_schema,
+            parameters_json_schema=self._bridge.schema_of(offer),
             sequential=self._bridge.invoker.execute_sequentially,
             metadata={"annotations": offer.tool.annotations, "meta": offer.tool.meta},
             annotations=ToolAnnotations(
@@ -108,7 +110,7 @@ class _BridgedToolset(AbstractToolset[Any]):
         return ToolReturn(self._return_value(message), metadata=metadata)
 
     def _return_value(self, message: ToolMessage) -> Any:
-        parts = parts_of(message, self._images)
+        parts = parts_of(message, self._bridge.images)
         text = only_text(parts)
         if text is not None:
             return data_or_text(message, text)

@@ -214,14 +214,14 @@ class ToolInvoker(Lifecycle, Serializable):
     ) -> Json:
         """The async variant of `run`."""
 
-        async def run(calls: list[ToolCall]) -> list[ToolMessage]:
+        async def run(calls: list[ToolCall], state: State | None) -> list[ToolMessage]:
             return await Batch(self, list(map(CallRecord, calls)), state, context).run()
 
         messages = list(messages)
         for cls in set(map(type, messages)):
             if adapter_for(cls).is_chat_message(cls):
-                return {"tool_messages": await adapter_for(cls).answer_messages(messages, self, run)}
-        return {"tool_messages": await run([call for message in messages for call in calls_of(message)])}
+                return {"tool_messages": await adapter_for(cls).answer_messages(messages, self, run, state)}
+        return {"tool_messages": await run([call for message in messages for call in calls_of(message)], state)}
 
     if not TYPE_CHECKING:
 

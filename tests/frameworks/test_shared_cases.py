@@ -1,5 +1,6 @@
 """What holds in every framework, each with the real library and a real server."""
 
+import asyncio
 import json
 import re
 
@@ -27,7 +28,7 @@ from mcpbridge import (
 from mcpbridge.core.names import safe_name
 from mcpbridge.integrations.adk import to_adk
 from mcpbridge.integrations.gemini import GeminiTools
-from mcpbridge.integrations.langchain import to_langchain_middleware
+from mcpbridge.integrations.langchain import to_langchain, to_langchain_middleware
 from mcpbridge.integrations.pydantic_ai import to_pydantic_ai
 from tests.frameworks import drivers
 from tests.support.calls import returning
@@ -66,6 +67,7 @@ SERVED = [
     returning("", "quiet"),
     returning(ToolResult([TextContent("Found one.")], {"id": 17}), "find"),
 ]
+FRAMEWORKS = [each for each in drivers.ALL if each is not drivers.gemini]
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +98,8 @@ def test_text_data_images_and_errors_arrive_in_the_frameworks_own_form(drive, re
     assert data.data == (None if drive in (drivers.openai_agents, drivers.haystack) else json.loads(data.text))
     assert pictures.images[:2] == [("image/png", PNG), ("image/jpeg", JPEG)]
     assert "Two dots." in pictures.text and "[audio: audio/wav]" in pictures.text
-    assert drive is drivers.gemini or (len(pictures.images) == 2 and "over 8000 pixels" in pictures.text)
+    takes_any_side = drive in (drivers.gemini, drivers.haystack)
+    assert (len(pictures.images), "over 8000 pixels" in pictures.text) == ((3, False) if takes_any_side else (2, True))
     assert picture.images == [("image/png", PNG)]
     assert "no luck" in error.text
     assert [each.is_error for each in run.results] == [each is error for each in run.results]
@@ -105,6 +108,48 @@ def test_text_data_images_and_errors_arrive_in_the_frameworks_own_form(drive, re
 
 def test_without_images_each_is_a_note(drive, remote):
     assert drive(remote, [[("snap", {})]], images=False).results == [drivers.Seen("[image: image/png]")]
+
+
+@pytest.mark.parametrize("drive", FRAMEWORKS)
+@pytest.mark.parametrize(("api", "is_adapted"), [("anthropic", True), ("openai", False)])
+def test_naming_the_api_chooses_the_limits(drive, api, is_adapted):
+    schema = {"type": "object", "properties": {"ids[]": {}}}
+    wide = Tool("wide", "", schema, lambda: ImageContent(png(8001), "image/png"))
+    run = drive([wide], [[("wide", {})]], api=api)
+    assert ("ids[]" not in run.offered[0]["wide"]["properties"], not run.results[0].images) == (is_adapted, is_adapted)
+    with pytest.raises(ValueError, match="'openai', not 'open-ai'"):
+        drive([wide], [], api="open-ai")
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+def test_a_sequential_invokers_calls_do_not_overlap(drive, is_async):
+    running = []
+
+    @tool
+    async def work() -> str:
+        running.append(1)
+        await asyncio.sleep(0.02)
+        return f"{len(running)} of {running.pop()}"
+
+    run = drive(ToolInvoker([work], execute_sequentially=True), [[("work", {})] * 3], is_async)
+    assert [each.text for each in run.results] == ["1 of 1"] * 3
+
+
+def test_a_sequential_invokers_tool_may_call_the_same_tools():
+    @tool
+    async def delegate() -> str:
+        return await bridged[0].ainvoke({"text": "a"})
+
+    bridged = to_langchain(ToolInvoker([shout, delegate], execute_sequentially=True))
+    assert asyncio.run(asyncio.wait_for(bridged[1].ainvoke({}), 10)) == "A"
+
+
+@pytest.mark.parametrize("drive", FRAMEWORKS)
+def test_a_pause_that_no_framework_can_resume_refuses_that_call_alone(drive, caplog):
+    invoker = ToolInvoker([shout, weather], middlewares=[Approval(pause=True, tools=["weather"])])
+    refused, done = drive(invoker, [[("weather", {"city": "Oslo"}), ("shout", {"text": "a"})]]).results
+    assert (refused.is_error, "needs the user's answer" in refused.text, done.text) == (True, True, "A")
+    assert "Approval(pause=True)" in caplog.text
 
 
 def test_the_model_is_told_of_bad_arguments_and_of_each_failure_and_the_run_goes_on(drive, remote):
@@ -159,7 +204,7 @@ def test_a_parameter_may_have_any_name(drive):
     names = ["self", "config", "run_manager", "callbacks", "runtime", "type", "args", "ctx", "tool_context", "ids[]"]
     schema = {"type": "object", "properties": {name: {"type": "string"} for name in names}, "required": names}
     echo = Tool("my.echo/v1", "", schema, lambda **given: " ".join(sorted(given)))
-    arguments = {safe_name(name): "tool_call" for name in names}
+    arguments = {name if drive is drivers.haystack else safe_name(name): "tool_call" for name in names}
     run = drive([echo], [[(safe_name(echo.name), arguments)]])
     assert run.offered[0][safe_name(echo.name)]["required"] == list(arguments)
     assert run.results == [drivers.Seen(" ".join(sorted(names)))]
@@ -182,7 +227,8 @@ def test_one_odd_tool_never_costs_the_rest(drive, connect, mirror):
     tools = [{"name": name, "inputSchema": {"type": "object", **schema}} for name, schema in ODD.items()]
     for_pages = {"name": "for_pages", "inputSchema": {"type": "object"}, "_meta": {"ui": {"visibility": ["app"]}}}
     toolset = connect(StdioServerInfo(**mirror(tools=[*tools, for_pages])))
-    run = drive(toolset, [[("letters", {"a": "Zoë"}), ("either", {"b": []}), ("tree", {"next": {}})]])
+    options = {"api": "anthropic"} if drive is drivers.haystack else {}
+    run = drive(toolset, [[("letters", {"a": "Zoë"}), ("either", {"b": []}), ("tree", {"next": {}})]], **options)
     assert [each.text for each in run.results] == ["letters", "either", "tree"]
     offered = run.offered[0]
     assert offered.keys() >= {"seen", "dangling", "old"} and "for_pages" not in offered

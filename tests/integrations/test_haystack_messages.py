@@ -22,7 +22,7 @@ from mcpbridge import (
 )
 from mcpbridge.integrations.haystack import ToolInvoker, to_haystack
 from tests.support.calls import returning
-from tests.support.images import PNG, PNG_TEXT
+from tests.support.images import PNG, PNG_TEXT, png
 from tests.support.mirror_server import define
 from tests.support.processes import ROOT
 from tests.support.serving import serving
@@ -55,7 +55,7 @@ def wired(pipeline, invoker, *calls):
 def test_our_invoker_takes_chat_messages_and_gives_them_back():
     odd = Tool("a.b", "", {"type": "object", "properties": {"ids[]": {}}}, lambda **given: str(given))
     invoker = mcpbridge.ToolInvoker([odd, shout, SNAP], middlewares=[Approval(lambda call: False, tools=["shout"])])
-    shown = to_haystack(invoker)[0]
+    shown = to_haystack(invoker, api="anthropic")[0]
     first = asking((shown.name, dict.fromkeys(shown.parameters["properties"], 1), "1"), ("shout", {"text": "a"}, "2"))
     second = asking(("snap", {}), ("nothing", {}))
     answers = invoker.run([ChatMessage.from_user("Go."), first, second])["tool_messages"]
@@ -95,8 +95,12 @@ def test_our_own_invoker_is_a_step_of_a_haystack_pipeline(connect, mirror, is_as
 
 
 def test_in_a_pipeline_of_ours():
-    pipeline = wired(mcpbridge.Pipeline(), ToolInvoker([shout]), ("shout", {"text": "a"}))
-    assert results(pipeline.run(ASK)["tools"]) == ["A"]
+    @tool(outputs_to_state={"kept": {}})
+    def keep(text: str) -> str:
+        return text.upper()
+
+    pipeline, state = wired(mcpbridge.Pipeline(), ToolInvoker([keep]), ("keep", {"text": "a"})), mcpbridge.State()
+    assert (results(pipeline.run(ASK, state=state)["tools"]), state.get("kept")) == (["A"], "A")
 
 
 def test_haystacks_state_is_read_and_written():
@@ -107,6 +111,24 @@ def test_haystacks_state_is_read_and_written():
     state = State({"user": {"type": str}, "greetings": {"type": list}}, {"user": "Ada", "greetings": ["Hi"]})
     outcome = ToolInvoker([greet]).run([asking(("greet", {}))], state)
     assert outcome["state"] is state and state.get("greetings") == ["Hi", "Hello Ada"]
+    mcpbridge.ToolInvoker([greet]).run([asking(("greet", {}))], state)
+    assert state.get("greetings") == ["Hi", "Hello Ada", "Hello Ada"]
+
+
+def test_large_images_and_odd_parameter_names_are_adapted_only_for_a_named_api():
+    schema = {"type": "object", "properties": {"城市": {"type": "string"}}}
+    large = Tool("large", "", schema, lambda: ImageContent(png(8001, padding=4_000_000), "image/png"))
+    plain, adapted = to_haystack([large])[0], to_haystack([large], api="anthropic")[0]
+    assert plain.parameters == schema and isinstance(plain.invoke()[0], TheirImage)
+    assert list(adapted.parameters["properties"].values()) == [{"type": "string", "description": "(name: 城市)"}]
+    assert "too large" in adapted.invoke()
+
+
+def test_the_api_is_saved():
+    saved = ToolInvoker(to_haystack([shout], api="gemini")).to_dict()
+    assert saved["init_parameters"]["tools"]["data"]["api"] == "gemini"
+    pipeline = wired(Pipeline(), ToolInvoker.from_dict(ToolInvoker([], api="gemini").to_dict()))
+    assert "api: gemini" in pipeline.dumps()
 
 
 def test_options_beside_an_invoker_are_refused():

@@ -71,10 +71,12 @@ class HaystackAdapter(Adapter):
     def is_chat_message(self, cls: type) -> bool:
         return is_haystack(cls, "ChatMessage")
 
-    async def answer_messages(self, messages: Any, invoker: Any, run: Callable[[Any], Awaitable[Any]]) -> list[Any]:
-        from mcpbridge.integrations.haystack.messages import answer_messages
+    async def answer_messages(
+        self, messages: Any, invoker: Any, run: Callable[[Any, Any], Awaitable[Any]], state: Any
+    ) -> list[Any]:
+        from mcpbridge.integrations.haystack.messages import answer_messages, haystack_bridge
 
-        return await answer_messages(messages, invoker, run)
+        return await answer_messages(messages, haystack_bridge(invoker), run, state)
 
     def ports_of(self, component: Any) -> Ports | None:
         return component_ports(component) if internals.is_component(component) else None

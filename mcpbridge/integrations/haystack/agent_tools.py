@@ -15,9 +15,10 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.errors import SerializationError
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.serialization import generate_qualified_class_name
-from mcpbridge.core.state import Merge, State, copied
 from mcpbridge.core.text import shorten
-from mcpbridge.integrations.haystack.messages import for_model
+from mcpbridge.integrations.bridge import API
+from mcpbridge.integrations.haystack.messages import for_model, haystack_bridge
+from mcpbridge.integrations.haystack.shared_state import SharedState
 from mcpbridge.integrations.model_api import Offer, offers_of
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.tools.tool import Tool
@@ -26,14 +27,15 @@ _LONGEST_ERROR = 1000
 _STATE = "_agent_state"
 
 
-def to_haystack(tools: Any, *, images: bool = True) -> "BridgedToolset":
+def to_haystack(tools: Any, *, images: bool = True, api: API | None = None) -> "BridgedToolset":
     """A Haystack Toolset over a Toolset or a list, or over a ToolInvoker with its middleware. Nothing connects.
 
     Args:
         tools: A Toolset, a list, or a ToolInvoker.
         images: Without it, each becomes a short note: Haystack's `OpenAIChatGenerator` fails on an image in a result.
+        api: The API that the model is behind. Images and parameters' names are then held to its limits.
     """
-    return BridgedToolset(tools if isinstance(tools, ToolInvoker) else ToolInvoker(tools), images=images)
+    return BridgedToolset(tools if isinstance(tools, ToolInvoker) else ToolInvoker(tools), images=images, api=api)
 
 
 class BridgedToolset(AgentToolset):
@@ -41,8 +43,9 @@ class BridgedToolset(AgentToolset):
 
     __module__ = "mcpbridge.integrations.haystack"  # saved pipelines name it by this path
 
-    def __init__(self, invoker: ToolInvoker, *, images: bool = True) -> None:
-        self.invoker, self.images = invoker, images
+    def __init__(self, invoker: ToolInvoker, *, images: bool = True, api: API | None = None) -> None:
+        self.invoker, self.images, self.api = invoker, images, api
+        self.bridge = haystack_bridge(invoker, images, api)
         self._is_warm = False
         self._bridged: dict[tuple[int, bool], _BridgedTool] = {}
 
@@ -87,6 +90,8 @@ class BridgedToolset(AgentToolset):
 
     def to_dict(self) -> Json:
         data = {"invoker": self.invoker.to_dict(), **({} if self.images else {"images": False})}
+        if self.api is not None:
+            data["api"] = self.api
         return {"type": generate_qualified_class_name(type(self)), "data": data}
 
     @classmethod
@@ -96,7 +101,7 @@ class BridgedToolset(AgentToolset):
             invoker = ToolInvoker.from_dict(saved.get("invoker"), allowed_modules=_allowed_by_user())
         except SerializationError as error:
             raise DeserializationError(str(error)) from error
-        return cls(invoker, images=saved.get("images", True))
+        return cls(invoker, images=saved.get("images", True), api=saved.get("api"))
 
     def __bool__(self) -> bool:
         return bool(self.invoker.tools)
@@ -125,7 +130,7 @@ class _BridgedTool(AgentTool):
         super().__init__(
             name=offer.name,
             description=offer.description,
-            parameters=offer.renamed_schema,
+            parameters=toolset.bridge.schema_of(offer),
             function=stateful if with_state else lambda **arguments: self.invoke(**arguments),
             async_function=call_async,
             outputs_to_string={"raw_result": True},
@@ -139,41 +144,20 @@ class _BridgedTool(AgentTool):
         arguments.pop(_STATE, None)
         call = self.offer.call(uuid4().hex, arguments)  # Haystack keeps the model's id to itself
         try:
-            [message] = await self._toolset.invoker.invoke_async([call], state)
+            message = await self._toolset.bridge.run(call, state)
         except Exception as error:  # the invoker was told to raise, or cannot connect
             raise ToolInvocationError(shorten(str(error), _LONGEST_ERROR), tool_name=self.name) from error
         if message.is_error:
             raise ToolInvocationError(shorten(message.text, _LONGEST_ERROR), tool_name=self.name) from message.error
         if state is not None:
             state.commit()
-        return for_model(message, self._toolset.images)
+        return for_model(message, self._toolset.bridge)
 
     def to_dict(self) -> Json:
         raise SerializationError(f"{self.name!r} cannot be saved alone. Save the toolset that to_haystack gave.")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
-
-
-class SharedState(State):
-    """The Agent's State. Writes are merged by its schema's handlers, and reach it once the call has succeeded."""
-
-    def __init__(self, agents: AgentState) -> None:
-        super().__init__(agents.data)
-        self._agents = agents
-        self._written: set[str] = set()
-
-    def set(self, key: str, value: Any, handler: Merge | None = None) -> None:
-        if key not in self._agents.schema:
-            raise ValueError(f"The Agent's state_schema has no {key!r}. Add it there.")
-        if key in self.data and key not in self._written:
-            self.data[key] = copied(self.data[key])  # a handler may change the Agent's own value in place
-        super().set(key, value, handler or self._agents.schema[key]["handler"])
-        self._written.add(key)
-
-    def commit(self) -> None:
-        for key in self._written:
-            self._agents.set(key, self.data[key], handler_override=lambda _, new: new)
 
 
 def _allowed_by_user() -> list[str]:

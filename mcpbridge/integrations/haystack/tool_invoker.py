@@ -1,6 +1,5 @@
 """Our invoker as a component of a Haystack Pipeline. Saved pipelines name this module, so it cannot move."""
 
-from functools import partial
 from typing import Any, Self
 
 from haystack import component
@@ -11,7 +10,8 @@ from haystack.dataclasses import ChatMessage
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.runtime.concurrency import run_blocking
-from mcpbridge.integrations.haystack.agent_tools import BridgedToolset, SharedState
+from mcpbridge.integrations.bridge import API
+from mcpbridge.integrations.haystack.agent_tools import BridgedToolset
 from mcpbridge.integrations.haystack.messages import answer_messages
 from mcpbridge.invoker import invoker as ours
 
@@ -23,21 +23,22 @@ class ToolInvoker:
     Args:
         tools: A Toolset, a list, or one of our ToolInvokers, whose middleware then applies.
         images: Without it, each becomes a short note: Haystack's `OpenAIChatGenerator` fails on an image in a result.
+        api: The API that the model is behind. Images are then held to its limits.
         **options: Those of `mcpbridge.ToolInvoker`, such as `middlewares` and `raise_on_failure`.
 
     Raises:
         TypeError: An option is unknown, or `tools` is an invoker, which has its options already.
     """
 
-    def __init__(self, tools: Any, *, images: bool = True, **options: Any) -> None:
+    def __init__(self, tools: Any, *, images: bool = True, api: API | None = None, **options: Any) -> None:
         if isinstance(tools, BridgedToolset):
-            images = images and tools.images
+            images, api = images and tools.images, api or tools.api
             tools = tools.invoker
         if not isinstance(tools, ours.ToolInvoker):
             tools = ours.ToolInvoker(tools, **options)
         elif options:
             raise TypeError(f"Give {', '.join(options)} to the mcpbridge.ToolInvoker that holds these tools.")
-        self._toolset = BridgedToolset(tools, images=images)
+        self._toolset = BridgedToolset(tools, images=images, api=api)
 
     @component.output_types(tool_messages=list[ChatMessage], state=State)
     def run(self, messages: list[ChatMessage], state: State | None = None) -> Json:
@@ -50,13 +51,10 @@ class ToolInvoker:
         return await self._answer(messages, state)
 
     async def _answer(self, messages: list[ChatMessage], state: State | None) -> Json:
-        invoker = self._toolset.invoker
-        shared = None if state is None else SharedState(state)
-        run = partial(invoker.invoke_async, state=shared)
-        answers = await answer_messages(messages, invoker, run, self._toolset.images)
-        if shared is None:
+        bridge = self._toolset.bridge
+        answers = await answer_messages(messages, bridge, bridge.invoker.invoke_async, state)
+        if state is None:
             return {"tool_messages": answers}
-        shared.commit()
         return {"tool_messages": answers, "state": state}
 
     def warm_up(self) -> None:

@@ -108,17 +108,17 @@ class StateView:
     """Our State with the methods of Haystack's, for code that was written against those."""
 
     def __init__(self, state: State) -> None:
-        self._state = state
+        self.state = state
 
     @property
     def data(self) -> Json:
-        return self._state.data
+        return self.state.data
 
     def has(self, key: str) -> bool:
-        return key in self._state
+        return key in self.state
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self._state.get(key, default)
+        return self.state.get(key, default)
 
     def set(self, key: str, value: Any, handler_override: Merge | None = None) -> None:
-        self._state.set(key, value, handler_override)
+        self.state.set(key, value, handler_override)

@@ -9,8 +9,8 @@ from mcpbridge.core.content import ImageContent, Json
 from mcpbridge.core.errors import describe
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.state import State
-from mcpbridge.integrations.bridge import Bridge, needs_extra
-from mcpbridge.integrations.images import FRAMEWORK_IMAGES, NO_IMAGES
+from mcpbridge.integrations.bridge import API, Bridge, needs_extra
+from mcpbridge.integrations.images import NO_IMAGES
 from mcpbridge.integrations.model_api import Offer, leave_out
 from mcpbridge.integrations.results import only_text, parts_of
 from mcpbridge.tools.proxy import ProxyTool
@@ -23,18 +23,19 @@ with needs_extra("langchain"):
     from mcpbridge.integrations.langchain.from_langchain import LangChainTool
 
 
-def to_langchain(tools: Any, *, images: bool = True) -> list[BaseTool]:
+def to_langchain(tools: Any, *, images: bool = True, api: API | None = None) -> list[BaseTool]:
     """Tools for `create_agent`, `ToolNode` and `bind_tools`. It connects now, since those take a fixed list.
 
     Args:
         tools: A Toolset, a list, or a ToolInvoker, whose middleware then applies.
         images: Without it, each becomes a short note, for a model whose API takes none in a result.
+        api: The API that the model is behind, whose limits on images and parameters' names then hold.
     """
-    bridge = Bridge(tools)
-    return bridged_tools(bridge, bridge.offers(), images)
+    bridge = Bridge(tools, images, api)
+    return bridged_tools(bridge, bridge.offers())
 
 
-def bridged_tools(bridge: Bridge, offers: dict[str, Offer], images: bool) -> list[BaseTool]:
+def bridged_tools(bridge: Bridge, offers: dict[str, Offer]) -> list[BaseTool]:
     tools: list[BaseTool] = []
     for offer in offers.values():
         try:
@@ -42,27 +43,26 @@ def bridged_tools(bridge: Bridge, offers: dict[str, Offer], images: bool) -> lis
         except Exception as error:
             leave_out(offer.tool.name, f"LangChain cannot read its schema ({describe(error)})")
         else:
-            tools.append(_BridgedTool(bridge, offer, images))
+            tools.append(_BridgedTool(bridge, offer))
     return tools
 
 
 class _BridgedTool(BaseTool):
     _bridge: Bridge = PrivateAttr()
     _offer: Offer = PrivateAttr()
-    _images: bool = PrivateAttr()
     _injected: frozenset[str] = PrivateAttr(frozenset())
 
-    def __init__(self, bridge: Bridge, offer: Offer, images: bool) -> None:
+    def __init__(self, bridge: Bridge, offer: Offer) -> None:
         tool = offer.tool
         super().__init__(
             name=offer.name,
             description=offer.description,
-            args_schema=offer.renamed_schema,
+            args_schema=bridge.schema_of(offer),
             metadata={"annotations": tool.annotations, "meta": tool.meta},
             response_format="content_and_artifact",
             handle_tool_error=True,
         )
-        self._bridge, self._offer, self._images = bridge, offer, images
+        self._bridge, self._offer = bridge, offer
         while isinstance(tool, ProxyTool):  # as in a caller's view, or behind a config's middleware
             tool = tool.target()
         if isinstance(tool, LangChainTool):
@@ -86,7 +86,7 @@ class _BridgedTool(BaseTool):
             raise ToolException(only_text(parts_of(message, NO_IMAGES)))
         if isinstance(message.value, ToolOutputMixin):  # LangGraph's Command
             return message.value, None
-        parts = parts_of(message, FRAMEWORK_IMAGES if self._images else NO_IMAGES)
+        parts = parts_of(message, self._bridge.images)
         artifact = None if message.structured is None else {"structured_content": message.structured}
         return only_text(parts) or [_block(part) for part in parts], artifact
 
