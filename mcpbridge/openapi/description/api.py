@@ -131,6 +131,8 @@ def read_api(references: References, choices: Choices, own_scheme: str = "https"
         if not choices.admit(operation):
             continue
         try:
+            if name in api.routes:
+                raise Unusable("another operation has that name.")
             reader.complete(operation)
             arguments = arguments_of(operation, inputs, filled)
             tool = _definition(name, operation, arguments, inputs.definitions, outputs)
