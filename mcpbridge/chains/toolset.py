@@ -1,11 +1,11 @@
 """The chains of a config, each offered for as long as the tools that it calls are."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from mcpbridge.chains.plans import Plan, read_plans
 from mcpbridge.chains.tool import ChainTool
-from mcpbridge.core.callers import Kind
+from mcpbridge.core.callers import Caller, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ConfigError
@@ -34,7 +34,11 @@ def build_chains(specs: Any, tools: Toolset) -> "Chains":
 class Chains(Toolset):
     def __init__(self, plans: dict[str, Plan], tools: Toolset) -> None:
         super().__init__()
-        self.plans, self._source = plans, tools
+        self.plans = plans
+        self._follow(tools)
+
+    def _follow(self, tools: Toolset) -> None:
+        self._source = tools
         self.problems: dict[str, str] = {}
         """Why each chain that is not offered is not."""
         self._built: dict[str, tuple[list[Tool], ChainTool]] = {}
@@ -67,6 +71,15 @@ class Chains(Toolset):
             if problem and problem != self._logged.get(each):
                 logger.warning("The chain %r is not offered. %s", each, printable(problem))
             self._logged[each] = problem
+
+    @property
+    def is_per_caller(self) -> bool:
+        return not self._is_copy and self._source.is_per_caller
+
+    def copy_for(self, caller: Caller) -> Self:
+        own = super().copy_for(caller)
+        own._follow(self._source.as_seen_by(caller))
+        return own
 
     def why_missing(self, name: str) -> str | None:
         if name not in self.problems:
@@ -111,7 +124,8 @@ class Chains(Toolset):
 
     async def _call_tool(self, name: str, arguments: Json, context: Context) -> ToolResult:
         self.loaded()
-        if context.invoker is not None and name in self._known and context.invoker.holds(self._known[name]):
+        tool = self._known.get(name)
+        if context.invoker is not None and tool is not None and context.invoker.holds(tool, context.caller):
             return await context.call_tool_async(name, arguments)
         # The chain was invoked directly, or given to an invoker without the tools that it calls.
         await self._open()

@@ -170,6 +170,8 @@ class HttpServerInfo(ServerInfo):
     def __post_init__(self) -> None:
         if isinstance(self.url, str) and not re.match(r"(?i)https?://|\$\{", self.url):
             raise ConfigError("A server's URL must start with http:// or https://.")
+        if callable(self.headers):
+            raise TypeError('headers must be a mapping. A value may be a function: headers={"X-User": function}.')
         object.__setattr__(self, "headers", dict(self.headers or {}))
         super().__post_init__()
         self._check_credentials()

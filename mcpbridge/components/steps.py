@@ -104,6 +104,6 @@ class Step:
         tool: Tool = self.target
         typed = tool.call_signature.parameters
         arguments = {name: value if name in typed else json_value(value) for name, value in arguments.items()}
-        if context.invoker is not None and context.invoker.holds(tool):
+        if context.invoker is not None and context.invoker.holds(tool, context.caller):
             return await context.invoker.call_nested(tool.name, arguments, context)
         return await tool.call_async(tool.with_state(arguments, context.state), context)

@@ -3,9 +3,10 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, MutableMapping, Set
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import fields, is_dataclass
 from hashlib import sha256
 from typing import Any, Protocol, TypeVar
 
@@ -26,8 +27,8 @@ class Invoker(Protocol):
     def session_of(self, caller: Caller) -> MutableMapping[str, Any]:
         """What `Context.session` gives where no connection carries the call."""
 
-    def holds(self, tool: Any) -> bool:
-        """Whether a call to that tool's name reaches that tool, whoever may make it."""
+    def holds(self, tool: Any, caller: Caller) -> bool:
+        """Whether that caller's call to the tool's name is a call to that tool, even if they may not make it."""
 
     async def resolve(self, name: str, caller: Caller) -> Any:
         """The tool that a call to that name reaches. Raises MCPToolNotFoundError."""
@@ -182,15 +183,22 @@ class Context:
         if replay is None:
             return await self._run_child(name, child, step)
         # Steps overlap, so their order cannot tell them apart between round trips.
-        digest = _digest(name, arguments)
+        digest = _digest(name, arguments, _as_checkpointed if self.channel.pauses else _type_name)
         child.path = f"{self.path}{digest[:12]}-{self._count(digest)}."
-        if child.path not in replay.results:
-            replay.running += 1
-            try:
-                replay.results[child.path] = await self._run_child(name, child, step)
-            finally:
-                replay.running -= 1
-        return replay.results[child.path]
+        if child.path in replay.results:
+            return replay.results[child.path]
+        if replay.is_closed:  # a task that `asyncio.gather` left behind; the next round trip makes this call
+            raise asyncio.CancelledError
+        replay.running.add(child.path)
+        try:
+            result = replay.results[child.path] = await self._run_child(name, child, step)
+        except InputRequired:
+            replay.running.discard(child.path)
+            await replay.settle(self.path)  # before a task group can cancel them
+            raise
+        finally:
+            replay.running.discard(child.path)
+        return result
 
     async def _run_child(
         self, name: str, child: "Context", step: Callable[["Context"], Awaitable[ToolResult]]
@@ -234,9 +242,27 @@ class Context:
         return run_blocking(work, self.loop)
 
 
-def _digest(name: str, arguments: Mapping[str, Any]) -> str:
+def _type_name(value: Any) -> str:
+    return type(value).__name__
+
+
+def _as_checkpointed(value: Any) -> Any:
+    """A nested call's value comes back from a checkpoint as JSON, and a call that is handed it is the same call."""
+    from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+    if isinstance(value, Iterator | Set):  # reading one would use it up, and the other has no fixed order
+        return _type_name(value)
+    if is_dataclass(value) and not isinstance(value, type):
+        return {each.name: getattr(value, each.name) for each in fields(value)}
     try:
-        spelled = json.dumps([name, dict(arguments)], skipkeys=True, default=lambda value: type(value).__name__)
+        return to_jsonable_python(value, bytes_mode="base64", fallback=_type_name)
+    except PydanticSerializationError:
+        return _type_name(value)
+
+
+def _digest(name: str, arguments: Mapping[str, Any], spell: Callable[[Any], Any]) -> str:
+    try:
+        spelled = json.dumps([name, dict(arguments)], skipkeys=True, default=spell)
     except (ValueError, RecursionError):  # they hold themselves, so the call's order has to do
         spelled = name
     return sha256(spelled.encode()).hexdigest()

@@ -27,8 +27,10 @@ class Replay:
     """Where each remote call stood when its server asked."""
     binds_answers: bool = False
     """Whether an answer counts only for the very question that was shown, which days later may have changed."""
-    running: int = 0
-    """How many nested calls are under way."""
+    running: set[str] = field(default_factory=set)
+    """The paths of the nested calls that are under way."""
+    is_closed: bool = False
+    """Whether the round trip is over, so that what began now would not be remembered."""
 
     def key_for(self, place: str, *questions: Question) -> str:
         if not self.binds_answers:
@@ -46,10 +48,15 @@ class Replay:
             raise InputRequired({sent_as[key]: question for key, question in questions.items()})
         return {key: self.fresh.pop(sent_as[key]) for key in questions}
 
-    async def settle(self) -> None:
-        """Wait for nested calls that outlive the one that asked, as under `asyncio.gather`, or they would run twice."""
-        while self.running:
+    async def settle(self, path: str) -> None:
+        """Wait for the nested calls under `path`. One that a question cut short or left behind would run twice."""
+        while any(each != path and each.startswith(path) for each in list(self.running)):
             await asyncio.sleep(0.01)
+
+    async def close(self) -> None:
+        """End a round trip that asks for input: its nested calls finish, and no other begins."""
+        await self.settle("")
+        self.is_closed = True
 
     def saved(self, save_result: Callable[[ToolResult], Json]) -> Json:
         """What the next round trip needs besides its own answers."""

@@ -149,7 +149,7 @@ class Batch:
         record.questions = needed.questions
         if self.outer is None and channel.replay is not None:
             record.replay = channel.replay
-            await record.replay.settle()
+            await record.replay.close()
             record.message = checkpoint.why_unsavable(record)
 
     def _merge_state(self, record: CallRecord, context: Context, emit: Emit | None) -> None:

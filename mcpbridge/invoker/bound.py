@@ -9,8 +9,8 @@ from mcpbridge.core.context import Context
 from mcpbridge.core.errors import SerializationError
 from mcpbridge.core.result import ToolResult
 from mcpbridge.invoker.composition import compose
-from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall
-from mcpbridge.tools.proxy import ProxyTool
+from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, error_as_shown
+from mcpbridge.tools.proxy import ProxyTool, leads_to
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Item, Toolset
 
@@ -49,6 +49,9 @@ class MiddlewareTool(ProxyTool):
     def target(self) -> Tool:
         return self._tool
 
+    def wraps(self, tool: Tool) -> bool:
+        return leads_to(self._tool, tool)
+
     def usable_by(self, caller: Caller) -> bool:
         return self._tool.usable_by(caller)
 
@@ -56,8 +59,8 @@ class MiddlewareTool(ProxyTool):
         context = context or Context()
         decoded = self._tool.decoded(dict(arguments))
         message = await self._call(ToolCall(context.call_id, self.name, decoded, tool=self._tool, context=context))
-        if message.error is not None:
-            raise message.error
+        if error := error_as_shown(message):
+            raise error
         return ToolResult(
             message.content,
             message.structured,

@@ -5,7 +5,9 @@ from weakref import WeakKeyDictionary
 
 from mcpbridge.core.callers import Caller
 from mcpbridge.core.redaction import get_logger
+from mcpbridge.invoker.caller_view import CallerView
 from mcpbridge.tools.changes import ChangeFeed
+from mcpbridge.tools.proxy import leads_to
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Toolset
 
@@ -20,6 +22,14 @@ def index_of(toolset: Toolset) -> Index:
         if isinstance(item, Tool) and index.setdefault(item.name, item) is not item:
             _warn_of_duplicate(item.name)
     return index
+
+
+def is_behind_a_view(tool: Tool, toolset: Toolset) -> bool:
+    """Whether a view in `toolset` was made from one that has `tool`, even if its caller is not allowed that."""
+    if not isinstance(toolset, CallerView):
+        return any(is_behind_a_view(tool, each) for each in toolset.members if isinstance(each, Toolset))
+    whole = toolset.toolset
+    return leads_to(index_of(whole).get(tool.name), tool) or is_behind_a_view(tool, whole)
 
 
 @lru_cache(maxsize=1024)  # so that it is said once

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from mcpbridge.components.component import component
@@ -27,7 +28,7 @@ from mcpbridge.core.text import shorten, suggest
 from mcpbridge.invoker.batch import Batch, Slots
 from mcpbridge.invoker.call_options import with_options
 from mcpbridge.invoker.composition import compose, error_result
-from mcpbridge.invoker.index import CallersIndexes, Index, index_of
+from mcpbridge.invoker.index import CallersIndexes, Index, index_of, is_behind_a_view
 from mcpbridge.invoker.inputs import Calls, arguments_text, calls_of, decode_arguments
 from mcpbridge.invoker.messages import Event, Message, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.pausing.checkpoint import load_checkpoint
@@ -37,6 +38,7 @@ from mcpbridge.tools.callers.binding import CallerTool, acting_for
 from mcpbridge.tools.callers.identity import identity_of
 from mcpbridge.tools.lifecycle import Lifecycle
 from mcpbridge.tools.outputs import to_result
+from mcpbridge.tools.proxy import leads_to
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Toolset, as_toolset
 
@@ -215,7 +217,7 @@ class ToolInvoker(Lifecycle, Serializable):
         """The async variant of `run`."""
 
         async def run(calls: list[ToolCall], state: State | None) -> list[ToolMessage]:
-            return await Batch(self, list(map(CallRecord, calls)), state, context).run()
+            return await Batch(self, list(map(CallRecord, calls)), state, context, self._owner()).run()
 
         messages = list(messages)
         for cls in set(map(type, messages)):
@@ -274,8 +276,10 @@ class ToolInvoker(Lifecycle, Serializable):
             return tool
         return tool if tool.usable_by(caller) else None
 
-    def holds(self, tool: Tool) -> bool:
-        return self.find(tool.name, Caller()) == tool
+    def holds(self, tool: Tool, caller: Caller) -> bool:
+        if leads_to(self.find(tool.name, replace(caller, allowed=None)), tool):
+            return True
+        return self._callers_indexes is not None and is_behind_a_view(tool, self.tools)
 
     async def resolve(self, name: str, caller: Caller) -> Tool:
         """Like `find`, but waits for a source that is still loading."""

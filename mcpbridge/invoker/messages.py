@@ -6,12 +6,21 @@ from typing import Any, Self
 
 from mcpbridge.core.content import TextContent
 from mcpbridge.core.context import Context
-from mcpbridge.core.errors import describe
+from mcpbridge.core.errors import (
+    ToolArgumentError,
+    ToolConnectionError,
+    ToolInvocationError,
+    ToolRefusedError,
+    ToolTimeoutError,
+    describe,
+)
 from mcpbridge.core.result import ToolResult
 from mcpbridge.invoker.call_options import ProgressCallback
 from mcpbridge.invoker.chunks import MappedChannel
 from mcpbridge.tools.callers.channels import with_channel
 from mcpbridge.tools.tool import Tool
+
+_KINDS_OF_FAILURE = (ToolArgumentError, ToolConnectionError, ToolRefusedError, ToolTimeoutError)
 
 
 @dataclass(slots=True)
@@ -101,6 +110,17 @@ class ToolMessage(ToolResult):
         error = None if isinstance(reason, str) else reason
         text = reason if isinstance(reason, str) else describe(reason)
         return cls([TextContent(text)], is_error=True, tool_call_id=call.id, name=call.name, error=error)
+
+
+def error_as_shown(message: ToolMessage) -> BaseException | None:
+    """What to raise in place of a message. Its own `error` still has the text that a middleware has cut or changed."""
+    error = message.error
+    if error is None or message.text == describe(error):
+        return error
+    kind = next((each for each in _KINDS_OF_FAILURE if isinstance(error, each)), ToolInvocationError)
+    changed = kind(message.text)
+    changed.__cause__, changed.retry_after = error, getattr(error, "retry_after", None)
+    return changed
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,10 @@ class ProxyTool(Tool):
     def target(self) -> Tool:
         raise NotImplementedError
 
+    def wraps(self, tool: Tool) -> bool:
+        """Whether it is `tool` with something put around it, such as middleware or a caller."""
+        return False
+
     async def call_async(self, arguments: Mapping[str, Any], context: Context | None = None) -> ToolResult:
         raise NotImplementedError
 
@@ -63,3 +67,8 @@ class ProxyTool(Tool):
 
     def decoded(self, arguments: Json) -> Json:
         return self.target().decoded(arguments)
+
+
+def leads_to(held: Tool | None, tool: Tool) -> bool:
+    """Whether a call to `held` is a call to `tool`."""
+    return held == tool or (isinstance(held, ProxyTool) and held.wraps(tool))

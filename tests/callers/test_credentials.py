@@ -234,3 +234,8 @@ def test_a_stored_toolset_still_reaches_its_server_as_each_caller(accounts, monk
         tools.for_caller(ADA)["whoami"].invoke()
     (call,) = accounts.calls()
     assert (call.token, call.headers["X-Team"], call.headers["X-Plain"]) == ("ada.stored", "team-of-ada", "as written")
+
+
+def test_a_function_for_all_the_headers_is_told_where_it_goes():
+    with pytest.raises(TypeError, match="A value may be a function"):
+        StreamableHttpServerInfo("http://127.0.0.1/mcp", headers=lambda caller: {})

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import logging
+from dataclasses import dataclass
 
 import pytest
 
@@ -10,6 +11,8 @@ from mcpbridge import (
     Caller,
     Context,
     MCPConnectionError,
+    Pipeline,
+    PipelineTool,
     SearchableToolset,
     SerializationError,
     StreamableHttpServerInfo,
@@ -19,6 +22,7 @@ from mcpbridge import (
     ToolProgress,
     ToolRefusedError,
     Toolset,
+    load_toolset,
     prompt,
     resource,
     tool,
@@ -269,3 +273,55 @@ def test_the_token_is_asked_for_again_after_a_person_has_answered(connect, proto
         tools = connect(endpoint, elicitation_callback=revoke, protocol=protocol)
         with tools, pytest.raises(ToolInvocationError, match="gave nothing"):
             asyncio.run(tools.for_caller(ADA)["confirm"].invoke_async())
+
+
+def with_a_pipeline():
+    pipeline = Pipeline()
+    pipeline.add_component("step", local)
+    return Toolset([local, PipelineTool(pipeline, name="steps", description="")])
+
+
+@pytest.mark.parametrize(
+    ("caller", "reason"), [(ADA, "was refused"), (Caller("ada", allowed={"tools": ["steps"]}), "no tool named 'local'")]
+)
+def test_a_pipelines_step_passes_the_guards_in_a_view_too(caller, reason):
+    invoker = ToolInvoker(with_a_pipeline().for_caller(caller), middlewares=[Approval(tools=["local"])])
+    assert reason in invoker.invoke([ToolCall("1", "steps")])[0].text
+
+
+@pytest.mark.parametrize("target", ["server.py", "config.json"])
+def test_a_pipelines_step_passes_the_middleware_of_a_loaded_file(tmp_path, target):
+    imports = f"from mcpbridge import Approval, ToolServer\nfrom {__name__} import with_a_pipeline\n"
+    server = "server = ToolServer(with_a_pipeline(), middlewares=[Approval(tools=['local'])])"
+    (tmp_path / "server.py").write_text(imports + server)
+    (tmp_path / "plain.py").write_text(imports + "tools = with_a_pipeline()")
+    config = {"local": ["plain.py"], "middleware": [{"approval": {"tools": ["local"]}}]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with load_toolset(tmp_path / target) as loaded:
+        for tools in (loaded, loaded.for_caller(ADA)):
+            assert "was refused" in ToolInvoker(tools).invoke([ToolCall("1", "steps")])[0].text
+
+
+def test_the_fields_of_a_subclass_tell_callers_apart(accounts, per_caller):
+    @dataclass(frozen=True)
+    class Member(Caller):
+        tenant: str = ""
+
+    toolset = per_caller(token=lambda caller: f"{caller.tenant}.secret")
+    for tenant in ("acme", "globex"):
+        assert f"only_{tenant}" in toolset.for_caller(Member("ada", tenant=tenant))
+    assert accounts.connected() == ["acme", "globex"] and not accounts.mix_ups()
+
+
+def test_a_configs_chain_calls_each_callers_own_tools_through_the_middleware(accounts, tmp_path):
+    toolset = f"tools = MCPToolset({accounts.url!r}, token=lambda caller: caller.name + '.secret')"
+    (tmp_path / "t.py").write_text(f"from mcpbridge import MCPToolset\n{toolset}")
+    chains = {name: {"description": "d", "steps": {"a": {"tool": name[3:]}}} for name in ("my_whoami", "my_only_ada")}
+    (tmp_path / "c.json").write_text(json.dumps({"local": ["t.py"], "pipelines": chains}))
+    with load_toolset(tmp_path / "c.json") as loaded:
+        invoker = ToolInvoker(loaded, middlewares=[Approval(tools=["only_*"])])
+        for caller, reason in ((ADA, "was refused"), (BOB, "is not offered")):
+            named, own = invoker.invoke([ToolCall("1", "my_whoami"), ToolCall("2", "my_only_ada")], caller=caller)
+            assert named.text == loaded.for_caller(caller)["my_whoami"].invoke() == caller.name
+            assert reason in own.text
+    assert not accounts.mix_ups()

@@ -1,5 +1,7 @@
 """Middleware governs what a call streams."""
 
+import json
+
 import pytest
 
 from mcpbridge import (
@@ -11,6 +13,8 @@ from mcpbridge import (
     ToolCall,
     ToolChunk,
     ToolInvoker,
+    ToolRefusedError,
+    load_toolset,
     tool,
 )
 from tests.support.serving import serving
@@ -104,3 +108,19 @@ def test_it_holds_across_a_connection(connect, side):
         chunks, _ = streamed(tools, *middlewares["client"])
         tools.close()
     assert list(filter(None, chunks)) == ["A" * 200]
+
+
+@tool
+def complain():
+    raise ToolRefusedError("x" * 1000)
+
+
+def test_a_long_error_is_cut_behind_a_search_and_in_a_config(tmp_path):
+    (tmp_path / "t.py").write_text(f"from {__name__} import complain")
+    (tmp_path / "c.json").write_text(json.dumps({"local": ["t.py"], "middleware": [{"size_cap": {"max_chars": 9}}]}))
+    searched = ToolInvoker(SearchableToolset([complain]), middlewares=[SizeCap(9)])
+    with ToolInvoker(load_toolset(tmp_path / "c.json")) as loaded:
+        messages = loaded.invoke([ToolCall("1", "complain")])
+    for message in (*messages, *searched.invoke([ToolCall("1", "call_tool", {"name": "complain"})])):
+        assert message.text == "xxxxxxxxx\n[Cut 991 of 1000 characters.]"
+        assert isinstance(message.error, ToolRefusedError)

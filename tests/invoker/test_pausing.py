@@ -6,7 +6,9 @@ import pickle
 import subprocess
 import sys
 from dataclasses import dataclass
+from datetime import date
 from itertools import count
+from uuid import UUID, uuid4
 
 import pytest
 
@@ -19,6 +21,7 @@ from mcpbridge import (
     ConfigError,
     Context,
     ImageContent,
+    MCPToolset,
     Message,
     Pipeline,
     PipelineTool,
@@ -31,6 +34,8 @@ from mcpbridge import (
     ToolInvoker,
     ToolMessage,
     ToolRefusedError,
+    ToolServer,
+    Toolset,
     from_dict,
     load_toolset,
     tool,
@@ -119,10 +124,10 @@ def test_what_runs_is_what_was_shown():
     assert pending.call == ToolCall("s", "send", {"to": "0"})
     pending.call.arguments["to"] = "changed afterwards"
     assert texts(invoker.resume(checkpoint, {"s": True})) == ["sent to 0"]
-    other = ToolInvoker([send.renamed("wipe")], aliases={"mail": "wipe"}, middlewares=[Approval(pause=True)])
-    assert texts(other.resume(checkpoint, {"s": True})) == [
-        "The call to 'wipe' was refused: the answer was about 'send'."
-    ]
+    for middlewares in ([Approval(pause=True)], []):
+        other = ToolInvoker([send.renamed("wipe")], aliases={"mail": "wipe"}, middlewares=middlewares)
+        (message,) = other.resume(checkpoint, {"s": True})
+        assert message.text == "The call to 'wipe' was refused: the answer was about 'send'."
 
 
 def test_a_call_without_an_answer_goes_on_waiting_and_an_unknown_id_runs_nothing():
@@ -175,21 +180,72 @@ def test_nested_calls_run_once_and_write_to_state_once(before):
     assert RAN == ["add", "send no. 2"] and state["sums"] == [2]
 
 
-def test_a_nested_call_that_outlives_the_one_that_asks_is_waited_for():
-    @tool
-    async def slow() -> str:
-        RAN.append("slow")
-        await asyncio.sleep(0.05)
-        return "done"
+@tool
+async def slow() -> str:
+    RAN.append("slow")
+    await asyncio.sleep(0.05)
+    return "done"
 
-    @tool
-    async def both(context: Context) -> list[str]:
-        call = context.call_tool_async
-        return texts(await asyncio.gather(call("slow"), call("send", {"to": "ada"})))
 
-    _, checkpoint = pause(guarded(slow, both).invoke, [ToolCall("1", "both")])
+@tool
+async def gathered(context: Context) -> list[str]:
+    call = context.call_tool_async
+    return texts(await asyncio.gather(call("slow"), call("send", {"to": "ada"})))
+
+
+@tool
+async def grouped(context: Context) -> list[str]:
+    call = context.call_tool_async
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(call("slow")), group.create_task(call("send", {"to": "ada"}))]
+    return texts(task.result() for task in tasks)
+
+
+@tool
+async def late(context: Context) -> list[str]:
+    async def after_a_while():
+        await asyncio.sleep(0.03)
+        return await context.call_tool_async("slow")
+
+    return texts(await asyncio.gather(after_a_while(), context.call_tool_async("send", {"to": "ada"})))
+
+
+@pytest.mark.parametrize("both", [gathered, grouped, late], ids=lambda each: each.name)
+def test_a_nested_call_beside_the_one_that_asks_runs_once(both):
+    _, checkpoint = pause(guarded(slow, both).invoke, [ToolCall("1", both.name)])
     assert guarded(slow, both).resume(checkpoint, {"1": True})[0].plain == ["done", "sent to ada"]
-    assert RAN == ["slow", "send ada"]
+    assert sorted(RAN) == ["send ada", "slow"]
+
+
+@pytest.mark.parametrize("both", [gathered, grouped], ids=lambda each: each.name)
+def test_it_runs_once_behind_a_server_too(both):
+    server = ToolServer([send, slow, both], middlewares=[Approval(tools=["send"])])
+    with MCPToolset(server, elicitation_callback=lambda question: True) as served:
+        assert served[both.name].invoke() == ["done", "sent to ada"]
+    assert sorted(RAN) == ["send ada", "slow"]
+
+
+@dataclass
+class Order:
+    id: UUID
+    day: date
+
+
+@pytest.mark.parametrize("value", [Order(uuid4(), date.today()), uuid4(), {"at": [date.today()]}], ids=type)
+def test_a_nested_call_that_is_handed_an_earlier_ones_value_runs_once(value):
+    @tool
+    def keep(value: object) -> None:
+        RAN.append("keep")
+
+    @tool
+    def outer(context: Context) -> str:
+        context.call_tool("keep", {"value": context.call_tool("make").plain})
+        return context.call_tool("send", {"to": "ada"}).text
+
+    invoker = guarded(returning(value, "make"), keep, outer)
+    _, checkpoint = pause(invoker.invoke, [ToolCall("1", "outer")])
+    assert texts(invoker.resume(checkpoint, {"1": True})) == ["sent to ada"]
+    assert RAN == ["keep", "send ada"]
 
 
 def test_a_call_with_several_questions_is_asked_about_one_at_a_time():
@@ -290,6 +346,24 @@ def test_a_checkpoint_belongs_to_its_caller():
     assert "crumbs" not in json.dumps(checkpoint)
     with pytest.raises(ValueError, match="Resume it with caller="):
         guarded().resume(checkpoint, {"s": True})
+
+
+def test_it_outlasts_a_new_login_but_not_a_change_of_tenant():
+    def ada(tenant, login):
+        return Caller("ada", claims={"tenant": tenant, "exp": login, "sid": login, "access_token": login})
+
+    _, checkpoint = pause(guarded().invoke, [SEND], caller=ada("acme", 1))
+    for other, reason in ((ada("globex", 1), "other claims"), (Caller("ada"), "other claims"), (None, "caller=")):
+        with pytest.raises(ValueError, match=reason):
+            guarded().resume(checkpoint, {"s": True}, caller=other)
+    assert RAN == [] and "acme" not in json.dumps(checkpoint)
+    assert texts(guarded().resume(checkpoint, {"s": True}, caller=ada("acme", 2))) == ["sent to ada by ada"]
+
+
+def test_run_pauses_as_the_caller_of_a_view():
+    invoker = ToolInvoker(Toolset([send]).for_caller(Caller("ada")), middlewares=[Approval(pause=True)])
+    _, checkpoint = pause(invoker.run, [Message("assistant", None, [SEND])])
+    assert texts(invoker.resume(checkpoint, {"s": True})) == ["sent to ada by ada"]
 
 
 def test_a_checkpoint_holds_no_credential():

@@ -63,8 +63,6 @@ class Approval(ScopedMiddleware):
 
 async def _pause(call: ToolCall) -> Any:
     reply = (await call.context.ask_async({APPROVAL_KEY: ApprovalRequest.about(call)}))[APPROVAL_KEY]
-    if reply["name"] != call.name:
-        return f"the answer was about {reply['name']!r}."
     return verdict_of(reply, call)
 
 

@@ -56,6 +56,8 @@ def verdict_of(reply: Json, call: ToolCall) -> Any:
 
     An argument that still looks as it was shown keeps its own value, which may be an object or hold a masked secret.
     """
+    if reply["name"] != call.name:
+        return f"the answer was about {reply['name']!r}."
     if not isinstance(reply["verdict"], Mapping):
         return reply["verdict"]
     approved = dict(reply["verdict"])

@@ -1,8 +1,9 @@
 """A paused batch as plain JSON, and back. tests/samples has a frozen one of each version."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import asdict, fields, replace
+from hashlib import sha256
 from typing import Any
 
 from mcpbridge.core.callers import Caller
@@ -11,15 +12,18 @@ from mcpbridge.core.errors import SerializationError, ToolInvocationError, descr
 from mcpbridge.core.input_requests import Question
 from mcpbridge.core.redaction import redact_json
 from mcpbridge.core.replay import Replay
+from mcpbridge.core.secrets.credentials import names_a_credential
 from mcpbridge.invoker.messages import ToolCall, ToolMessage
 from mcpbridge.invoker.pausing import results
 from mcpbridge.invoker.pausing.approvals import ApprovalRequest
 from mcpbridge.invoker.pausing.records import BatchPaused, CallRecord, pending_calls
+from mcpbridge.tools.callers.identity import facts_about
 from mcpbridge.tools.outputs import json_text, json_value
 
 _TYPE = "mcpbridge.Checkpoint"
 _VERSION = 1
 _CALLER_FIELDS = ("name", "client", "scopes", "allowed")
+_CLAIMS_OF_A_LOGIN = ("sid", "session_state", "acr", "amr", "scope", "scp", "roles", "groups", "permissions")
 
 
 def paused(records: Sequence[CallRecord], caller: Caller) -> BatchPaused:
@@ -73,6 +77,10 @@ def load_checkpoint(checkpoint: Any, caller: Caller | None) -> tuple[list[CallRe
         raise ValueError("This checkpoint does not hold all that is known of its caller. Resume it with caller=.")
     if caller is not None and caller.name != owner.name:
         raise ValueError("This checkpoint belongs to another caller. Nothing ran.")
+    if caller is not None and saved.get("facts") not in (None, _digest_of_facts(caller)):
+        raise ValueError(
+            "This checkpoint belongs to a caller of this name with other claims, as in another tenant. Nothing ran."
+        )
     return records, caller or owner
 
 
@@ -80,7 +88,18 @@ def _save_caller(caller: Caller) -> Json:
     """Whatever else a caller carries may be a credential."""
     others = [each.name for each in fields(caller) if each.name not in _CALLER_FIELDS]
     is_whole = type(caller) is Caller and not any(getattr(caller, name) for name in others)
-    return {**json_value({name: getattr(caller, name) for name in _CALLER_FIELDS}), "is_whole": is_whole}
+    saved = json_value({name: getattr(caller, name) for name in _CALLER_FIELDS})
+    return {**saved, "is_whole": is_whole, "facts": _digest_of_facts(caller)}
+
+
+def _digest_of_facts(caller: Caller) -> str:
+    """It outlasts a new login, so it leaves out credentials too, of which a checkpoint holds not even a digest."""
+    facts = [
+        (name, sorted(map(str, value)) if isinstance(value, Set) else value)
+        for name, value in facts_about(caller)
+        if name not in _CLAIMS_OF_A_LOGIN and not names_a_credential(name)
+    ]
+    return sha256(json.dumps(json_value(facts), sort_keys=True).encode()).hexdigest()
 
 
 def _save_record(record: CallRecord) -> Json:

@@ -16,7 +16,7 @@ from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.core.serialization import deserialize_callable, from_dict, serialize_callable
 from mcpbridge.invoker.invoker import ToolInvoker
-from mcpbridge.invoker.messages import ToolMessage
+from mcpbridge.invoker.messages import ToolMessage, error_as_shown
 from mcpbridge.invoker.search.following import ChangeFollower
 from mcpbridge.invoker.search.index import SearchIndex
 from mcpbridge.tools.outputs import json_text
@@ -192,8 +192,8 @@ class SearchableToolset(Toolset):
             if not tool.is_visible_to("model"):
                 raise ToolRefusedError(f"{name!r} is only for the pages of its MCP App.")
         result = await context.call_tool_async(name, arguments)
-        if isinstance(result, ToolMessage) and result.error is not None:
-            raise result.error  # with all that it holds, such as a server's code and data
+        if isinstance(result, ToolMessage) and (error := error_as_shown(result)):
+            raise error  # with all that it holds, such as a server's code and data
         return result
 
     def _to_data(self) -> Json:

@@ -12,7 +12,7 @@ from mcpbridge.core.result import ToolResult
 from mcpbridge.tools.callers.channels import Overlay, with_channel
 from mcpbridge.tools.callers.identity import identity_of, require_same
 from mcpbridge.tools.prompt import Prompt, PromptResult
-from mcpbridge.tools.proxy import ProxyTool
+from mcpbridge.tools.proxy import ProxyTool, leads_to
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
 
@@ -47,6 +47,9 @@ class CallerTool(ProxyTool):
 
     def bound_caller(self) -> Caller:
         return self.caller
+
+    def wraps(self, tool: Tool) -> bool:
+        return leads_to(self._tool, tool)
 
     def usable_by(self, caller: Caller) -> bool:
         return self._tool.usable_by(caller)

@@ -2,6 +2,8 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import fields
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from mcpbridge.core.callers import Caller
@@ -9,6 +11,7 @@ from mcpbridge.core.errors import ToolRefusedError
 
 T = TypeVar("T")
 _KEPT_CALLERS = 256
+_OWN_FIELDS = frozenset(each.name for each in fields(Caller))
 # These describe a token and not its holder, so they change at each refresh. The last five are Entra's and Cognito's.
 _CLAIMS_OF_A_TOKEN = frozenset(
     {"exp", "iat", "nbf", "jti", "auth_time", "nonce", "at_hash", "uti", "aio", "rh", "origin_jti", "event_id"}
@@ -21,8 +24,15 @@ def identity_of(caller: Caller) -> str:
     A credential may be chosen by a scope, or by a claim such as the issuer or a tenant, so those count with the name.
     `client` is unverified, and `allowed` is applied to each call.
     """
-    claims = [(str(name), repr(value)) for name, value in caller.claims.items() if name not in _CLAIMS_OF_A_TOKEN]
-    return repr((caller.name, sorted(caller.scopes), sorted(claims)))
+    return repr((caller.name, sorted(caller.scopes), facts_about(caller)))
+
+
+def facts_about(caller: Caller) -> list[tuple[str, Any]]:
+    """What tells apart two callers of one name: their lasting claims, and the fields that a subclass adds."""
+    facts = [(str(name), value) for name, value in caller.claims.items() if name not in _CLAIMS_OF_A_TOKEN]
+    if type(caller) is not Caller:
+        facts += [(each.name, getattr(caller, each.name)) for each in fields(caller) if each.name not in _OWN_FIELDS]
+    return sorted(facts, key=itemgetter(0))
 
 
 def require_same(owner: Caller, caller: Caller) -> None:
