@@ -125,10 +125,8 @@ def serve(
         upstreams |= {"connection_timeout": timeout, "invocation_timeout": timeout}
     over_http = transport is not Transport.stdio
     parsed = target_of(target, header, None, base_url)
-    server, on_listening = server_for(parsed, upstreams, watch=watch, over_http=over_http)
+    server, on_listening = server_for(parsed, upstreams, watch=watch, over_http=over_http, auth=auth)
     server.name, server.limits = name or server.name, server.limits.with_flags(limits)
-    if auth:
-        server.add_auth(auth)
     if search:
         from mcpbridge.gateway.search import behind_search
 

@@ -39,6 +39,9 @@ class Selection:
     outputs_to_state: Mapping[str, Any] = field(default_factory=dict)
     outputs_to_string: Mapping[str, Any] = field(default_factory=dict)
 
+    superseded = frozenset[str]()
+    """Left out in favour of others' tools of these names. It is no option, and the server need not have them."""
+
     def __post_init__(self) -> None:
         for name in LISTS:
             if isinstance(given := getattr(self, name), str):
@@ -59,6 +62,7 @@ class Selection:
             (self.tool_names is None or name in self.tool_names)
             and (self.include is None or matches(name, self.include))
             and not matches(name, self.exclude)
+            and name not in self.superseded
             and (not self.read_only or definition.get("annotations", {}).get("readOnlyHint") is True)
         )
 

@@ -109,7 +109,9 @@ class Channel:
 class Audience:
     """Whom a served toolset is for. This one is many callers who share it, as over HTTP."""
 
-    is_shared = True
+    @property
+    def is_shared(self) -> bool:
+        return True
 
     async def sole_caller(self) -> Channel | None:
         """The one caller of a server on stdio, once it has introduced itself. None where there are many.

@@ -3,22 +3,28 @@
 import os
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from mcpbridge.client.options import ToolsetOptions
 from mcpbridge.config.targets import TARGET_KINDS, Target, command_words, parse_target, starts_with_program
 from mcpbridge.config.variables import literal
+from mcpbridge.core.adapters import derives_from
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.gateway.python.contents import load_python
 from mcpbridge.tools.toolset import Toolset
 
+if TYPE_CHECKING:
+    from mcpbridge.server.server import ToolServer
 
-def load_toolset(target: str | os.PathLike[str] | ModuleType | Target, **options: Unpack[ToolsetOptions]) -> Toolset:
+
+def load_toolset(
+    target: "str | os.PathLike[str] | ModuleType | ToolServer | Target", **options: Unpack[ToolsetOptions]
+) -> Toolset:
     """The tools of a Python file or module, a config, an OpenAPI description or a URL. Nothing connects yet.
 
     Args:
-        target: `tools.py` or `package.module`, each perhaps with `:name`; a module; a config file's path; a
-            description's path or URL; or an MCP server's URL.
+        target: `tools.py` or `package.module`, each perhaps with `:name`; a module; a ToolServer; a config
+            file's path; a description's path or URL; or an MCP server's URL.
         options: `MCPToolset`'s, for a URL, for another library's server, or for each server of a config that
             does not set them itself. For a description, `OpenAPIToolset`'s.
 
@@ -27,7 +33,11 @@ def load_toolset(target: str | os.PathLike[str] | ModuleType | Target, **options
     """
     if isinstance(target, ModuleType):
         return load_python(target, **options)
-    target = target if isinstance(target, Target) else parse_target(target)
+    if derives_from(type(target), "mcpbridge", "ToolServer"):  # by name, since the server is slow to import
+        from mcpbridge.gateway.python.server_toolset import ServerToolset
+
+        return ServerToolset(cast("ToolServer", target))
+    target = target if isinstance(target, Target) else parse_target(cast(str, target))
     if target.kind in ("file", "module"):
         return load_python(target.path if target.kind == "file" else target.location, target.name, **options)
     if target.kind == "config":

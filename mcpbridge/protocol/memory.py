@@ -20,11 +20,13 @@ class MemoryLink:
     Args:
         write: Takes a line to the client.
         headers: What the client would send over HTTP, with names in lower case.
-        is_for_stdio: Whether the client relays for the one caller of a server on stdio.
+        served_to: Gives those for whom the client relays, if it is part of a server. It may connect before it is.
     """
 
-    def __init__(self, write: Callable[[bytes], None], headers: Mapping[str, str], *, is_for_stdio: bool) -> None:
-        self.write, self.headers, self.is_for_stdio = write, headers, is_for_stdio
+    def __init__(
+        self, write: Callable[[bytes], None], headers: Mapping[str, str], served_to: Callable[[], Audience | None]
+    ) -> None:
+        self.write, self.headers, self.served_to = write, headers, served_to
         self.unread: asyncio.Queue[bytes | None] = asyncio.Queue()
         """The client's lines, and None when it has closed."""
 
@@ -61,6 +63,11 @@ class MemoryServer:
     def has_auth(self) -> bool:
         raise NotImplementedError
 
+    @property
+    def mask_errors(self) -> bool:
+        """Whether it keeps the text of an unexpected exception from its callers."""
+        return True
+
     def mounted(self) -> list[Any]:
         """The other server objects that are part of it."""
         return []
@@ -79,7 +86,7 @@ def refuse_skipping_auth(name: str, audience: Audience) -> None:
     if audience.is_shared:
         raise ConfigError(
             f"The server {name!r} has auth of its own, which cannot check callers who reach it through "
-            "another server. Move the auth to the outer server (ToolServer's auth=, or --token-env), or run this one "
-            "over HTTP by itself and use its URL."
+            "another server. Take the auth off it and give it to the outer server (ToolServer's auth=, or "
+            "--token-env), or run this one over HTTP by itself and use its URL."
         )
     logger.warning("The auth of the server %r is not checked on stdio.", name)

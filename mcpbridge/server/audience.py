@@ -11,6 +11,7 @@ from mcpbridge.core.callers import Audience, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.input_requests import Question
 from mcpbridge.core.runtime.concurrency import wait_shared
+from mcpbridge.protocol.memory import MemoryLink
 from mcpbridge.server.channel import Peer, Request, SessionChannel
 
 _MOST_REASONS = 256
@@ -19,8 +20,6 @@ _MOST_REASONS = 256
 class StdioAudience(Audience):
     """What it inherits is safe from any loop. The rest is for the server's own."""
 
-    is_shared = False
-
     def __init__(self) -> None:
         self._introduced: Future[Channel | None] = Future()
         self._channel: _ConnectionChannel | None = None
@@ -28,6 +27,10 @@ class StdioAudience(Audience):
         self._roots_listeners: dict[object, Callable[[], object]] = {}
         self._level_listeners: dict[object, Callable[[str], object]] = {}
         self._cancel_reasons: dict[str, str] = {}
+
+    @property
+    def is_shared(self) -> bool:
+        return False
 
     async def sole_caller(self) -> Channel | None:
         return await wait_shared(self._introduced)
@@ -86,6 +89,19 @@ class StdioAudience(Audience):
     def end(self) -> None:
         if self._channel is not None:
             self._channel.end()
+
+
+class MemoryAudience(StdioAudience):
+    """One client in this process, which may itself be served to many."""
+
+    def __init__(self, link: MemoryLink) -> None:
+        super().__init__()
+        self._link = link
+
+    @property
+    def is_shared(self) -> bool:
+        served_to = self._link.served_to()
+        return served_to is not None and served_to.is_shared
 
 
 class _ConnectionChannel(SessionChannel):

@@ -16,12 +16,12 @@ from mcpbridge.core.state import State
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import Middleware
 from mcpbridge.protocol.memory import MemoryLink, MemoryServer
-from mcpbridge.server.audience import StdioAudience
+from mcpbridge.server.audience import MemoryAudience, StdioAudience
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.handlers import Handlers
 from mcpbridge.server.limits import Limits
 from mcpbridge.server.main_loop import run_main
-from mcpbridge.server.masking import MaskingInvoker
+from mcpbridge.server.masking import MaskingInvoker, warn_of_unmasked
 from mcpbridge.server.service import Service
 from mcpbridge.server.state.lifespan import checked_lifespan
 from mcpbridge.server.state.lifetime import Lifetime
@@ -88,6 +88,8 @@ class ToolServer(MemoryServer):
     ) -> None:
         self.name, self.instructions, self.limits = name, instructions, limits or Limits()
         self.invoker = (MaskingInvoker if mask_errors else ToolInvoker)(tools, middlewares=middlewares)
+        if mask_errors:
+            warn_of_unmasked(self.invoker.tools)
         state = state if isinstance(state, State) else State(state)
         self.lifetime = Lifetime(self.invoker, state, None if lifespan is None else checked_lifespan(lifespan))
         self.authenticator: Authenticator | None = None
@@ -108,14 +110,18 @@ class ToolServer(MemoryServer):
         return self.authenticator is not None
 
     def add_auth(self, auth: Any) -> None:
-        """More ways in, besides those that it has."""
+        """More ways in, for the tokens that its own do not admit.
+
+        Raises:
+            ConfigError: One checks the same JWTs as one of its own, so that only one's scopes could apply.
+        """
         from mcpbridge.server.auth.authenticator import Authenticator  # PyJWT is slow to import
 
         added = Authenticator(auth, self.lifetime.state_for_call)
         if self.authenticator is None:
             self.authenticator = added
         else:
-            self.authenticator.providers[:0] = added.providers
+            self.authenticator.extend(added.providers)
 
     def run(self, transport: Transport = "stdio", **options: Unpack[HttpOptions]) -> None:
         """Serve until the end of input, SIGTERM, Ctrl-C or `stop`."""
@@ -181,7 +187,7 @@ class ToolServer(MemoryServer):
 
     async def serve_in_memory(self, link: MemoryLink) -> None:
         """With no token, the caller is the program that holds this object, and is not checked."""
-        audience = StdioAudience()
+        audience = MemoryAudience(link)
         async with self._serving(audience) as handlers:
             caller = Caller()
             if self.authenticator is not None and "authorization" in link.headers:

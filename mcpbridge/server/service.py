@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import mcp_types as types
 from mcp import MCPError
@@ -42,7 +42,7 @@ from mcpbridge.tools.toolset import Toolset
 
 logger = get_logger("mcpbridge.server")
 ItemT = TypeVar("ItemT", Tool, Resource, Prompt)
-Handler = Callable[[Json, Context, WireChannel], Awaitable[Json]]
+Handler = Callable[[Json, Context, WireChannel], Coroutine[Any, Any, Json]]
 _HANDSHAKE_SECONDS = 5.0
 
 
@@ -58,7 +58,7 @@ class Service:
         self.audience = audience
         self.invoker, self.tools, self.limits = invoker, invoker.tools, limits
         self._lifetime = lifetime
-        self.sessions = Sessions(limits)
+        self.sessions = Sessions(limits, audience)
         self.in_flight = 0
         self.draining = False
         self.started = asyncio.Event()
@@ -108,7 +108,8 @@ class Service:
             if channel.peer.modern and ("requestState" in params or "inputResponses" in params):
                 channel.replay = request_state.restore(params)
             state = self._lifetime.state_for_call()
-            return await handler(params, self.invoker.context_for(str(call_id), channel, state), channel)
+            context = self.invoker.context_for(str(call_id), channel, state)
+            return await self._lifetime.on_its_loop(handler(params, context, channel))
         except InputRequired as needed:
             assert channel.replay is not None
             return request_state.input_required(needed, channel.replay)

@@ -47,7 +47,7 @@ class Toolset(Lifecycle, Serializable, Changing):
 
     Args:
         tools: Tools, resources, prompts and toolsets, ours or those of a library that we have an adapter for. Also
-            the SDK's MCPServer, a FastMCP object, or a module, which gives what `load_toolset` finds in it.
+            a ToolServer, the SDK's MCPServer, a FastMCP object, or a module, which gives what `load_toolset` finds.
 
     Raises:
         TypeError: One of them is none of those.
@@ -58,6 +58,8 @@ class Toolset(Lifecycle, Serializable, Changing):
     """The members that did not come from the toolset's own warm-up."""
     _is_copy = False
     """Whether `copy_for` made it."""
+    wrapped_server: Any = None
+    """The server object in this process that it stands for, ours or another library's."""
     own_instructions: str | None = None
     """What a model is told in place of what the servers behind it say."""
 
@@ -255,6 +257,13 @@ class Toolset(Lifecycle, Serializable, Changing):
         """Whether closing it now would cut a call short."""
         return any(part.is_busy for part in self._parts())
 
+    def wrapped_servers(self) -> Iterator[Any]:
+        """Its own `wrapped_server`, and those of its parts."""
+        if self.wrapped_server is not None:
+            yield self.wrapped_server
+        for part in self._parts():
+            yield from part.wrapped_servers()
+
     @property
     def skips_auth(self) -> bool:
         """Whether it reaches a server in this process without passing that server's auth."""
@@ -400,15 +409,13 @@ def adopt(candidate: Any) -> Item | Toolset:
         return candidate
     adapter = adapter_for(type(candidate))
     adapted: Tool | Toolset | None = adapter.as_tool_or_toolset(candidate)
-    if isinstance(candidate, ModuleType):
+    if isinstance(candidate, ModuleType) or derives_from(type(candidate), "mcpbridge", "ToolServer"):
         adapted = load_export("load_toolset")(candidate)
     elif adapter.as_server(candidate) is not None:
         adapted = load_export("MCPToolset")(candidate, invocation_timeout=None)  # as our own tools have none
     if adapted is not None:
         return adapted
     hint = " Decorate a function with @tool." if callable(candidate) else ""
-    if derives_from(type(candidate), "mcpbridge", "ToolServer"):
-        hint = " Write MCPToolset(server)."
     raise TypeError(f"Expected a Tool, Toolset, Resource or Prompt, not {type(candidate).__name__}.{hint}")
 
 

@@ -156,7 +156,9 @@ def test_it_outlives_the_loop_that_first_used_it():
 
     async def is_here():
         await tools.warm_up_async()
-        return await tools["where"].invoke_async() == id(asyncio.get_running_loop())
+        loop = await tools["where"].invoke_async()
+        await asyncio.sleep(0.05)  # Python warns of an SDK task that the loop's end cancels before it has begun
+        return loop == id(asyncio.get_running_loop())
 
     tools = MCPToolset(ToolServer([where], lifespan=lifespan))
     assert [asyncio.run(is_here()) for _ in range(2)] == [True, True]
@@ -194,7 +196,6 @@ def test_what_cannot_work_is_refused_with_the_fix():
         (lambda: MCPToolset(StdioServerInfo("x"), token="t"), "goes to that"),
         (lambda: MCPToolset(their_server(), token="t"), "only a ToolServer"),
         (lambda: MCPToolset(ToolServer([]), token=lambda caller: "t"), "cannot be a function"),
-        (lambda: Toolset([ToolServer([])]), r"MCPToolset\(server\)"),
     ]:
         with pytest.raises(TypeError, match=fix):
             make()

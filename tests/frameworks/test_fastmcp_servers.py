@@ -76,3 +76,14 @@ def test_a_mounted_server_is_no_second_server(tmp_path):
     )
     with load_toolset(path) as tools:
         assert tools["part_where"].invoke() == "here"
+
+
+@pytest.mark.parametrize("masks", [False, True])
+def test_masking_says_when_it_does_not_cover_a_member(masks, caplog):
+    ToolServer([FastMCP("old", mask_error_details=masks)], mask_errors=True)
+    assert ("mask_errors does not cover the server 'old'" in caplog.text) is not masks
+
+
+def test_a_session_that_all_callers_share_gets_a_warning(caplog):
+    with serving(ToolServer([MCPToolset(FastMCP("old"), protocol="legacy")])):
+        assert "All callers share one session" in caplog.text

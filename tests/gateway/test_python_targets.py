@@ -1,5 +1,6 @@
 """What a Python file or module serves: above all, its server with every guard."""
 
+import asyncio
 import json
 import sys
 import zipfile
@@ -8,7 +9,7 @@ from textwrap import dedent
 
 import pytest
 
-from mcpbridge import Caller, ConfigError, MCPToolset, ToolCall, ToolInvoker, Toolset, load_toolset
+from mcpbridge import Caller, ConfigError, JWTAuth, MCPToolset, ToolCall, ToolInvoker, Toolset, load_toolset
 from mcpbridge.config.targets import parse_target
 from mcpbridge.desktop.bundles.pack import pack
 from mcpbridge.gateway.serving import server_for
@@ -154,9 +155,103 @@ def test_guards_that_an_import_does_not_build_are_not_skipped(write):
         load_toolset(write(main.format(GUARD)))
 
 
-def test_the_sdks_server_is_a_target_and_a_ported_tool_takes_its_place(write):
+@pytest.mark.parametrize("named", ["from mcpbridge import ToolServer as Mine", "class Mine(ToolServer): ..."])
+def test_nor_are_they_under_another_name_for_the_class(write, named):
+    with pytest.raises(ConfigError, match="builds a ToolServer with middlewares"):
+        load_toolset(write(f"{TOOLS}\n{named}\ndef main(): Mine([wipe], {GUARD}).run()"))
+
+
+@pytest.mark.parametrize(
+    ("top", "options", "name", "lost"),
+    [
+        ("", "**options", "", "**options"),
+        ("", "lifespan=print, middlewares=[]", "", "lifespan"),
+        ("server = ToolServer([wipe])", GUARD, "", "middlewares"),
+        ("", GUARD, ":wipe", "middlewares"),
+    ],
+)
+def test_what_else_an_import_does_not_build_gets_a_warning(write, caplog, top, options, name, lost):
+    path = write(f"{TOOLS}\n{top}\ndef main(): ToolServer([wipe], {options}).run()")
+    assert "wipe" in load_toolset(f"{path}{name}")
+    assert f"ToolServer with {lost} that an import does not find" in caplog.text
+
+
+def test_nor_are_those_that_a_subclass_gives_itself(write):
+    with pytest.raises(ConfigError, match="builds a ToolServer with middlewares"):
+        load_toolset(write(f"{TOOLS}\nclass Mine(ToolServer):\n  def __init__(_): super().__init__([], {GUARD})"))
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "try: from .helper import X\nexcept ImportError: from helper import X",
+        "import typing\nif typing.TYPE_CHECKING: from .helper import X",
+    ],
+)
+def test_a_file_that_runs_without_its_package_does_not_import_it(write, imports):
+    write("raise RuntimeError", "shop/__init__.py")
+    write("X = 1", "shop/helper.py")
+    assert len(load_toolset(write(f"{TOOLS}\n{imports}", "shop/served.py"))) == 2
+
+
+def test_a_file_can_give_its_own_module_to_its_guarded_server(write, caplog):
+    tools = load_toolset(write(f"{TOOLS}\nimport sys\nserver = ToolServer([sys.modules[__name__]], {GUARD})"))
+    wiped, looked = answers(tools, "wipe", "look")
+    assert wiped != "wiped" and looked == "looked" and not caplog.text
+
+
+def test_a_server_inside_another_keeps_its_guard_and_is_no_second_server(write):
+    path = write(f"{TOOLS}\ninner = ToolServer([wipe], {GUARD})\nouter = ToolServer([inner, look])")
+    wiped, looked = answers(load_toolset(path), "wipe", "look")
+    assert wiped != "wiped" and looked == "looked"
+
+
+def test_loaded_tools_run_on_their_lifespans_loop_however_they_were_first_touched(write):
+    source = """
+        import asyncio
+        from typing import Annotated
+        from mcpbridge import *
+
+        async def lifespan():
+            yield {"loop": asyncio.get_running_loop()}
+
+        @tool
+        async def at_home(loop: Annotated[object, FromState("loop")]) -> bool:
+            return loop is asyncio.get_running_loop()
+
+        server = ToolServer([at_home], lifespan=lifespan)
+    """
+    path = write(source)
+    with load_toolset(path) as tools:
+        assert asyncio.run(tools["at_home"].invoke_async()) is True
+
+        async def from_a_second_loop():
+            async with MCPToolset(sys.modules["served"].server) as second:
+                return await second["at_home"].invoke_async()
+
+        assert asyncio.run(from_a_second_loop()) is True
+
+
+@pytest.mark.parametrize("watch", [False, True])
+def test_a_flag_cannot_admit_the_jwts_that_the_files_scopes_refuse(write, watch):
+    issuer = ("https://issuer.invalid", "tools")
+    path = write(f"{TOOLS}\nserver = ToolServer([wipe], auth=JWTAuth(*{issuer}, required_scopes=['admin']))")
+    with pytest.raises(ConfigError, match="Leave out --jwt-issuer"):
+        server_for(parse_target(path), {}, watch=watch, over_http=True, auth=[JWTAuth(*issuer)])
+
+
+def test_the_files_auth_is_asked_before_a_flags(write, caplog):
+    path = write(TOOLS + "\nserver = ToolServer([wipe], auth={'key': Caller('ada', allowed={})}.get)")
+    server, _ = server_for(parse_target(path), {}, watch=False, over_http=True, auth=[lambda key: Caller(key)])
+    with MCPToolset(server, token="key") as tools:
+        assert list(tools) == []
+    assert "The flags admit callers besides" in caplog.text
+
+
+def test_the_sdks_server_is_a_target_and_a_ported_tool_takes_its_place(write, caplog):
     with MCPToolset(server := served(write(SDK + TOOLS))) as tools:
         assert (server.name, answers(tools, "look", "only_theirs", "wipe")) == ("old", ["looked", "theirs", "wiped"])
+    assert not caplog.text
 
 
 def test_the_sdks_server_inside_ours_is_no_second_server(write, caplog):

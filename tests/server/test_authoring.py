@@ -180,6 +180,26 @@ def test_an_anonymous_caller_with_no_connection_is_told_why_there_is_no_session(
     assert failed(reply) and "verified caller" in text(reply)
 
 
+def test_a_server_inside_another_keeps_each_callers_session_apart():
+    with serving(ToolServer([ToolServer([visit])], auth=PEOPLE.get)) as url:
+        assert [text(call(url, "visit", key).json()) for key in ("ada-key", "ada-key", "bob-key")] == ["1", "2", "1"]
+
+
+@pytest.mark.parametrize("connects_early", [False, True])
+def test_callers_who_would_share_one_connections_session_get_an_error(connects_early):
+    inner = MCPToolset(ToolServer([visit]))
+    if connects_early:
+        inner.warm_up()
+    with serving(ToolServer([inner], auth=PEOPLE.get)) as url:
+        assert "would share one" in str(call(url, "visit", "ada-key").json())
+
+
+def test_auth_two_servers_deep_is_not_skipped_over_http():
+    middle = ToolServer([MCPToolset(ToolServer([visit], auth=PEOPLE.get))])
+    with pytest.raises(MCPConnectionError, match="has auth of its own"):
+        asyncio.run(asyncio.wait_for(ToolServer([MCPToolset(middle)]).run_async("http", port=0), 10))
+
+
 def test_a_session_holds_only_so_many_keys():
     @tool
     def hoard(context: Context) -> None:
@@ -261,9 +281,13 @@ def masking_server():
     def nested(context: Context) -> str:
         raise ToolInvocationError(context.call_tool("query").text)
 
+    @tool
+    def miscall() -> int:
+        return misfit.invoke(SELECT=1)
+
     pipeline = Pipeline()
     pipeline.add_component("step", Querying())
-    tools = [tool(query), misfit, nested, PipelineTool(pipeline, name="piped", description="")]
+    tools = [tool(query), misfit, nested, miscall, PipelineTool(pipeline, name="piped", description="")]
     return ToolServer(
         [SearchableToolset(tools, pinned=["*"]), resource("a://b")(query), prompt(query)], mask_errors=True
     )
@@ -272,7 +296,7 @@ def masking_server():
 @pytest.mark.parametrize(
     "use",
     [
-        *(lambda tools, name=name: tools[name].invoke() for name in ("query", "misfit", "nested", "piped")),
+        *(lambda tools, name=name: tools[name].invoke() for name in ("query", "misfit", "nested", "miscall", "piped")),
         lambda tools: tools["call_tool"].invoke(name="query"),
         lambda tools: tools.read_resource("a://b"),
         lambda tools: tools.get_prompt("query"),
@@ -285,6 +309,11 @@ def test_an_unexpected_error_reaches_only_the_log_under_an_id(use, caplog):
     error_id = re.search(r"id (\w{12})", str(raised.value))[1]
     (record,) = [each for each in caplog.records if each.levelno == logging.ERROR]
     assert error_id in record.getMessage() and "SELECT" in caplog.text and "Traceback" in caplog.text
+
+
+def test_a_callers_own_wrong_arguments_are_not_masked():
+    with MCPToolset(masking_server()) as tools, pytest.raises(ToolInvocationError, match="no parameter 'typo'"):
+        tools["call_tool"].invoke(name="misfit", arguments={"typo": 1})
 
 
 def test_errors_that_were_raised_for_the_caller_are_shown(caplog):

@@ -177,8 +177,7 @@ class Session:
             return
         reader = MessageReader(name, limit, dispatcher.receive, dispatcher.fail)
         if isinstance(endpoint, InMemoryServerInfo):
-            is_for_stdio = options.audience is not None and not options.audience.is_shared
-            self._memory = MemoryTransport(endpoint, reader, self._on_lost, is_for_stdio=is_for_stdio)
+            self._memory = MemoryTransport(endpoint, reader, self._on_lost, lambda: options.audience)
             dispatcher.transport = self._memory
             return
         assert isinstance(endpoint, HttpServerInfo)

@@ -20,11 +20,13 @@ from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, describe
+from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.runtime.concurrency import can_wait_for, gather, is_held_up, run_blocking
 from mcpbridge.protocol.memory import refuse_skipping_auth
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.toolset import Item, Toolset
 
+logger = get_logger("mcpbridge.client")
 T = TypeVar("T")
 _LEAST_TTL_MS = 1000
 
@@ -47,6 +49,8 @@ class ConnectedToolset(Toolset):
         self.catalog: Catalog = Catalog(self)
         self.connection: Connection = Connection(options, self.catalog)
         self._needs_caller = self.server_info.is_per_caller or self.server_info.has_connection_per_caller
+        if isinstance(self.server_info, InMemoryServerInfo):
+            self.wrapped_server = self.server_info.server
         self._warm = False
         self._requests: set[object] = set()
         """Under way, sent or not. Unlike a count, a set is safe to change from any thread."""
@@ -145,6 +149,8 @@ class ConnectedToolset(Toolset):
     def serve_to(self, audience: Audience) -> None:
         if self.skips_auth:
             refuse_skipping_auth(self.name, audience)
+        if audience.is_shared and self.connection.is_in_memory and self.connection.options.protocol == "legacy":
+            logger.warning("All callers share one session with the server %r, and so its session state.", self.name)
         self.connection.options.audience = audience
 
     def offer_elicitation(self) -> None:

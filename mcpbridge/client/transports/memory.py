@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from mcpbridge.client.in_memory import InMemoryServerInfo
 from mcpbridge.client.transports.reader import MessageReader, RequestId
+from mcpbridge.core.callers import Audience
 from mcpbridge.core.content import Json
 from mcpbridge.protocol.framing import END_BYTES, dumps
 from mcpbridge.protocol.memory import MemoryLink
@@ -21,12 +22,11 @@ class MemoryTransport:
         endpoint: InMemoryServerInfo,
         reader: MessageReader,
         on_lost: Callable[[Exception | None], None],
-        *,
-        is_for_stdio: bool,
+        served_to: Callable[[], Audience | None],
     ) -> None:
         self._reader, self._on_lost = reader, on_lost
         self._loop = asyncio.get_running_loop()
-        self._link = MemoryLink(self._receive_soon, endpoint.sent_headers(), is_for_stdio=is_for_stdio)
+        self._link = MemoryLink(self._receive_soon, endpoint.sent_headers(), served_to)
         self._serving = asyncio.create_task(self._serve(endpoint))
 
     def send(self, message: Json, headers: Mapping[str, str] | None = None) -> None:

@@ -1,6 +1,5 @@
 """What a Python file or module has to serve: its server, or else its public tools."""
 
-import ast
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +10,7 @@ from mcpbridge.core.errors import ConfigError, describe
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.text import shorten, suggest
 from mcpbridge.gateway.python.imports import imported, users_line
+from mcpbridge.gateway.python.unbuilt import GUARDS, settings_in_source
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Item, Toolset, adopt
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 logger = get_logger("mcpbridge.gateway")
 Source = Path | str | ModuleType
-_GUARD_OPTIONS = ("auth", "middlewares", "mask_errors", "limits")
 
 
 def load_python(source: Source, name: str | None = None, /, **options: Any) -> Toolset:
@@ -75,15 +74,16 @@ class _Contents:
             toolset = Toolset(self._connected(each) if _is_foreign(each) else each for each in chosen)
         except (TypeError, ValueError) as error:
             raise ConfigError(f"{self.label}:{name} cannot be served. {error}") from error
+        self._check_unbuilt(refuse=False)
         for holder, server in self._servers().items():
-            if _has_guard(server) and server is not value and _ids_in([server]) & _ids_in([toolset]):
+            served = _ids_in([toolset])
+            if _has_guard(server) and id(server) not in served and _ids_in([server]) & served:
                 logger.warning("%s:%s is served without the guards of %s, which holds it.", self.label, name, holder)
         return toolset
 
     def whole(self) -> "ToolServer | Toolset":
         servers, members = self._servers(), self._members()
-        if not any(map(_is_ours, servers.values())):
-            self._refuse_unbuilt_guards()
+        self._check_unbuilt(refuse=True)
         if len(servers) > 1:
             if not members or any(map(_has_guard, servers.values())):
                 raise ConfigError(
@@ -116,8 +116,9 @@ class _Contents:
         from mcpbridge.client.toolset import MCPToolset
 
         options: dict[str, Any] = {"invocation_timeout": None, **self._options}
-        options["exclude"] = [*(options.get("exclude") or ()), *(ported or ())]
-        return MCPToolset(server, **options)
+        toolset = MCPToolset(server, **options)
+        toolset.selection.superseded = frozenset(ported or ())
+        return toolset
 
     def _servers(self) -> dict[str, Any]:
         """Those that no other holds. A private one counts, since it may guard public tools."""
@@ -154,20 +155,21 @@ class _Contents:
                 *(self.label, name, shorten(", ".join(outside), 500), "that is" if len(outside) == 1 else "those are"),
             )
 
-    def _refuse_unbuilt_guards(self) -> None:
-        """A server that is built in `main()` does not exist after an import, but its guards were meant."""
-        file = getattr(self._module, "__file__", None) or ""
-        if not file.endswith(".py"):
-            return
-        for node in ast.walk(ast.parse(Path(file).read_bytes(), file)):
-            if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "ToolServer":
-                given = [each.arg for each in node.keywords if ast.unparse(each.value) not in ("None", "False")]
-                if guards := [option for option in _GUARD_OPTIONS if option in given]:
-                    raise ConfigError(
-                        f"{self.label}, line {node.lineno}, builds a ToolServer with {' and '.join(guards)} that an "
-                        "import does not find, so its tools would be served unguarded. Assign the server to a name at "
-                        "the top level, as in `server = ToolServer(...)`."
-                    )
+    def _check_unbuilt(self, *, refuse: bool) -> None:
+        """Tell of the settings in the file's text that none of its servers has. With `refuse`, a guard is an error."""
+        servers = [each for each in vars(self._module).values() if _is_ours(each)]
+        built = {setting for server in servers for setting in _settings_of(server)}
+        for line, settings in settings_in_source(self._module).items():
+            # Whatever a `**` holds, a server that the import did build may well have it.
+            lost = [each for each in settings if each not in built and not (servers and each.startswith("**"))]
+            if not lost:
+                continue
+            problem = f"{self.label}, line {line}, builds a ToolServer with {' and '.join(lost)} that an import does"
+            fix = "Assign the server to a name at the top level, as in `server = ToolServer(...)`."
+            if refuse and not servers and any(each in GUARDS for each in lost):
+                raise ConfigError(f"{problem} not find, so its tools would be served unguarded. {fix}")
+            if not servers or any(each in GUARDS for each in lost):
+                logger.warning("%s not find, so that does not apply. %s", problem, fix)
 
 
 def _ids_in(holders: Iterable[Any]) -> set[int]:
@@ -182,8 +184,7 @@ def _held_by(holder: Any) -> Iterator[Any]:
     elif _is_foreign(holder):
         direct = adapter_for(type(holder)).as_server(holder).mounted()
     elif isinstance(holder, Toolset):
-        in_memory = getattr(getattr(holder, "server_info", None), "server", None)
-        direct = list(holder.members) if in_memory is None else [in_memory]
+        direct = list(holder.members) if holder.wrapped_server is None else [holder.wrapped_server]
     elif isinstance(_adopted(holder), Toolset):
         direct = list(vars(holder).get("tools", ()))
     for each in direct:
@@ -213,6 +214,12 @@ def _has_guard(server: Any) -> bool:
         return bool(adapter_for(type(server)).as_server(server).has_auth)
     has_limits = server.limits != type(server.limits)()
     return bool(server.has_auth or server.invoker.middlewares or server.mask_errors or has_limits)
+
+
+def _settings_of(server: "ToolServer") -> list[str]:
+    """Limits always count, since those that it was given may be the defaults."""
+    guards = {"auth": server.has_auth, "middlewares": server.invoker.middlewares, "mask_errors": server.mask_errors}
+    return ["limits", *(name for name, value in guards.items() if value)]
 
 
 def _adopted(value: Any) -> Item | Toolset | None:

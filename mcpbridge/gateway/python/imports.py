@@ -42,8 +42,26 @@ def imported(source: Path | str | ModuleType) -> Iterator[ModuleType]:
 def package_of(path: Path) -> Path | None:
     """For a file with relative imports, the folder of its outermost package."""
     tree = ast.parse(path.read_bytes(), str(path))
-    levels = max((node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)), default=0)
+    levels = max(_needed_levels(tree), default=0)
     return _outermost_package(path, levels) if levels else None
+
+
+def _needed_levels(node: ast.AST) -> Iterator[int]:
+    """How far up its imports reach, less those for a type checker and those that fall back on a plain import."""
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.ImportFrom):
+        yield node.level
+    elif isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
+        children = [*node.orelse]
+    elif isinstance(node, ast.Try) and any(map(_imports_instead, node.handlers)):
+        children = [each for each in children if each not in node.body]
+    for child in children:
+        if not isinstance(child, ast.expr):
+            yield from _needed_levels(child)
+
+
+def _imports_instead(handler: ast.ExceptHandler) -> bool:
+    return any(isinstance(each, ast.Import | ast.ImportFrom) for each in handler.body)
 
 
 def _outermost_package(path: Path, levels: int = 0) -> Path | None:

@@ -1,7 +1,7 @@
 """A ToolServer as a Toolset, with no protocol in between, so that each call keeps its own caller and session."""
 
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any, Self
 
@@ -35,6 +35,7 @@ class ServerToolset(Toolset):
 
     def __init__(self, server: ToolServer, *, is_fronted: bool = False) -> None:
         self.server, self._is_fronted = server, is_fronted
+        self.wrapped_server = server
         self._bound: dict[int, tuple[Item, Item]] = {}  # each holds its item, so an id is never another's
         self.own_instructions = server.instructions
         self._calls: set[object] = set()
@@ -105,12 +106,12 @@ class ServerToolset(Toolset):
     async def _get_prompt(self, item: Prompt, arguments: Any = None, context: Any = None) -> Any:
         return await self._run(item.name, partial(item.get_async, arguments), context)
 
-    async def _run(self, name: str, work: Callable[[Context], Awaitable[Any]], context: Context | None) -> Any:
+    async def _run(self, name: str, work: Callable[..., Coroutine[Any, Any, Any]], context: Context | None) -> Any:
         self._calls.add(mine := object())
         try:
             if not self._started.is_set():
                 await self._open()
-            return await work(self._own_context(context or Context()))
+            return await self.server.lifetime.on_its_loop(work(self._own_context(context or Context())))
         except MCPBridgeError as error:
             if self.server.mask_errors and not is_for_the_caller(error):
                 raise masked(repr(name), error) from None

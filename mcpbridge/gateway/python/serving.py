@@ -37,7 +37,7 @@ def _server_of(target: Target, options: dict[str, Any]) -> ToolServer:
     if isinstance(contents, ToolServer):
         return contents
     # Another library's server keeps its name.
-    names = [each.name for each in contents.members if getattr(getattr(each, "server_info", None), "server", None)]
+    names = [server.name for server in contents.wrapped_servers()]
     return ToolServer(contents, name=names[0]) if len(names) == 1 else ToolServer(contents)
 
 
@@ -105,7 +105,7 @@ class _WatchedTools(Toolset):
         """An auth function is part of the code, and uses its lifespan's values. Those of the flags stay."""
         front, before, after = self.front.authenticator, self._server.authenticator, server.authenticator
         kept = [each for each in (front.providers if front else ()) if not before or each not in before.providers]
-        providers = [*kept, *(after.providers if after else ())]
+        providers = [*(after.providers if after else ()), *kept]
         if bool(providers) != (front is not None):
             raise ConfigError("It turns auth on or off, which takes a restart.")
         if front is not None:

@@ -30,6 +30,17 @@ class Authenticator:
                     "None admits everyone."
                 )
 
+    def extend(self, providers: list[Provider]) -> None:
+        """Raises ConfigError for a second JWTAuth with the same issuer and audience."""
+        own = [(each.issuer, each.audience) for each in self.providers if isinstance(each, JWTAuth)]
+        for each in providers:
+            if isinstance(each, JWTAuth) and (each.issuer, each.audience) in own:
+                raise ConfigError(
+                    f"The server checks the JWTs of {each.issuer} itself. Leave out --jwt-issuer and its flags, "
+                    "and set any scopes on the server's own JWTAuth."
+                )
+        self.providers += providers
+
     def prepare(self) -> None:
         """Raises ConfigError if a token is not set, or two callers have the same."""
         self.replace_providers(self.providers)

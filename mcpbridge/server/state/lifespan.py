@@ -36,6 +36,7 @@ class RunningLifespan:
         self._values: Future[Mapping[str, Any]] = Future()
         self._ending = asyncio.Event()
         self._task = asyncio.create_task(self._live(lifespan), context=contextvars.Context())
+        self.loop = self._task.get_loop()
 
     async def values(self) -> Mapping[str, Any]:
         """What it yields.
@@ -48,7 +49,7 @@ class RunningLifespan:
     async def end(self, seconds: float) -> None:
         """Let it finish, and cancel it if that takes longer than `seconds`."""
         if not self._task.done():
-            await run_on(self._task.get_loop(), self._end(seconds))
+            await run_on(self.loop, self._end(seconds))
 
     async def _end(self, seconds: float) -> None:
         self._ending.set()

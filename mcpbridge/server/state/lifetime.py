@@ -1,13 +1,16 @@
 """Starting and closing what a server's calls share: its lifespan, its State and its tools."""
 
 import threading
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Awaitable, Coroutine, Mapping
+from typing import Any, TypeVar
 
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.runtime.concurrency import can_wait_for, run_on
 from mcpbridge.core.state import State
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.server.state.lifespan import Lifespan, RunningLifespan
+
+T = TypeVar("T")
 
 
 class Lifetime:
@@ -31,6 +34,11 @@ class Lifetime:
         state = self._state.copy()
         state.data.update(self._from_lifespan)
         return state
+
+    def on_its_loop(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        """Run a call on the lifespan's event loop, to which its pools and clients belong."""
+        running = self._running
+        return run_on(running.loop, work) if running is not None and can_wait_for(running.loop) else work
 
     async def start(self, user: object) -> None:
         """Enter the lifespan, then warm the tools up."""
