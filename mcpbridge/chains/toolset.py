@@ -66,6 +66,8 @@ class Chains(Toolset):
         if wanted:
             await gather([self._source.ensure_listed("tools", tool) for tool in self._called_by(wanted)])
             self.loaded()
+        if self.is_per_caller:
+            return  # a missing tool may be one that only callers have, so their copies tell
         for each in wanted:  # only now is a missing tool more than a slow server
             problem = self.problems.get(each, "")
             if problem and problem != self._logged.get(each):

@@ -24,7 +24,7 @@ from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.text import printable, shorten, suggest
 from mcpbridge.invoker.invoker import ToolInvoker
-from mcpbridge.invoker.messages import ToolCall, ToolMessage
+from mcpbridge.invoker.messages import ToolCall, ToolMessage, error_as_shown
 from mcpbridge.protocol import apps, wire
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.uris import find_resource
@@ -112,6 +112,7 @@ class Service:
             return await self._lifetime.on_its_loop(handler(params, context, channel))
         except InputRequired as needed:
             assert channel.replay is not None
+            await channel.replay.close()
             return request_state.input_required(needed, channel.replay)
         except MCPBridgeError as error:
             raise self.as_protocol_error(error, params, modern=channel.peer.modern) from None
@@ -201,13 +202,14 @@ def _as_error_result(message: ToolMessage, error: BaseException, tool: Tool, pee
     """Raises `error` where the caller is to get it as a JSON-RPC error instead."""
     if isinstance(error, MissingCapabilityError) and peer.modern:
         raise error
-    if can_pass_on(error) and tool.unknown_fields is not None:  # as the caller would have had it directly
-        raise error
     if isinstance(error, RemoteError) and error.code == types.URL_ELICITATION_REQUIRED:
         raise error
+    shown = error_as_shown(message) or error
+    if can_pass_on(shown) and tool.unknown_fields is not None:  # as the caller would have had it directly
+        raise shown
     cause = error.__cause__ if logger.isEnabledFor(logging.DEBUG) else None
     logger.info("%s", printable(shorten(message.text, 1000)), exc_info=cause)
-    details = details_of(error)
+    details = details_of(shown)
     return replace(message, meta={**(message.meta or {}), **details}) if details else message
 
 

@@ -313,7 +313,7 @@ def test_the_fields_of_a_subclass_tell_callers_apart(accounts, per_caller):
     assert accounts.connected() == ["acme", "globex"] and not accounts.mix_ups()
 
 
-def test_a_configs_chain_calls_each_callers_own_tools_through_the_middleware(accounts, tmp_path):
+def test_a_configs_chain_calls_each_callers_own_tools_through_the_middleware(accounts, tmp_path, caplog):
     toolset = f"tools = MCPToolset({accounts.url!r}, token=lambda caller: caller.name + '.secret')"
     (tmp_path / "t.py").write_text(f"from mcpbridge import MCPToolset\n{toolset}")
     chains = {name: {"description": "d", "steps": {"a": {"tool": name[3:]}}} for name in ("my_whoami", "my_only_ada")}
@@ -324,4 +324,5 @@ def test_a_configs_chain_calls_each_callers_own_tools_through_the_middleware(acc
             named, own = invoker.invoke([ToolCall("1", "my_whoami"), ToolCall("2", "my_only_ada")], caller=caller)
             assert named.text == loaded.for_caller(caller)["my_whoami"].invoke() == caller.name
             assert reason in own.text
+    assert "'my_whoami' is not offered" not in caplog.text
     assert not accounts.mix_ups()

@@ -3,10 +3,13 @@
 import json
 
 import pytest
+from mcp import MCPError
+from mcp.server import MCPServer
 
 from mcpbridge import (
     Context,
     ImageContent,
+    MCPToolset,
     SearchableToolset,
     SizeCap,
     StreamableHttpServerInfo,
@@ -14,6 +17,7 @@ from mcpbridge import (
     ToolChunk,
     ToolInvoker,
     ToolRefusedError,
+    ToolServer,
     load_toolset,
     tool,
 )
@@ -124,3 +128,15 @@ def test_a_long_error_is_cut_behind_a_search_and_in_a_config(tmp_path):
     for message in (*messages, *searched.invoke([ToolCall("1", "call_tool", {"name": "complain"})])):
         assert message.text == "xxxxxxxxx\n[Cut 991 of 1000 characters.]"
         assert isinstance(message.error, ToolRefusedError)
+
+
+def test_a_servers_long_protocol_error_is_cut_on_its_way_through():
+    upstream = MCPServer("upstream")
+
+    @upstream.tool()
+    def fail() -> str:
+        raise MCPError(4000, "x" * 1000, {"more": "x" * 1000})
+
+    with MCPToolset(ToolServer([MCPToolset(upstream)], middlewares=[SizeCap(100)])) as served:
+        (message,) = ToolInvoker(served).invoke([ToolCall("1", "fail")])
+    assert message.is_error and "[Cut " in message.text and "x" * 101 not in repr(message)

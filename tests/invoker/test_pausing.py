@@ -217,7 +217,7 @@ def test_a_nested_call_beside_the_one_that_asks_runs_once(both):
     assert sorted(RAN) == ["send ada", "slow"]
 
 
-@pytest.mark.parametrize("both", [gathered, grouped], ids=lambda each: each.name)
+@pytest.mark.parametrize("both", [gathered, grouped, late], ids=lambda each: each.name)
 def test_it_runs_once_behind_a_server_too(both):
     server = ToolServer([send, slow, both], middlewares=[Approval(tools=["send"])])
     with MCPToolset(server, elicitation_callback=lambda question: True) as served:
