@@ -5,12 +5,11 @@ from http.client import responses
 
 import httpx2
 from mcp import MCPError
-from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp_types import MISSING_REQUIRED_CLIENT_CAPABILITY
 from pydantic import ValidationError
 
-from mcpbridge.client.oauth.descriptors import oauth_reason
+from mcpbridge.client.oauth.descriptors import is_oauth_error, oauth_reason
 from mcpbridge.client.proxies import ProxyFailure
 from mcpbridge.client.transports.errors import HttpRefusal, HttpStatus
 from mcpbridge.core.errors import MissingCapabilityError, ToolInvocationError, describe, root_cause
@@ -31,7 +30,7 @@ _ABOUT_SESSIONS = re.compile(r"session|initiali[sz]", re.IGNORECASE)
 def explain(error: BaseException) -> str:
     """The cause, as a sentence about "it", the server."""
     error = root_cause(error)
-    if isinstance(error, OAuthError):
+    if is_oauth_error(error):
         return f"authorization failed: {oauth_reason(error)}"
     if isinstance(error, HttpRefusal):
         said = f" It said: {shorten(error.message, 500)}" if error.message else ""
@@ -100,7 +99,7 @@ def retry_after(error: BaseException | None) -> str | None:
 
 def is_refusal(error: BaseException) -> bool:
     """Whether it was turned away for who sent it, or how. That is no proof that it did not run."""
-    return isinstance(error, OAuthError) or http_status(error) in _REFUSALS
+    return is_oauth_error(error) or http_status(error) in _REFUSALS
 
 
 def is_client_error_in_session(error: BaseException) -> bool:

@@ -3,11 +3,12 @@
 import os
 import secrets
 import shlex
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeGuard
 
 from mcpbridge.client.endpoints import Authorization, HttpServerInfo
 from mcpbridge.client.oauth import tokens
@@ -209,6 +210,11 @@ def _as_config_error() -> Iterator[None]:
         raise
     except ValueError as error:
         raise ConfigError(f"The OAuth settings cannot be used: {error}") from None
+
+
+def is_oauth_error(error: object) -> TypeGuard["OAuthError"]:
+    """Without importing the SDK's OAuth, which is slow and which most programs never use."""
+    return isinstance(error, getattr(sys.modules.get("mcp.client.oauth"), "OAuthError", ()))
 
 
 def oauth_reason(error: "OAuthError") -> str:

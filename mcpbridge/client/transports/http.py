@@ -7,7 +7,6 @@ from typing import Any
 
 import anyio
 import httpx2
-from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
@@ -17,7 +16,7 @@ from mcp_types import CONNECTION_CLOSED, JSONRPCError
 from mcpbridge.client.endpoints import HttpServerInfo
 from mcpbridge.client.http_address import url_and_headers
 from mcpbridge.client.library_logs import filtering_library_logs, in_our_connection
-from mcpbridge.client.oauth.descriptors import authorization_for, mask_token
+from mcpbridge.client.oauth.descriptors import authorization_for, is_oauth_error, mask_token
 from mcpbridge.client.proxies import ProxyAwareTransport
 from mcpbridge.client.transports.errors import BadAnswer, HttpRefusal, NeverSent
 from mcpbridge.client.transports.http_client import (
@@ -134,7 +133,7 @@ class HttpTransport:
         self._on_lost(None)
 
     def _failure(self, message: JSONRPCError, cause: Exception | None) -> Exception:
-        if isinstance(cause, OAuthError):
+        if is_oauth_error(cause):
             return cause
         if message.error.code != CONNECTION_CLOSED:
             return BadAnswer(f"{message.error.message}.")

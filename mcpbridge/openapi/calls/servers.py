@@ -33,6 +33,7 @@ class Servers:
         variables: Mapping[str, object],
     ) -> None:
         self._described, self._given, self._address, self._variables = described, base_url, address, variables
+        self._parsed: dict[str, httpx2.URL] = {}
         self.base = base_url
         """The only place that credentials go to. None if there is none."""
         if base_url is None:
@@ -44,6 +45,11 @@ class Servers:
         if self._given is not None and (servers == self._described or "//" in str(servers[0].get("url"))):
             return self._given
         text = self._filled(servers[0])
+        if text not in self._parsed:
+            self._parsed[text] = self._absolute(text)
+        return self._parsed[text]
+
+    def _absolute(self, text: str) -> httpx2.URL:
         relative_to = self._given or self._address or self.base
         try:
             url = httpx2.URL(text) if relative_to is None else relative_to.copy_with(query=None).join(text)
