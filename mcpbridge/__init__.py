@@ -62,7 +62,7 @@ if TYPE_CHECKING:
     from mcpbridge.gateway.locking import check_lock as check_lock, lock_config as lock_config
     from mcpbridge.gateway.middleware import ImportedMiddleware as ImportedMiddleware
     from mcpbridge.gateway.targets import load_toolset as load_toolset
-    from mcpbridge.integrations.haystack.from_haystack import (
+    from mcpbridge.integrations.from_haystack.tools import (
         HaystackTool as HaystackTool,
         HaystackToolset as HaystackToolset,
     )

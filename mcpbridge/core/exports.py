@@ -22,7 +22,7 @@ _NAMES_BY_MODULE = {
     "components.pipeline_tool": "PipelineTool",
     "invoker.caller_view": "CallerView",
     "tools.from_function": "create_tool_from_function tool",
-    "integrations.haystack.from_haystack": "HaystackTool HaystackToolset",
+    "integrations.from_haystack.tools": "HaystackTool HaystackToolset",
     "tools.helpers": """deserialize_tools_or_toolset_inplace flatten_tools_or_toolsets serialize_tools_or_toolset
         warm_up_tools""",
     "tools.prompt": "Prompt PromptMessage PromptResult prompt",

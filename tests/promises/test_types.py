@@ -1,6 +1,7 @@
 """What a user's type checker sees."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -49,8 +50,10 @@ def program(tmp_path):
 
 
 @pytest.mark.slow
-def test_mypy_sees_signatures_and_options(program):
-    said = run(sys.executable, "-m", "mypy", "--follow-imports=silent", program, cwd=ROOT).stdout
+def test_mypy_sees_signatures_and_options_and_no_framework(program):
+    done = run(sys.executable, "-m", "mypy", "--verbose", "--follow-imports=silent", program, cwd=ROOT)
+    said, read = done.stdout, set(re.findall(r"Metadata [a-z ]+ for (\w+)", done.stderr))
+    assert "mcpbridge" in read and not read & {"haystack", "openai"}  # they would treble a user's first run
     assert {
         int(line.partition("program.py:")[2].partition(":")[0]) for line in said.splitlines() if ": error" in line
     } == WRONG

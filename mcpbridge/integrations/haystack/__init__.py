@@ -1,6 +1,6 @@
-"""All that knows Haystack.
+"""All that imports Haystack.
 
-Names load on first use, so that the modules which only recognize Haystack's objects work without it.
+Names load on first use, so that the adapter, which only recognizes Haystack's objects, works without it.
 """
 
 from importlib import import_module

@@ -9,10 +9,10 @@ from mcpbridge.core.adapters import Adapter
 from mcpbridge.core.content import Content, Json
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.secrets.values import Secret
-from mcpbridge.integrations.haystack import internals, saving, values
-from mcpbridge.integrations.haystack.components import MappedHaystackPipeline, component_ports
-from mcpbridge.integrations.haystack.from_haystack import HaystackTool, HaystackToolset
-from mcpbridge.integrations.haystack.internals import is_haystack
+from mcpbridge.integrations.from_haystack import internals, saving, values
+from mcpbridge.integrations.from_haystack.components import MappedHaystackPipeline, component_ports
+from mcpbridge.integrations.from_haystack.internals import is_haystack
+from mcpbridge.integrations.from_haystack.tools import HaystackTool, HaystackToolset
 
 _FOR_PROGRAMMERS = re.compile(r"\n\s*(?:#+ |```|(?:Usage|Example)[^\n]*:)")
 

@@ -9,8 +9,8 @@ from haystack.dataclasses import ChatMessage, ImageContent, TextContent
 
 from mcpbridge.core.result import ToolResult
 from mcpbridge.integrations.bridge import API, APIRules, Bridge
+from mcpbridge.integrations.from_haystack.values import StateView
 from mcpbridge.integrations.haystack.shared_state import SharedState
-from mcpbridge.integrations.haystack.values import StateView
 from mcpbridge.integrations.images import NO_IMAGES, ImageRules
 from mcpbridge.integrations.model_api import call_of
 from mcpbridge.integrations.results import only_text, parts_of

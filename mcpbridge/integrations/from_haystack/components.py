@@ -6,7 +6,7 @@ from mcpbridge.components.mapped_pipeline import STATE, MappedPipeline
 from mcpbridge.components.ports import Input, Ports, joined_descriptions, ports_of
 from mcpbridge.core.content import Json
 from mcpbridge.core.state import State
-from mcpbridge.integrations.haystack import internals
+from mcpbridge.integrations.from_haystack import internals
 from mcpbridge.tools.mappings import state_inputs
 from mcpbridge.tools.signatures.signature import EMPTY, Signature
 

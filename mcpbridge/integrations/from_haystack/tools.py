@@ -11,7 +11,7 @@ from mcpbridge.core.context import Context
 from mcpbridge.core.errors import SerializationError
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.serialization import from_dict
-from mcpbridge.integrations.haystack import internals
+from mcpbridge.integrations.from_haystack import internals
 from mcpbridge.tools.changes import ChangeFeed
 from mcpbridge.tools.lifecycle import close_once, warm_up_once
 from mcpbridge.tools.members import Members

@@ -9,7 +9,7 @@ from typing import Any
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import SerializationError, describe
 from mcpbridge.core.serialization import allowed_modules, generate_qualified_class_name
-from mcpbridge.integrations.haystack.internals import is_component, is_haystack, is_pipeline
+from mcpbridge.integrations.from_haystack.internals import is_component, is_haystack, is_pipeline
 
 
 def is_saved_by_haystack(cls: type) -> bool:

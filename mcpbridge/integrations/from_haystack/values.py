@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, WithJsonSchema
 from mcpbridge.core.content import Content, ImageContent, Json, TextContent
 from mcpbridge.core.errors import describe
 from mcpbridge.core.state import Merge, State
-from mcpbridge.integrations.haystack.internals import is_from_haystack, is_haystack
+from mcpbridge.integrations.from_haystack.internals import is_from_haystack, is_haystack
 
 _EMBEDDINGS = ("embedding", "sparse_embedding")
 _SCALARS = {str, int, float, bool, type(None)}
