@@ -248,6 +248,15 @@ def test_the_files_auth_is_asked_before_a_flags(write, caplog):
     assert "The flags admit callers besides" in caplog.text
 
 
+def test_auth_that_an_import_does_not_build_stops_only_serving_over_http(write):
+    path = write(f"{TOOLS}\ndef main(): ToolServer([wipe], auth=TokenAuth('KEY')).run('http')")
+    assert load_toolset(path).to_dict()["type"] == "mcpbridge.Toolset"
+    with MCPToolset(served(path)) as as_on_stdio:
+        assert answers(as_on_stdio, "look") == ["looked"]
+    with pytest.raises(ConfigError, match="would be served unguarded"), serving(served(path)):
+        pass
+
+
 def test_the_sdks_server_is_a_target_and_a_ported_tool_takes_its_place(write, caplog):
     with MCPToolset(server := served(write(SDK + TOOLS))) as tools:
         assert (server.name, answers(tools, "look", "only_theirs", "wipe")) == ("old", ["looked", "theirs", "wiped"])

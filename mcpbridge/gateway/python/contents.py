@@ -10,7 +10,7 @@ from mcpbridge.core.errors import ConfigError, describe
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.text import shorten, suggest
 from mcpbridge.gateway.python.imports import imported, users_line
-from mcpbridge.gateway.python.unbuilt import GUARDS, settings_in_source
+from mcpbridge.gateway.python.unbuilt import GUARDS, ToolsWithoutTheirAuth, settings_in_source
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Item, Toolset, adopt
 
@@ -59,6 +59,7 @@ class _Contents:
     def __init__(self, module: ModuleType, label: str, options: Mapping[str, Any]) -> None:
         self._module, self.label, self._options = module, label, options
         self._public = getattr(module, "__all__", None) or [each for each in vars(module) if not each.startswith("_")]
+        self._refusal_over_http: str | None = None
 
     def named(self, name: str) -> "ToolServer | Toolset":
         module = self._module
@@ -107,6 +108,8 @@ class _Contents:
 
     def _toolset(self, members: list[Item | Toolset]) -> Toolset:
         try:
+            if self._refusal_over_http is not None:
+                return ToolsWithoutTheirAuth(members, self._refusal_over_http)
             return Toolset(members)
         except ValueError as error:
             raise ConfigError(f"{self.label}: {error}") from error
@@ -156,7 +159,10 @@ class _Contents:
             )
 
     def _check_unbuilt(self, *, refuse: bool) -> None:
-        """Tell of the settings in the file's text that none of its servers has. With `refuse`, a guard is an error."""
+        """Tell of the settings in the file's text that none of its servers has.
+
+        With `refuse`, a guard on calls is an error now. Auth becomes one only where it would have checked callers.
+        """
         servers = [each for each in vars(self._module).values() if _is_ours(each)]
         built = {setting for server in servers for setting in _settings_of(server)}
         for line, settings in settings_in_source(self._module).items():
@@ -166,8 +172,12 @@ class _Contents:
                 continue
             problem = f"{self.label}, line {line}, builds a ToolServer with {' and '.join(lost)} that an import does"
             fix = "Assign the server to a name at the top level, as in `server = ToolServer(...)`."
-            if refuse and not servers and any(each in GUARDS for each in lost):
-                raise ConfigError(f"{problem} not find, so its tools would be served unguarded. {fix}")
+            if refuse and not servers:
+                refusal = f"{problem} not find, so its tools would be served unguarded. {fix}"
+                if "middlewares" in lost or "mask_errors" in lost:
+                    raise ConfigError(refusal)
+                if "auth" in lost:
+                    self._refusal_over_http = refusal
             if not servers or any(each in GUARDS for each in lost):
                 logger.warning("%s not find, so that does not apply. %s", problem, fix)
 

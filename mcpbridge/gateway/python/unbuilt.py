@@ -6,9 +6,34 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
+from mcpbridge.core.callers import Audience
+from mcpbridge.core.content import Json
+from mcpbridge.core.errors import ConfigError
+from mcpbridge.tools.toolset import Item, Toolset
+
 GUARDS = ("auth", "middlewares", "mask_errors", "limits")
 _SETTINGS = (*GUARDS, "lifespan", "state", "instructions")
 _UNSET = ("None", "False", "[]", "()", "{}", "Limits()")
+
+
+class ToolsWithoutTheirAuth(Toolset):
+    """They work in this process and on stdio, where the auth would have checked nobody."""
+
+    def __init__(self, members: list[Item | Toolset], refusal: str) -> None:
+        super().__init__(members)
+        self._refusal = refusal
+
+    def serve_to(self, audience: Audience) -> None:
+        if audience.is_shared:
+            raise ConfigError(self._refusal)
+        super().serve_to(audience)
+
+    @property
+    def skips_auth(self) -> bool:
+        return True
+
+    def to_dict(self) -> Json:
+        return Toolset(self.members).to_dict()
 
 
 def settings_in_source(module: ModuleType) -> dict[int, list[str]]:
