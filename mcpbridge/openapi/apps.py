@@ -49,8 +49,8 @@ class InMemoryApp:
         return False
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[httpx2.AsyncBaseTransport]:
-        transport = _AppTransport(self)
+    async def running(self, max_answer_bytes: int) -> AsyncIterator[httpx2.AsyncBaseTransport]:
+        transport = _AppTransport(self, max_answer_bytes)
         try:
             await run_on(self.loop, transport.start())
             yield transport
@@ -59,9 +59,11 @@ class InMemoryApp:
 
 
 class _AppTransport(httpx2.AsyncBaseTransport):
-    def __init__(self, source: InMemoryApp) -> None:
+    def __init__(self, source: InMemoryApp, max_answer_bytes: int) -> None:
         self._source, self._loop = source, source.loop
-        self._asgi = httpx2.ASGITransport(self._app, raise_app_exceptions=False)
+        self._asgi = httpx2.ASGITransport(self._answer)
+        self._most_bytes = 2 * max_answer_bytes + 1024  # surely over the limit, even if it is compressed
+        self._requests: set[asyncio.Task[None]] = set()
         self._state: Json = {}
         self._life: asyncio.Task[None] | None = None
         self._started, self._stopping = asyncio.Event(), asyncio.Event()
@@ -84,6 +86,10 @@ class _AppTransport(httpx2.AsyncBaseTransport):
             await self._stopping.wait()
 
     async def stop(self) -> None:
+        if self._requests:
+            _, unfinished = await asyncio.wait(self._requests, timeout=_SHUTDOWN_SECONDS)
+            for task in unfinished:
+                task.cancel()
         if self._life is None or self._life.done():
             return
         self._stopping.set()
@@ -91,12 +97,39 @@ class _AppTransport(httpx2.AsyncBaseTransport):
         if not self._life.cancel() and (error := self._life.exception()):
             logger.warning("[%r] It did not shut down cleanly: %s", self._source, describe(error))
 
+    async def _answer(self, scope: MutableMapping[str, Any], receive: Any, send: Any) -> None:
+        """Returns once the answer has ended or is too large. ASGITransport would hold all, and wait for the app."""
+        ended, size = asyncio.get_running_loop().create_future(), 0
+
+        async def send_some(message: MutableMapping[str, Any]) -> None:
+            nonlocal size
+            size += len(message.get("body", b""))
+            if message["type"] == "http.response.body" and not message.get("more_body"):
+                await send(message)
+                ended.set_result(None)
+            elif size > self._most_bytes:
+                await send({**message, "more_body": False})
+                ended.set_result(None)
+                await asyncio.Future()  # until it is cancelled below
+            else:
+                await send(message)
+
+        request = asyncio.create_task(self._app(scope, receive, send_some))
+        self._requests.add(request)  # its background tasks go on after the answer
+        request.add_done_callback(self._requests.discard)
+        try:
+            await asyncio.wait([request, ended], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if size > self._most_bytes or not ended.done():
+                request.cancel()
+        if not ended.done():
+            raise httpx2.ReadError("The app did not finish its answer")
+
     async def _app(self, scope: MutableMapping[str, Any], receive: Any, send: Any) -> None:
         try:
             await self._source.app({**scope, "state": dict(self._state)}, receive, send)
-        except Exception:
+        except (Exception, SystemExit):
             logger.exception("[%r] %s %r failed.", self._source, scope["method"], scope["path"])
-            raise
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         return await run_on(self._loop, self._asgi.handle_async_request(request))

@@ -69,7 +69,7 @@ class ApiClient:
         async with AsyncExitStack() as stack:
             transport: httpx2.AsyncBaseTransport = ProxyAwareTransport()
             if isinstance(settings.spec, InMemoryApp):
-                transport = await stack.enter_async_context(settings.spec.running())
+                transport = await stack.enter_async_context(settings.spec.running(settings.max_answer_bytes))
             sender = Sender(transport, timeout)
             stack.push_async_callback(sender.aclose)
             client = cls(endpoint, settings, sender, served=served)

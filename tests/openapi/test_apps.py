@@ -1,11 +1,13 @@
 """A FastAPI app's routes, in memory."""
 
 import asyncio
+import threading
 from contextlib import asynccontextmanager
 from typing import Annotated
 
 import pytest
-from fastapi import APIRouter, Cookie, Depends, FastAPI, Form, HTTPException, Request, UploadFile
+from fastapi import APIRouter, BackgroundTasks, Cookie, Depends, FastAPI, Form, HTTPException, Request, UploadFile
+from fastapi.responses import StreamingResponse
 from fastapi.security import APIKeyHeader
 from pydantic import BaseModel
 
@@ -99,3 +101,35 @@ def test_a_lifespan_that_fails_is_told():
         OpenAPIToolset.from_app(FastAPI(lifespan=lifespan)).warm_up()
     with pytest.raises(TypeError, match="FastAPI app"):
         OpenAPIToolset.from_app(object())
+
+
+def test_a_stream_that_never_ends_or_breaks_is_an_error(app):
+    @app.get("/stream")
+    def stream(breaks: bool):
+        async def chunks():
+            yield b"start"
+            while not breaks:
+                yield b"x" * 100
+            raise RuntimeError
+
+        return StreamingResponse(chunks(), media_type="text/plain")
+
+    with OpenAPIToolset.from_app(app, max_answer_bytes=1000) as tools:
+        with pytest.raises(ToolInvocationError, match="over the limit"):
+            tools["stream"].invoke(breaks=False)
+        with pytest.raises(ToolInvocationError, match="did not finish its answer"):
+            tools["stream"].invoke(breaks=True)
+
+
+def test_a_background_task_outlasts_its_call_and_ends_before_the_app(app):
+    answered = threading.Event()
+
+    @app.post("/later")
+    def later(tasks: BackgroundTasks):
+        tasks.add_task(lambda: app.state.events.append(answered.wait(5)))
+        return "queued"
+
+    with OpenAPIToolset.from_app(app) as tools:
+        assert tools["later"].invoke() == "queued"
+        answered.set()
+    assert app.state.events == ["up", True, "down"]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from urllib.parse import quote
 
 import httpx2
 import jwt
@@ -203,3 +204,22 @@ def test_a_mapping_is_saved_whole_and_is_not_searched_for_variables(api, load):
     spec = described(one(description="${HOME}", parameters=[parameter("a", example={"password": "example"})]))
     with from_dict(json.loads(json.dumps(load(spec, base_url=api.url).to_dict()))) as again:
         assert again["op"].description.startswith("${HOME}")
+
+
+@pytest.mark.parametrize("in_base_url", [False, True])
+def test_a_key_that_a_redirect_repeats_stays_at_home(api, elsewhere, op, in_base_url):
+    def onward(request):
+        return 302, {"Location": f"{elsewhere.url}{request.target}&next={quote(request.target, safe='')}"}, b""
+
+    api.answers["/x"] = onward
+    schemes = {"key": {"type": "apiKey", "in": "query", "name": "api_key"}}
+    options = {"base_url": f"{api.url}?api_key={KEY}"} if in_base_url else {"token": f"{KEY}/+="}
+    op(parameters=[parameter("q")], top={"components": {"securitySchemes": schemes}}, options=options).invoke(q="a b")
+    assert KEY in api.last.target
+    assert elsewhere.last.target == "/x?q=a%20b"
+
+
+def test_a_parameter_stays_an_argument_where_no_credential_fills_it(api, op):
+    top = {"components": {"securitySchemes": SCHEMES}}
+    op(parameters=[parameter("k")], security=[{"bearer": []}], top=top, options={"token": KEY}).invoke(k="colour")
+    assert api.last.target == "/x?k=colour"

@@ -243,3 +243,61 @@ def test_a_relative_server_starts_at_the_descriptions_address(api, load):
     api.answers["/docs/api.json"] = (200, {}, described(one(), servers=[{"url": "/v3"}]))
     load(f"{api.url}/docs/api.json?v=1")["op"].invoke()
     assert api.last.target == "/v3/x"
+
+
+def test_a_base_url_replaces_a_host_in_a_variable(api, elsewhere, op):
+    op(servers=[{"url": "{where}", "variables": {"where": {"default": elsewhere.url}}}]).invoke()
+    assert (api.last.target, elsewhere.requests) == ("/x", [])
+
+
+@pytest.mark.parametrize("media_type", [FORM, MULTIPART])
+def test_an_exploded_field_cannot_replace_a_fixed_one(api, op, media_type):
+    form = body(record(role=STRING, more={"type": "object"}), media_type, encoding={"more": {"explode": True}})
+    tool = op("post", requestBody=form, options={"fixed_arguments": {"op": {"role": "user"}}})
+    with pytest.raises(ToolArgumentError, match="of its own"):
+        tool.invoke(more={"role": "admin"})
+    assert api.requests == []
+
+
+def test_an_upload_goes_as_multipart_though_json_is_offered(api, op):
+    content = {kind: {"schema": record(file=BINARY, n=INTEGER)} for kind in ("application/json", FORM, MULTIPART)}
+    tool = op("post", requestBody={"content": content})
+    tool.invoke(file="YQ==", n=1)
+    assert api.last.parts == [("file", "file", "application/octet-stream", b"a"), ("n", None, None, b"1")]
+    tool.invoke(n=1)
+    assert api.last.json == {"n": 1}
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({}, "YQ=="),
+        ({"type": "array", "items": {}}, ["YQ=="]),
+        ({"oneOf": [BINARY, {"type": "array", "items": BINARY}]}, "YQ=="),
+        ({"oneOf": [BINARY, {"type": "array", "items": BINARY}]}, ["YQ=="]),
+    ],
+)
+def test_other_ways_to_describe_an_upload(api, op, schema, value):
+    op("post", requestBody=body(record(file=schema), MULTIPART)).invoke(file=value)
+    assert api.last.parts == [("file", "file", "application/octet-stream", b"a")]
+
+
+@pytest.mark.parametrize(("version", "schema"), [("3.0.3", {}), ("3.1.0", {"title": "FastAPI's Any"})])
+def test_a_part_whose_type_is_merely_missing_is_text(api, op, version, schema):
+    op("post", requestBody=body(record(note=schema), MULTIPART), top={"version": version}).invoke(note="hi")
+    assert api.last.parts == [("note", None, None, b"hi")]
+
+
+def test_multipart_keeps_its_boundary_under_a_users_content_type(api, op):
+    options = {"headers": {"Content-Type": "application/json"}}
+    op("post", requestBody=body(record(n=STRING), MULTIPART), options=options).invoke(n="a")
+    assert api.last.parts == [("n", None, None, b"a")]
+
+
+@pytest.mark.parametrize("offered", [["image/jpeg", "image/png"], ["image/*"]])
+def test_a_caller_says_which_type_its_bytes_have(api, op, offered):
+    tool = op("put", requestBody={"content": {kind: {"schema": BINARY} for kind in offered}})
+    with pytest.raises(ToolArgumentError, match="content_type"):
+        tool.invoke(body=BASE64, content_type="image/png\r\nX: y")
+    tool.invoke(body=BASE64, content_type="image/png")
+    assert [(each.headers["Content-Type"], each.body) for each in api.requests] == [("image/png", BYTES)]

@@ -4,8 +4,9 @@ import mimetypes
 import re
 import secrets
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
+from urllib.parse import unquote
 
 import httpx2
 
@@ -28,14 +29,16 @@ def encoded(body: Body, value: Any, filenames: Json) -> tuple[bytes, str]:
         filenames: By field, what the caller has called an upload.
 
     Raises:
-        ToolArgumentError: An upload is not base64.
+        ToolArgumentError: An upload is not base64, or an object's key has the name of another field.
     """
+    if body.without_uploads is not None and all(value.get(name) is None for name in body.files):
+        body = body.without_uploads
     if body.kind == "multipart":
         return _multipart(body, value, filenames)
     if body.kind == "bytes":
         return _decoded(value, body.whole or "body"), body.media_type
     if body.kind == "form":
-        text = form_text(value, body.encoding)
+        text = form_text(value, body.encoding, body.fields.values())
     elif body.kind == "lines":
         text = "".join(f"{json_text(each)}\n" for each in value)
     elif body.kind == "text":
@@ -47,11 +50,13 @@ def encoded(body: Body, value: Any, filenames: Json) -> tuple[bytes, str]:
     return text.encode(), body.media_type
 
 
-def form_text(fields: Json, encoding: Json) -> str:
+def form_text(fields: Json, encoding: Json, declared: Collection[str] = ()) -> str:
     pairs = []
     for name, value in fields.items():
         if value is not None:
-            pairs += styles.in_query(_as_parameter(name, value, mapping_in(encoding, name)), value)
+            own = styles.in_query(_as_parameter(name, value, mapping_in(encoding, name)), value)
+            styles.refuse_other_names(name, [unquote(key) for key, _ in own], set(declared) - {name})
+            pairs += own
     return styles.query_text(pairs)
 
 
@@ -75,7 +80,9 @@ def _multipart(body: Body, fields: Json, filenames: Json) -> tuple[bytes, str]:
         if name in body.files:
             parts += _uploads(name, value, filenames.get(name), encoding)
         else:
-            parts += _plain_parts(name, value, encoding)
+            own = list(_plain_parts(name, value, encoding))
+            styles.refuse_other_names(name, [key for key, _ in own], set(body.fields.values()) - {name})
+            parts += own
     boundary = secrets.token_hex(16)
     content_type = f"{media.essence(body.media_type)}; boundary={boundary}"
     if not parts:

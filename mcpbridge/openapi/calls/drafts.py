@@ -112,10 +112,8 @@ class Drafter:
             draft.query.append(quote(styles.text_of(value), safe=_IN_A_PATH + "?"))
 
     def _own(self, name: str, parameter: Parameter, pairs: list[styles.Pair]) -> list[styles.Pair]:
-        """An exploded object's keys must not stand in for another parameter, which the user may have fixed."""
         others = {each.name for each in self._arguments.parameters.values() if each.location == parameter.location}
-        for key in {unquote(key) for key, _ in pairs} & others - {parameter.name}:
-            raise ToolArgumentError(f"{name} cannot have the key {key!r}, which is a parameter of its own.")
+        styles.refuse_other_names(name, [unquote(key) for key, _ in pairs], others - {parameter.name})
         return pairs
 
     def _add_body(self, draft: Draft, body: Body, arguments: Json) -> None:
@@ -133,6 +131,8 @@ class Drafter:
                 raise ToolArgumentError("; ".join(problems))
         filenames = {own: arguments.get(name) for own, name in body.files.items()}
         draft.content, draft.headers["Content-Type"] = bodies.encoded(body, value, filenames)
+        if body.type_argument is not None and arguments.get(body.type_argument) is not None:
+            draft.headers["Content-Type"] = styles.single_line(arguments[body.type_argument], body.type_argument)
 
 
 def _filled(template: str, values: dict[str, str]) -> str:

@@ -12,6 +12,7 @@ from mcp_types import CONNECTION_CLOSED
 from mcpbridge.client.library_logs import filtering_library_logs
 from mcpbridge.client.oauth.descriptors import mask_token
 from mcpbridge.client.transports.errors import NeverSent
+from mcpbridge.core.redaction import redact
 from mcpbridge.core.version import __version__
 from mcpbridge.openapi.calls.drafts import Draft
 from mcpbridge.openapi.calls.security import Placed
@@ -38,6 +39,18 @@ class Access:
 
     def covers(self, url: httpx2.URL) -> bool:
         return self.base is not None and origin_of(url) == origin_of(self.base)
+
+    def taken_out_of(self, url: httpx2.URL) -> httpx2.URL:
+        """A redirect often repeats the query that it was asked with, as it is or inside a `next=`."""
+        in_base = self.base.params.multi_items() if self.base is not None else []
+        secrets = [*self.placed.query.items(), *((name, value) for name, value in in_base if redact(value) != value)]
+
+        def holds_one(part: str) -> bool:
+            spellings = (unquote(part), unquote(unquote(part)))
+            return any(f"{name}={value}" in text for name, value in secrets for text in spellings)
+
+        kept = "&".join(part for part in url.query.decode().split("&") if not holds_one(part))
+        return url.copy_with(query=kept.encode() or None)
 
 
 @dataclass
@@ -79,9 +92,11 @@ class Sender:
                 onward = _redirected(answer.response, url, draft)
                 if onward is None or redirects == _MOST_REDIRECTS or not may_go_to(onward[0]):
                     return answer
-                if origin_of(onward[0]) != origin_of(url):
+                target, draft = onward
+                if origin_of(target) != origin_of(url):
+                    target = access.taken_out_of(target)
                     access = Access()  # for good, or another site could choose what we ask with them
-                url, draft = onward
+                url = target
                 redirects += 1
 
     async def _exchange(self, url: httpx2.URL, draft: Draft, access: Access, limit: int) -> Answer:
@@ -113,6 +128,8 @@ def _request(url: httpx2.URL, draft: Draft, placed: Placed) -> httpx2.Request:
     headers = httpx2.Headers(_OWN_HEADERS, encoding="utf-8")
     for name, value in (*draft.headers.items(), *placed.header.items()):
         headers[name] = value
+    if draft.headers.get("Content-Type", "").startswith("multipart/"):  # no other has the body's boundary
+        headers["Content-Type"] = draft.headers["Content-Type"]
     cookies = [each.strip() for each in headers.get("cookie", "").split(";") if each.strip()]
     cookies = [each for each in cookies if each.partition("=")[0] not in placed.cookie]
     cookies += map("=".join, placed.cookie.items())

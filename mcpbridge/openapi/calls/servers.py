@@ -42,12 +42,16 @@ class Servers:
 
     def of(self, servers: list[Json]) -> httpx2.URL:
         """Raises ConfigError if they name no place that can be called."""
-        if self._given is not None and (servers == self._described or "//" in str(servers[0].get("url"))):
+        if self._given is not None and (servers == self._described or self._names_a_host(servers[0])):
             return self._given
         text = self._filled(servers[0])
         if text not in self._parsed:
             self._parsed[text] = self._absolute(text)
         return self._parsed[text]
+
+    def _names_a_host(self, server: Json) -> bool:
+        """In its URL or in one of its variables."""
+        return "//" in str(server.get("url")) or "//" in self._filled(server)
 
     def _absolute(self, text: str) -> httpx2.URL:
         relative_to = self._given or self._address or self.base

@@ -107,6 +107,12 @@ def pairs_of(parameter: Parameter, value: Any, escape: Escape) -> list[Pair]:
     return [(escape(key), escape(text_of(each))) for key, each in pairs]
 
 
+def refuse_other_names(argument: str, keys: list[str], others: set[str]) -> None:
+    """An exploded object's keys must not stand in for another parameter or field, which the user may have fixed."""
+    for key in others.intersection(keys):
+        raise ToolArgumentError(f"{argument} cannot have the key {key!r}, which is a parameter of its own.")
+
+
 def _repeated(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, list) and not any(isinstance(each, dict | list) for each in value):
         yield from ((key, each) for each in value)

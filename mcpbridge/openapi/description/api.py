@@ -46,6 +46,15 @@ class Choices:
             return False
         return self.tags is None or any(matches(tag, self.tags) for tag in operation.tags)
 
+    def filled(self, operation: Operation, schemes: dict[str, Json]) -> set[tuple[str, str]]:
+        """The location and lower-case name of each parameter that the user's settings fill for this operation."""
+        filled = {("header", name.lower()) for name in self.headers}
+        if self.has_credentials:
+            for name, scheme in schemes.items():
+                if operation.security is None or any(name in each for each in operation.security):
+                    filled.add((str(scheme.get("in")), str(scheme.get("name")).lower()))
+        return filled
+
     def unmatched(self, operations: Sequence[Operation]) -> Iterator[str]:
         tags = {tag for each in operations for tag in each.tags}
         for option in ("tags", "exclude_tags"):
@@ -117,9 +126,6 @@ def read_api(references: References, choices: Choices, own_scheme: str = "https"
     inputs = Converter(references, "readOnly", warnings.setdefault)
     outputs = Converter(references, "writeOnly", warnings.setdefault) if choices.output_schemas else None
     api = Api(reader.version, reader.servers(), reader.security_schemes(), inputs.definitions)
-    filled = {("header", name.lower()) for name in choices.headers}
-    if choices.has_credentials:
-        filled |= {(str(each.get("in")), str(each.get("name")).lower()) for each in api.security_schemes.values()}
     try:
         operations = list(reader.operations())
     except Unusable as reason:
@@ -134,7 +140,7 @@ def read_api(references: References, choices: Choices, own_scheme: str = "https"
             if name in api.routes:
                 raise Unusable("another operation has that name.")
             reader.complete(operation)
-            arguments = arguments_of(operation, inputs, filled)
+            arguments = arguments_of(operation, inputs, choices.filled(operation, api.security_schemes))
             tool = _definition(name, operation, arguments, inputs.definitions, outputs)
         except Exception as error:  # a description may hold any value anywhere
             why = str(error) if isinstance(error, Unusable) else f"it cannot be read ({describe(error)})."

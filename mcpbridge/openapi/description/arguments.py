@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -16,6 +17,7 @@ BodyKind = Literal["json", "lines", "form", "multipart", "text", "bytes"]
 _ORDER = ("path", "query", "querystring", "header", "cookie")
 # What model APIs take as an argument's name. One other name would fail a whole request to the model.
 _SAFE = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_BASE64: Json = {"type": "string", "contentEncoding": "base64"}
 
 
 @dataclass(slots=True)
@@ -33,6 +35,10 @@ class Body:
     """Whether arguments that the description does not name are fields too."""
     files: dict[str, str] = field(default_factory=dict)
     """By the name of each field that is an upload, the argument that holds its filename."""
+    without_uploads: "Body | None" = None
+    """Another way to send the same fields, for a call that uploads nothing."""
+    type_argument: str | None = None
+    """The argument that says which of several media types its bytes have."""
 
 
 @dataclass(slots=True)
@@ -56,7 +62,7 @@ def arguments_of(operation: Operation, converter: Converter, filled: Collection[
     """
     builder = _Builder(converter)
     parameters = [each for each in operation.parameters if (each[0].location, each[0].name.lower()) not in filled]
-    body = builder.body_of(operation.body) if operation.body is not None else None
+    body = builder.chosen_body(operation)
     fields = builder.fields_of(body) if body is not None else None
     builder.wanted = {*(parameter.name for parameter, _ in parameters), *(fields or ())}
     for parameter, written in sorted(parameters, key=lambda each: _ORDER.index(each[0].location)):
@@ -65,6 +71,7 @@ def arguments_of(operation: Operation, converter: Converter, filled: Collection[
         builder.add_fields(body, fields)
     elif body is not None and operation.body is not None:
         builder.add_whole(body, operation.body.get("description"))
+        builder.add_content_type(body, operation.body["mediaTypes"])
     builder.arguments.body = body
     return builder.arguments
 
@@ -106,7 +113,22 @@ class _Builder:
         name = self._add(parameter.name, parameter.location, schema, required=required)
         self.arguments.parameters[name] = parameter
 
-    def body_of(self, written: Json) -> Body:
+    def chosen_body(self, operation: Operation) -> Body | None:
+        """The preferred one, unless multipart is offered with an upload, which neither JSON nor a form can carry."""
+        if operation.body is None:
+            return None
+        preferred = self._body_of(operation.body)
+        if operation.multipart_body is not None:
+            with suppress(Unusable):
+                multipart = self._body_of(operation.multipart_body)
+                fields = self.fields_of(multipart) or {}
+                if any(self._as_upload(each, multipart.encoding.get(name)) for name, each in fields.items()):
+                    if self.fields_of(preferred) == fields:
+                        multipart.without_uploads = preferred
+                    return multipart
+        return preferred
+
+    def _body_of(self, written: Json) -> Body:
         schema = self._converter.convert(written["schema"])
         media_type = written["mediaType"]
         kind = self._kind(media_type, self._definitions.without_null(schema))
@@ -166,7 +188,7 @@ class _Builder:
         for own, schema in uploads.items():
             filename: Json = {"type": "string", "description": f"The file's name. By default, {own!r}."}
             if "items" in schema:
-                filename = {"type": "array", "items": filename}
+                filename = {"type": schema["type"], "items": filename}
             body.files[own] = self._add(f"{own}_filename", "body", filename, required=False, made_up=True)
         if body.takes_more:
             self.arguments.schema["additionalProperties"] = True
@@ -174,15 +196,17 @@ class _Builder:
     def _as_upload(self, schema: Json, encoding: object) -> Json | None:
         """The schema of a field as base64, if it holds one file or several."""
         schema = self._definitions.without_null(schema)
+        choices = [self._as_upload(each, None) for each in schema.get("anyOf", ()) if each.get("type") != "null"]
+        if choices and all(choices):
+            either = {"type": ["string", "array"], "items": _BASE64}
+            return self._described(either, f"{schema.get('description', '')} One file's content or several, in base64.")
         is_list = "array" in types_in(schema)
         one = self._definitions.without_null(schema["items"]) if is_list else schema
         part_type = encoding.get("contentType") if isinstance(encoding, dict) else None
         is_raw = isinstance(part_type, str) and not media.is_json(part_type) and not one.keys() - {"description"}
         if not _is_binary(one) and not is_raw:
             return None
-        upload: Json = {"type": "string", "contentEncoding": "base64"}
-        if is_list:
-            upload = {"type": "array", "items": upload}
+        upload = {"type": "array", "items": _BASE64} if is_list else _BASE64
         note = "The content of each file, in base64." if is_list else "The file's content, in base64."
         return self._described(upload, f"{schema.get('description', '')} {note}")
 
@@ -190,7 +214,7 @@ class _Builder:
         schema = self._described(body.schema, description)
         resolved = self._definitions.resolved(schema)
         if body.kind == "bytes":
-            schema = self._described({"type": "string", "contentEncoding": "base64"}, resolved.get("description"))
+            schema = self._described(_BASE64, resolved.get("description"))
             schema = self._noted(schema, f"The content ({body.media_type}), in base64.")
         elif body.kind == "text" and "string" not in types_in(resolved):
             fields = f" Its fields: {', '.join(resolved['properties'])}." if "properties" in resolved else ""
@@ -201,6 +225,17 @@ class _Builder:
         elif body.kind == "form":
             schema = {**resolved, "type": "object"}
         body.whole = self._add("body", "request", schema, required=body.required, made_up=True)
+
+    def add_content_type(self, body: Body, offered: list[str]) -> None:
+        """Only the caller knows whether its bytes are a PNG or a JPEG."""
+        if body.kind != "bytes" or offered == [body.media_type]:
+            return
+        schema: Json = {"type": "string", "description": f"The body's media type. By default, {body.media_type}."}
+        if any("*" in each for each in offered):
+            schema = self._noted(schema, f"The API takes {', '.join(offered)}.")
+        else:
+            schema["enum"] = offered
+        body.type_argument = self._add("content_type", "body", schema, required=False, made_up=True)
 
 
 def _is_binary(schema: Json) -> bool:

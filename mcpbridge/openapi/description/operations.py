@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,7 +48,10 @@ class Operation:
     parameters: list[tuple[Parameter, Json]] = field(default_factory=list)
     """Each with what the description says of it, its `schema` included."""
     body: Json | None = None
-    """The `requestBody`, with the `schema`, `encoding` and `mediaType` of the one media type that we send."""
+    """The `requestBody`, with the `schema`, `encoding` and `mediaType` of the one media type that we send.
+    `mediaTypes` has all that it offers."""
+    multipart_body: Json | None = None
+    """The same as multipart, where that is offered too."""
     accept: str = "*/*"
     answer_schema: Any = None
     servers: list[Json] = field(default_factory=list)
@@ -136,7 +140,7 @@ class Reader:
             written, parameters = swagger.upgraded(self._root, written, parameters)
         operation.parameters = list(self._typed(operation.path, parameters))
         if written.get("requestBody"):
-            operation.body = self._body(self._references.followed(written["requestBody"]))
+            self._read_body(operation, self._references.followed(written["requestBody"]))
         own_servers = _objects(written.get("servers")) or _objects(operation.path_item.get("servers"))
         operation.servers = own_servers or self.servers(written)
         security = written.get("security", self._root.get("security") or None)
@@ -185,18 +189,37 @@ class Reader:
     def _media(self, written: Any) -> Json:
         return self._references.followed(written or {})
 
-    def _body(self, written: Json) -> Json | None:
-        content = mapping_in(written, "content")
-        if not content:
-            return None
-        media_type = min(content, key=_preference)
+    def _read_body(self, operation: Operation, written: Json) -> None:
+        offered = sorted(mapping_in(written, "content"), key=_preference)
+        if offered:
+            operation.body = {**self._body(written, offered[0]), "mediaTypes": offered}
+        for media_type in offered[1:]:
+            if media.essence(media_type) == media.MULTIPART:
+                with suppress(Unusable):
+                    operation.multipart_body = self._body(written, media_type)
+
+    def _body(self, written: Json, media_type: str) -> Json:
         if not re.fullmatch(r"[ -~]+", media_type):
             raise Unusable(f"{media_type!r} is no media type.")
-        chosen = self._media(content[media_type])
+        chosen = self._media(written["content"][media_type])
         schema = chosen.get("schema")
         if schema is None and "itemSchema" in chosen:
             schema = {"type": "array", "items": chosen["itemSchema"]}
-        return {**written, "mediaType": media_type, "schema": schema, "encoding": mapping_in(chosen, "encoding")}
+        encoding = mapping_in(chosen, "encoding")
+        if media.essence(media_type) == media.MULTIPART:
+            encoding = {name: {"contentType": "*/*"} for name in self._raw_parts(schema)} | encoding
+        return {**written, "mediaType": media_type, "schema": schema, "encoding": encoding}
+
+    def _raw_parts(self, schema: Any) -> Iterator[str]:
+        """Since OpenAPI 3.1, a part without a type is a file. Before, its author had left the type out."""
+        if not re.match(r"3\.[1-9]", str(self._root.get("openapi"))):
+            return
+        with suppress(Unusable):
+            for name, part in mapping_in(self._references.followed(schema), "properties").items():
+                if isinstance(part, dict) and part.get("type") == "array":
+                    part = part.get("items", {})
+                if isinstance(part, dict) and part.keys() <= {"description"}:
+                    yield name
 
     def _read_answers(self, operation: Operation, written: Json) -> None:
         """A fault here costs nothing, since answers are taken as they come."""
