@@ -12,6 +12,7 @@ from mcpbridge.core.errors import ConfigError, root_cause
 from mcpbridge.core.names import as_globs
 from mcpbridge.core.redaction import get_logger, remember_secret
 from mcpbridge.core.runtime.addresses import is_loopback
+from mcpbridge.core.runtime.concurrency import mark_retrieved
 from mcpbridge.core.state import State
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import Middleware
@@ -262,6 +263,7 @@ async def _first(*works: Awaitable[Any]) -> None:
     finally:
         for task in tasks:
             task.cancel()
+            task.add_done_callback(mark_retrieved)  # the SDK's streams break when a whole loop is cancelled at once
         await asyncio.wait(tasks, timeout=5)
     for task in done:
         task.result()

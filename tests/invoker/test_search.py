@@ -1,3 +1,4 @@
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -182,3 +183,15 @@ def test_a_served_call_through_search_asks_for_approval_once(protocol, connect):
     ):
         assert remote["call_tool"].invoke(name="sendMail", arguments={"recipient_address": "x"}) == "x"
     assert asked == ['Allow sendMail to run with {"recipient_address":"x"}?']
+
+
+def test_a_tool_is_not_buried_under_its_own_parameters_and_is_still_found_by_the_last():
+    def made(name, description, parameters=0):
+        properties = {f"field{number}": {"description": f"Setting number{number}"} for number in range(parameters)}
+        return Tool(name, description, {"type": "object", "properties": properties}, lambda **_: None)
+
+    others = [made(f"other{number}", "Does something else", 12) for number in range(20)]
+    near = made("list_labels", "Lists the labels that you can create an issue with", 12)
+    search = SearchableToolset([near, made("create_issue", "Create an issue", 900), *others])
+    for query in ("create issue", "number899"):
+        assert asyncio.run(search.search_async(query, 1))[0].name == "create_issue"

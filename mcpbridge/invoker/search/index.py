@@ -24,8 +24,12 @@ _COMMON_WORDS = {
     *("will", "and", "or", "but", "if", "then", "as", "no", "not", "at", "by", "for", "in", "into", "of", "on"),
     *("to", "with"),
 }
-_CREATE = "CREATE VIRTUAL TABLE tools USING fts5(words, content='', tokenize='porter unicode61 remove_diacritics 2')"
-_SEARCH = "SELECT rowid, -bm25(tools) FROM tools WHERE tools MATCH ?"
+_CREATE = "CREATE VIRTUAL TABLE {0} USING fts5(words, content='', tokenize='porter unicode61 remove_diacritics 2')"
+_INSERT = "INSERT INTO {0}(rowid, words) VALUES (?, ?)"
+_SEARCH = "SELECT rowid, -bm25({0}) FROM {0} WHERE {0} MATCH ?"
+# BM25 marks a long text down, which would bury a tool under its own parameters. So a text's rest is scored apart.
+_OPENING_TERMS = 120
+_TABLES = {"opening": (slice(_OPENING_TERMS), 1.0), "rest": (slice(_OPENING_TERMS, None), 0.1)}
 
 
 class SearchIndex:
@@ -45,12 +49,14 @@ class SearchIndex:
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._database.close).atexit = False  # at exit, another thread may be searching
         try:
-            self._database.execute(_CREATE)
+            for table in _TABLES:
+                self._database.execute(_CREATE.format(table))
         except sqlite3.OperationalError as error:
             raise ConfigError(f"Tool search needs a Python whose SQLite is 3.27+ and has FTS5: {error}.") from None
-        documents = [" ".join(_terms(" ".join(_texts(tool)))) for tool in self.tools]
+        documents = [_terms(" ".join(_texts(tool))) for tool in self.tools]
         with self._database:
-            self._database.executemany("INSERT INTO tools(rowid, words) VALUES (?, ?)", enumerate(documents))
+            for table, (part, _) in _TABLES.items():
+                self._database.executemany(_INSERT.format(table), enumerate(" ".join(each[part]) for each in documents))
 
     def ranked(self, query: str, similarities: Sequence[float] | None = None) -> Iterator[Tool]:
         """The tools that match, best first. One that has the query as its name leads.
@@ -67,8 +73,9 @@ class SearchIndex:
         with self._lock:
             for term, count in Counter(_terms(query)).items():
                 # Quoted, a term is never an operator. It holds no punctuation, so nothing in it needs escaping.
-                for position, score in self._database.execute(_SEARCH, [f'"{term}"']):
-                    scores[position] += count * score
+                for table, (_, weight) in _TABLES.items():
+                    for position, score in self._database.execute(_SEARCH.format(table), [f'"{term}"']):
+                        scores[position] += weight * count * score
         if similarities:
             scores = _mixed(scores, similarities)
         for position in sorted(scores, key=lambda position: (-scores[position], position)):
