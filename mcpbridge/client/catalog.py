@@ -90,7 +90,8 @@ class Catalog:
                 async with asyncio.timeout(session.options.timeout):
                     await self._load(session, kind)
             except Exception as error:
-                self._warn(f"Cannot list its {kind}: {describe(error)}")
+                if self._toolset.connection.current is not None or not session.lost.is_set():  # else it was closed
+                    self._warn(f"Cannot list its {kind}: {describe(error)}")
                 if kind == "tools":  # reopening lists them before any call can run
                     self._toolset.connection.retire(session)
 

@@ -13,7 +13,7 @@ from tests.support.mirror_server import define
 from tests.support.processes import eventually
 from tests.support.wire import failed
 
-pytestmark = pytest.mark.usefixtures("impatient")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("impatient")]
 
 
 def cached():

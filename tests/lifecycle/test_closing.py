@@ -23,6 +23,8 @@ from mcpbridge import (
 from tests.lifecycle.upstreams import over
 from tests.support.processes import PATIENCE, eventually
 
+pytestmark = pytest.mark.slow
+
 CLOSERS = {
     "thread": lambda target: target.close(),
     "loop": lambda target: asyncio.run(target.close_async()),
@@ -66,7 +68,6 @@ def test_one_task_opens_and_another_closes(connect, upstream):
     assert eventually(lambda: not upstream.connections())
 
 
-@pytest.mark.slow
 @over("stdio modern", "http legacy")
 def test_parts_sums_and_invokers_close_in_any_order(connect, upstream):
     first, second = (connect(upstream.endpoint, prefix=prefix) for prefix in "ab")
@@ -79,7 +80,6 @@ def test_parts_sums_and_invokers_close_in_any_order(connect, upstream):
         assert eventually(lambda: not upstream.connections())
 
 
-@pytest.mark.slow
 def test_calls_warm_ups_and_closes_may_race(connect, upstream):
     tools = connect(upstream.endpoint)
     work = tools["work"]

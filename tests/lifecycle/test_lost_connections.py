@@ -14,6 +14,8 @@ from tests.support.processes import eventually
 from tests.support.serving import serving
 from tests.support.wire import envelope, post
 
+pytestmark = pytest.mark.slow
+
 
 def failure_of(work, cut):
     """The first call's answer is cut, or the request after it."""
@@ -71,7 +73,6 @@ def test_a_frozen_server_holds_no_caller_past_its_deadline(connect, upstream):
     assert eventually(lambda: answers(work))
 
 
-@pytest.mark.slow
 @over("http legacy", "sse legacy")
 def test_a_session_that_takes_no_more_messages_is_given_up(connect, upstream):
     tools = connect(upstream.endpoint, connection_timeout=3, invocation_timeout=0.2, eager_connect=True)
@@ -133,7 +134,6 @@ def test_a_vanished_callers_question_does_not_hold_up_a_tool_that_is_yet_to_be_c
         assert call("work")["content"][0]["text"] == "work"
 
 
-@pytest.mark.slow
 @over("stdio legacy")
 def test_a_cancelled_call_beside_a_first_question_does_not_make_its_tool_take_turns(connect, upstream):
     def call(name, **more):
