@@ -251,19 +251,12 @@ def test_tools_still_run_when_the_loop_of_their_warm_up_has_ended():
     assert asyncio.run(service["run"].invoke_async()) is False
 
 
-def test_closing_in_the_middle_of_a_listing_is_quiet(caplog):
+def test_a_listing_that_a_close_overtakes_gives_no_warning(caplog):
     async def main():
-        listings = []
-
-        async def listing(ctx, params):
-            listings.append(params)
-            await asyncio.sleep(60 if len(listings) > 1 else 0)
-            return mcp_types.ListToolsResult(tools=[])
-
-        async with MCPToolset(Server("low", on_list_tools=listing)) as tools:
-            tools.catalog.list_changed(tools.connection.live, "tools")
-            while len(listings) < 2:
-                await asyncio.sleep(0.01)
+        async with MCPToolset(ToolServer([echo])) as tools:
+            session = tools.connection.live
+        tools.catalog.list_changed(session, "tools")
+        await tools.catalog.refreshed(session, "tools")
 
     asyncio.run(main())
     assert "Cannot list" not in caplog.text
