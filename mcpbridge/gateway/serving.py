@@ -1,14 +1,14 @@
-"""A target as a ToolServer."""
+"""A target as a ToolServer. Each kind imports only what it needs, since a client waits for the start."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from mcpbridge.client.options import with_default_timeout
 from mcpbridge.config.targets import Target
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import get_logger
-from mcpbridge.gateway.python.serving import python_server
-from mcpbridge.gateway.targets import load_toolset
+from mcpbridge.gateway.python.contents import read_python
 from mcpbridge.server.server import ToolServer
 
 logger = get_logger("mcpbridge.gateway")
@@ -33,7 +33,12 @@ def server_for(
         auth = [*auth, *(gateway.auth or ())] if over_http else []
         return ToolServer(gateway.tools, middlewares=gateway.middlewares, auth=auth or None), gateway.listening_at
     if target.kind in ("file", "module"):
-        server = python_server(target, watch=watch, **upstreams)
+        if watch:
+            from mcpbridge.gateway.python.watched import WatchedTools
+
+            server = WatchedTools(partial(_python_server, target, upstreams)).front
+        else:
+            server = _python_server(target, upstreams)
         if auth:
             had_auth = server.has_auth
             server.add_auth(auth)
@@ -42,5 +47,16 @@ def server_for(
         return server, str
     if watch:
         raise ConfigError("--watch is for a config file, a Python file or a module.")
+    from mcpbridge.gateway.targets import load_toolset
+
     tools = load_toolset(target, safe_names=True, **with_default_timeout(upstreams))
     return ToolServer(tools, auth=auth or None), str
+
+
+def _python_server(target: Target, options: dict[str, Any]) -> ToolServer:
+    """The target's own ToolServer, or one for its tools. `options` are for another library's server."""
+    contents = read_python(target.path if target.kind == "file" else target.location, target.name, **options)
+    if isinstance(contents, ToolServer):
+        return contents
+    names = [server.name for server in contents.wrapped_servers()]  # another library's server keeps its name
+    return ToolServer(contents, name=names[0]) if len(names) == 1 else ToolServer(contents)

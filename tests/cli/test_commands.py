@@ -144,4 +144,4 @@ def test_serving_a_python_file_does_not_import_the_configs_models(tmp_path):
     done = run(sys.executable, "-X", "importtime", "-m", "mcpbridge", "serve", tmp_path / "one.py", input="")
     imported = {each.rpartition("|")[2].strip() for each in done.stderr.splitlines()}
     assert done.returncode == 0 and "mcpbridge.server.server" in imported
-    assert "mcpbridge.config.models" not in imported
+    assert imported.isdisjoint({"mcpbridge.config.models", "mcpbridge.core.schema.sections"})

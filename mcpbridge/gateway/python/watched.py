@@ -1,17 +1,14 @@
-"""A Python file or module, made ready to run as a server, and kept in step with its files."""
+"""A Python target's server, kept in step with its files."""
 
 import asyncio
 import contextvars
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from mcpbridge.config.targets import Target
 from mcpbridge.core.callers import Audience
 from mcpbridge.core.errors import ConfigError, describe
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.runtime.threads import in_thread
-from mcpbridge.gateway.python.contents import read_python
 from mcpbridge.gateway.python.reloading import UNEDITED, UsersCode
 from mcpbridge.gateway.python.server_toolset import ServerToolset
 from mcpbridge.gateway.watch import POLL_SECONDS, edits
@@ -22,26 +19,7 @@ from mcpbridge.tools.toolset import Toolset
 logger = get_logger("mcpbridge.gateway")
 
 
-def python_server(target: Target, *, watch: bool, **options: Any) -> ToolServer:
-    """The target's own ToolServer, or one for its tools. `options` are for another library's server.
-
-    Raises:
-        ConfigError: It cannot be imported, or holds nothing to serve.
-    """
-    read = partial(_server_of, target, options)
-    return _WatchedTools(read).front if watch else read()
-
-
-def _server_of(target: Target, options: dict[str, Any]) -> ToolServer:
-    contents = read_python(target.path if target.kind == "file" else target.location, target.name, **options)
-    if isinstance(contents, ToolServer):
-        return contents
-    # Another library's server keeps its name.
-    names = [server.name for server in contents.wrapped_servers()]
-    return ToolServer(contents, name=names[0]) if len(names) == 1 else ToolServer(contents)
-
-
-class _WatchedTools(Toolset):
+class WatchedTools(Toolset):
     """Holds the server that the code last built. `front` faces the callers, who so stay connected."""
 
     def __init__(self, read: Callable[[], ToolServer]) -> None:
