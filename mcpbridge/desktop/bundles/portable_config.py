@@ -19,7 +19,6 @@ from mcpbridge.desktop.config_file import ConfigFile, as_written, entry_data, wi
 from mcpbridge.desktop.from_client import CLIENTS_FOLDER
 from mcpbridge.desktop.launch import variables_of
 from mcpbridge.desktop.paths import absolute, is_relative_path
-from mcpbridge.openapi.description.api import files_referred_to
 
 PYTHON_VARIABLE = "MCPBRIDGE_BUNDLE_PYTHON"
 LIBRARY_VARIABLE = "MCPBRIDGE_BUNDLE_LIBRARY"
@@ -99,6 +98,8 @@ class _Rewriting:
                     self._contents.ask_for(variable, is_required=default is None, is_secret=True)
         entry = as_written(self._portable(name, checked))
         if Path(checked.spec).expanduser().is_absolute():
+            from mcpbridge.openapi.description.api import files_referred_to  # which loads the SDK
+
             path = absolute(checked.spec)
             for each in (path, *files_referred_to(path)):
                 self._contents.carry(each)
