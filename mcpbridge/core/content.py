@@ -158,6 +158,16 @@ class UnknownContent:
 Content = TextContent | ImageContent | AudioContent | EmbeddedResource | ResourceLink | UnknownContent
 
 
+BLOCK_TYPES: dict[str, type[Content]] = {
+    "text": TextContent,
+    "image": ImageContent,
+    "audio": AudioContent,
+    "resource": EmbeddedResource,
+    "resource_link": ResourceLink,
+}
+"""By MCP's `type`. Checkpoints store blocks under these names too."""
+
+
 def as_text(block: Content) -> str:
     """A block's text, or a short note that stands for it where only text can go."""
     match block:

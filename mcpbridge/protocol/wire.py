@@ -9,10 +9,10 @@ from mcp_types.version import LATEST_MODERN_VERSION, MODERN_PROTOCOL_VERSIONS
 from pydantic.alias_generators import to_camel
 
 from mcpbridge.core.content import (
+    BLOCK_TYPES,
     AudioContent,
     Content,
     EmbeddedResource,
-    ImageContent,
     Json,
     ResourceContents,
     ResourceLink,
@@ -27,15 +27,6 @@ from mcpbridge.tools.prompt import Prompt, PromptMessage, PromptResult
 from mcpbridge.tools.resource import RelayedContents, Resource
 from mcpbridge.tools.tool import Tool
 
-_BLOCKS: dict[str, type[Content]] = {
-    "text": TextContent,
-    "image": ImageContent,
-    "audio": AudioContent,
-    "resource": EmbeddedResource,
-    "resource_link": ResourceLink,
-}
-
-
 # The protocol version that brought each kind of block. One that we do not know is taken to be recent.
 _KNOWN_SINCE: dict[type, str] = {AudioContent: "2025-03-26", ResourceLink: "2025-06-18", UnknownContent: "2025-11-25"}
 _STRUCTURED_SINCE = "2025-06-18"
@@ -47,7 +38,7 @@ def _keys(*attributes: str) -> dict[str, str]:
 
 _KEYS: dict[type, dict[str, str]] = {
     cls: _keys(*(field.name for field in fields(cls) if field.name != "extra"))
-    for cls in (*_BLOCKS.values(), ResourceContents)
+    for cls in (*BLOCK_TYPES.values(), ResourceContents)
 }
 _DESCRIBED = ("name", "title", "description", "icons", "meta")
 TOOL_KEYS = {**_keys(*_DESCRIBED, "annotations", "output_schema"), "parameters": "inputSchema"}
@@ -90,7 +81,7 @@ def encode_block(block: Content, version: str = LATEST_MODERN_VERSION) -> Json:
         return {"type": "text", "text": as_text(block)}
     if isinstance(block, UnknownContent):
         return block.extra
-    kind, cls = next((kind, cls) for kind, cls in _BLOCKS.items() if isinstance(block, cls))
+    kind, cls = next((kind, cls) for kind, cls in BLOCK_TYPES.items() if isinstance(block, cls))
     data = {"type": kind, **_encoded(block, _KEYS[cls])}
     if isinstance(block, EmbeddedResource):
         data["resource"] = encode_contents(block.resource)
@@ -98,7 +89,7 @@ def encode_block(block: Content, version: str = LATEST_MODERN_VERSION) -> Json:
 
 
 def decode_block(data: Json) -> Content:
-    cls = _BLOCKS.get(data["type"])
+    cls = BLOCK_TYPES.get(data["type"])
     if cls is None:
         return UnknownContent(data)
     if cls is TextContent and len(data) == 2:

@@ -5,14 +5,10 @@ from typing import Any
 
 from mcpbridge.core import errors
 from mcpbridge.core.content import (
-    AudioContent,
+    BLOCK_TYPES,
     Content,
-    EmbeddedResource,
-    ImageContent,
     Json,
     ResourceContents,
-    ResourceLink,
-    TextContent,
     UnknownContent,
 )
 from mcpbridge.core.redaction import redact_json
@@ -20,14 +16,7 @@ from mcpbridge.core.result import UNSET, ToolResult
 from mcpbridge.invoker.messages import ToolCall, ToolMessage
 from mcpbridge.tools.outputs import as_blocks, json_value
 
-_BLOCKS: dict[str, type[Content]] = {
-    "text": TextContent,
-    "image": ImageContent,
-    "audio": AudioContent,
-    "resource": EmbeddedResource,
-    "resource_link": ResourceLink,
-    "unknown": UnknownContent,
-}
+_BLOCKS: dict[str, type[Content]] = {**BLOCK_TYPES, "unknown": UnknownContent}
 _ERRORS = (
     errors.MCPToolNotFoundError,
     errors.MissingCapabilityError,
