@@ -2,20 +2,21 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from copy import deepcopy
-from functools import cached_property
-from itertools import chain
-from typing import Any
+from copy import copy
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jsonschema_rs
 
 from mcpbridge.core.content import Json
+from mcpbridge.core.schema.faults import FaultSearch, Path, Subschemas, with_place
+from mcpbridge.core.schema.patterns import PatternKeyword, needs_backtracking
 from mcpbridge.core.schema.reshaping import follow_pointer, map_subschemas
 from mcpbridge.core.text import shorten
 
-_MOST_PROBLEMS = 5
+_MOST_DECODINGS = 8  # rounds: decoded text may hold JSON text again
 _DEEPEST = 200
 # With a part of the schema gone, these could refuse what the whole would accept.
 _UNSAFE_WHEN_LOOSENED = {"not", "if", "maxContains", "unevaluatedProperties", "unevaluatedItems", "$dynamicRef"}
@@ -26,7 +27,6 @@ _DIALECTS: dict[str, Any] = {
     "http://json-schema.org/draft-06/schema": jsonschema_rs.Draft6Validator,
     "http://json-schema.org/draft-04/schema": jsonschema_rs.Draft4Validator,
 }
-Path = tuple[str | int, ...]
 
 
 class Validator:
@@ -49,7 +49,7 @@ class Validator:
 
     def accepts(self, value: Any) -> bool:
         try:
-            return bool(self._compiled.is_valid(value))
+            return bool(self._compiled.validator.is_valid(value))
         except ValueError:
             return False
 
@@ -57,19 +57,22 @@ class Validator:
         """What is wrong with a JSON value; empty if nothing is."""
         if self.accepts(value):
             return []
-        errors = zip(self._compiled.iter_errors(value), range(_MOST_PROBLEMS), strict=False)
-        return [_worded(error) for error, _ in errors]
+        return FaultSearch(self._compiled.subschemas, value).problems() or ["the value does not fit the schema"]
 
     def decode_strings(self, arguments: Json) -> Json:
         """Decode JSON text wherever the schema admits no string: models often send `"[1,2]"` for a list."""
-        verdicts: dict[Path, bool] = {}
-        for error in _leaves(self._compiled.iter_errors(arguments)):
-            if isinstance(error.instance, str):
-                path = tuple(error.instance_path)
-                verdicts[path] = verdicts.get(path, True) and _refuses_all_strings(error)
-        decoded = deepcopy(arguments)
-        changed = [_decode_at(decoded, path) for path, refused in verdicts.items() if refused and path]
-        return self.decode_strings(decoded) if any(changed) else arguments
+        for _ in range(_MOST_DECODINGS):
+            if self.accepts(arguments):
+                break
+            verdicts: dict[Path, bool] = {}
+            for path, error, _branches in FaultSearch(self._compiled.subschemas, arguments).leaves():
+                if path and isinstance(error.instance, str):
+                    verdicts[path] = verdicts.get(path, True) and _refuses_all_strings(error)
+            decoded = _decoded_at(arguments, [path for path, refused in verdicts.items() if refused])
+            if decoded is arguments:
+                break
+            arguments = decoded
+        return arguments
 
 
 class DeferredValidator(Validator):
@@ -79,7 +82,7 @@ class DeferredValidator(Validator):
         self._schema, self._check_patterns = schema, check_patterns
 
     @cached_property
-    def _compiled(self) -> Any:
+    def _compiled(self) -> "_Compiled":  # type: ignore[override]
         return _compile(self._schema, self._check_patterns)
 
 
@@ -97,17 +100,39 @@ def dialect_of(schema: Json) -> str:
     try:
         jsonschema_rs.meta.validate({**schema, "$schema": dialects[0]})
     except jsonschema_rs.ValidationError as error:
-        raise ValueError(_worded(error)) from None
+        deepest = _deepest(error)
+        raise ValueError(with_place(tuple(deepest.instance_path), deepest.message)) from None
     return dialects[0]
 
 
-def _compile(schema: Json, check_patterns: bool) -> Any:
+def _deepest(error: Any) -> Any:
+    """The meta-schema's unions say least of what is wrong."""
+    inner = [_deepest(each) for branch in getattr(error.kind, "context", ()) for each in branch]
+    return max(inner, key=lambda each: len(each.instance_path), default=error)
+
+
+class _Compiled(NamedTuple):
+    validator: Any
+    subschemas: Subschemas
+
+
+def _compile(schema: Json, check_patterns: bool) -> _Compiled:
     dialect = dialect_of(schema)
-    compile_schema = _DIALECTS[dialect]
+    compile_schema = partial(_DIALECTS[dialect], offline=True, validate_formats=False)
+    patterns = list(_patterns(schema))
+    keywords = {"pattern": PatternKeyword} if any(map(needs_backtracking, patterns)) else {}
+
+    def compiled(usable: Json) -> _Compiled:
+        whole = {**usable, "$schema": dialect}
+        return _Compiled(compile_schema(whole, keywords=keywords), Subschemas(whole, compile_schema, keywords))
+
+    if check_patterns or not patterns:
+        with suppress(ValueError, jsonschema_rs.ReferencingError):
+            return compiled(schema)
     for loosened in _ever_looser(schema, check_patterns):
         with suppress(ValueError, jsonschema_rs.ReferencingError):
-            return compile_schema({**loosened, "$schema": dialect}, offline=True, validate_formats=False)
-    return compile_schema({})
+            return compiled(loosened)
+    return compiled({})
 
 
 def require_json(value: Any) -> None:
@@ -144,19 +169,17 @@ def _loosened(node: Json, root: Json, is_usable: Callable[[Any], bool]) -> Json:
     return map_subschemas(kept, lambda inner: _loosened(inner, root, is_usable))
 
 
-def _has_patterns(schema: Json) -> bool:
+def _patterns(schema: Json) -> Iterator[Any]:
     unvisited = [schema]
     while unvisited:
         node = unvisited.pop()
-        if "pattern" in node or "patternProperties" in node:
-            return True
+        if "pattern" in node:
+            yield node["pattern"]
+        yield from node.get("patternProperties", ())
         map_subschemas(node, unvisited.append)
-    return False
 
 
 def _ever_looser(schema: Json, check_patterns: bool) -> Iterator[Json]:
-    if check_patterns or not _has_patterns(schema):
-        yield schema
     yield _loosened(schema, schema, is_pattern if check_patterns else lambda _: False)
     yield {"required": schema.get("required", [])}
 
@@ -169,21 +192,6 @@ def is_pattern(pattern: Any) -> bool:
     return True
 
 
-def _branches(error: Any) -> list[list[Any]]:
-    """For a value that fits no branch of a union, the errors of each."""
-    is_union = error.kind.name == "anyOf" or isinstance(error.kind, jsonschema_rs.ValidationErrorKind.OneOfNotValid)
-    return list(error.kind.context) if is_union else []
-
-
-def _leaves(errors: Iterable[Any]) -> Iterator[Any]:
-    for error in errors:
-        branches = _branches(error)
-        if branches:
-            yield from _leaves(chain(*branches))
-        else:
-            yield error
-
-
 def _refuses_all_strings(error: Any) -> bool:
     match error.kind.name:
         case "enum":
@@ -194,22 +202,26 @@ def _refuses_all_strings(error: Any) -> bool:
             return bool(name == "type")
 
 
-def _decode_at(container: Any, path: Path) -> bool:
-    for step in path:
+def _decoded_at(value: Any, paths: list[Path]) -> Any:
+    """With the JSON text at each path decoded. What holds no change is not copied."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            decoded = decode_json(value)
+            return value if isinstance(decoded, str) else decoded
+        return value
+    inner_paths: dict[Any, list[Path]] = {}
+    for step, *rest in filter(None, paths):  # an empty one is a fault in a property's name
         # The validator reports a property named like a number as an index.
-        parent, key = container, str(step) if isinstance(container, dict) else step
-        if isinstance(parent, dict) and key not in parent:
-            return False
-        container = parent[key]
-    if not isinstance(container, str):  # the fault was in a property's name
-        return False
-    try:
-        value = decode_json(container)
-    except ValueError:
-        return False
-    if not isinstance(value, str):
-        parent[key] = value
-    return not isinstance(value, str)
+        key = str(step) if isinstance(value, dict) else step
+        if isinstance(value, list) or key in value:
+            inner_paths.setdefault(key, []).append(tuple(rest))
+    changed = value
+    for key, each in inner_paths.items():
+        decoded = _decoded_at(value[key], each)
+        if decoded is not value[key]:
+            changed = copy(value) if changed is value else changed
+            changed[key] = decoded
+    return changed
 
 
 def decode_json(text: str | bytes) -> Any:
@@ -225,24 +237,3 @@ def decode_json(text: str | bytes) -> Any:
         return json.loads(text, parse_constant=finite, parse_float=finite)
     except RecursionError:
         raise ValueError("nested too deeply") from None
-
-
-def _worded(error: Any) -> str:
-    """Of a union, only the branches that the value came nearest to are told."""
-    branches = _branches(error)
-    if not branches:
-        place = ".".join(map(str, error.instance_path))
-        return f"{place}: {shorten(error.message)}" if place else shorten(error.message)
-    distances = [max((_distance(inner, error) for inner in branch), default=0) for branch in branches]
-    least = min(distances)
-    nearest = [branch for branch, distance in zip(branches, distances, strict=True) if distance == least]
-    told = dict.fromkeys(" and ".join(map(_worded, branch[:_MOST_PROBLEMS])) for branch in nearest[:_MOST_PROBLEMS])
-    return shorten(", or ".join(told), 1000)
-
-
-def _distance(error: Any, union: Any) -> int:
-    """How surely an error shows that its branch was not meant: another tag, another type, or null."""
-    depth = len(error.instance_path) - len(union.instance_path)
-    if error.kind.name == "type" and depth == 0:
-        return 3 if error.kind.types == ["null"] else 2
-    return int(error.kind.name == "const" and depth == 1)
