@@ -106,14 +106,14 @@ async def run_function(
         context.loop = asyncio.get_running_loop()
     call = signature.bind(function, arguments, context)
     try:
-        value = call() if on_loop else await in_thread(call)
+        value = call() if on_loop else await in_thread(call, calling=function)
         if inspect.iscoroutine(value):
             value = await value
         elif inspect.isasyncgen(value):
             value = await drain_async(value, context, signature.returns)
         elif inspect.isgenerator(value):
             context = context if signature.context_names else context.fork()
-            value = await in_thread(partial(drain, value, context, signature.returns))
+            value = await in_thread(partial(drain, value, context, signature.returns), calling=function)
         return _returned(value, signature.returns)
     except asyncio.CancelledError:
         context.cancel()

@@ -85,7 +85,7 @@ class _LangChainRunner(Runner):
         request = self._request(arguments, context.call_id)
         if _is_async(original):
             return _value_of(await original.ainvoke(request))
-        return _value_of(await in_thread(partial(original.invoke, request)))
+        return _value_of(await in_thread(partial(original.invoke, request), calling=original.invoke))
 
     def _request(self, arguments: Json, call_id: str) -> Json:
         original = self._original
