@@ -21,6 +21,7 @@ from mcpbridge import (
     Question,
     ResourceContents,
     TextContent,
+    Tool,
     ToolResult,
     Toolset,
     create_tool_from_function,
@@ -95,6 +96,30 @@ def test_error_handling() -> str:
 def test_header_argument(region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})]) -> str:
     """Echo an argument that also travels as an HTTP header."""
     return region
+
+
+json_schema_2020_12_tool = Tool(
+    "json_schema_2020_12_tool",
+    "Tool with JSON Schema 2020-12 features",
+    {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "type": "object",
+        "$defs": {"address": {"$anchor": "addressDef", **_form(street="string", city="string")}},
+        "properties": {
+            "name": {"type": "string"},
+            "address": {"$ref": "#/$defs/address"},
+            "contactMethod": {"type": "string", "enum": ["phone", "email"]},
+            "phone": {"type": "string"},
+            "email": {"type": "string"},
+        },
+        "allOf": [{"anyOf": [{"required": ["phone"]}, {"required": ["email"]}]}],
+        "if": {"properties": {"contactMethod": {"const": "phone"}}, "required": ["contactMethod"]},
+        "then": {"required": ["phone"]},
+        "else": {"required": ["email"]},
+        "additionalProperties": False,
+    },
+    lambda **contact: json.dumps(contact),
+)
 
 
 # Progress and logs

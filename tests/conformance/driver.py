@@ -1,6 +1,7 @@
 """The client that the conformance suite runs: `driver.py URL`, with the scenario's settings in the environment.
 
-It reads from the scenario's name only how to sign in, and uses everything that the server offers.
+It reads from the scenario's name only how to sign in, and uses everything that the server offers. Where the suite
+asks for a schema to be sent back, it sends the one that it was given.
 """
 
 import json
@@ -9,6 +10,10 @@ import sys
 import tempfile
 import urllib.request
 import webbrowser
+from urllib.parse import urljoin, urlsplit
+
+import httpx2
+from mcp.client.oauth import InMemoryOAuthStore, OAuthApp, RegisteredClient, ServerSettings, jwt_bearer
 
 from mcpbridge import (
     BrowserOAuth,
@@ -30,17 +35,57 @@ class ConsentingBrowser(webbrowser.BaseBrowser):
         return True
 
 
-def authorization(scenario, given):
+def issuer_of(url):
+    """A program is told its issuer with its client ID. The suite leaves that out, so look it up as its owner would."""
+    metadata = urljoin(url, f"/.well-known/oauth-protected-resource{urlsplit(url).path}")
+    return httpx2.get(metadata, trust_env=False).json()["authorization_servers"][0]
+
+
+def jwt_bearer_grant(url, given):
+    """We have no class for this grant. `auth=` takes the SDK's."""
+    issuer = issuer_of(url)
+
+    async def assertion(context):
+        if "valid_jwt" in given:
+            return given["valid_jwt"]
+        exchange = {
+            "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+            "requested_token_type": "urn:ietf:params:oauth:token-type:id-jag",
+            "subject_token_type": "urn:ietf:params:oauth:token-type:id_token",
+            "subject_token": given["idp_id_token"],
+            "client_id": given["idp_client_id"],
+            "audience": issuer,
+            "resource": url,
+        }
+        async with httpx2.AsyncClient(trust_env=False) as http:
+            return (await http.post(given["idp_token_endpoint"], data=exchange)).json()["access_token"]
+
+    client = RegisteredClient(issuer=issuer, client_id=given["client_id"], client_secret=given.get("client_secret"))
+    settings = ServerSettings(client=client, grant=jwt_bearer(assertion), scopes=[])
+    return OAuthApp("driver", store=InMemoryOAuthStore(), server_settings={url: settings}).auth(url, user_id="driver")
+
+
+def authorization(scenario, url, given):
+    if not scenario.startswith("auth/"):
+        return None
+    if scenario in ("auth/wif-jwt-bearer", "auth/enterprise-managed-authorization"):
+        return jwt_bearer_grant(url, given)
     registered = {key: given[key] for key in ("client_id", "client_secret", "issuer") if key in given}
     if "client-credentials" not in scenario:
         return BrowserOAuth(client_metadata_url=CLIENT_METADATA_URL, **registered)
     key = {"private_key": given.get("private_key_pem"), "algorithm": given.get("signing_algorithm", "RS256")}
-    return ClientCredentials(**registered, **key)
+    return ClientCredentials(issuer=issuer_of(url), **registered, **key)
 
 
 def sample_arguments(tool):
     properties = tool.parameters.get("properties", {})
     return {name: SAMPLES.get(properties[name].get("type"), "text") for name in tool.parameters.get("required", ())}
+
+
+def calls_for(toolset):
+    if "json_schema_echo" in toolset:
+        return [{"name": "json_schema_echo", "arguments": {"schema": toolset["json_schema_2020_12_tool"].parameters}}]
+    return [{"name": each.name, "arguments": sample_arguments(each)} for each in toolset]
 
 
 def accept(question):
@@ -54,15 +99,14 @@ def main(url):
     given = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
     webbrowser.register("consenting", None, ConsentingBrowser(), preferred=True)
     toolset = MCPToolset(
-        StreamableHttpServerInfo(url, auth=authorization(scenario, given) if scenario.startswith("auth/") else None),
+        StreamableHttpServerInfo(url, auth=authorization(scenario, url, given)),
         protocol="legacy" if os.environ.get("MCP_CONFORMANCE_PROTOCOL_VERSION", "2026") < "2026" else "auto",
         elicitation_callback=accept,
         sampling_callback=lambda question: "text",
         roots_callback=list,
     )
     with toolset:
-        calls = given.get("toolCalls") or [{"name": each.name, "arguments": sample_arguments(each)} for each in toolset]
-        for call in calls:
+        for call in given.get("toolCalls") or calls_for(toolset):
             try:
                 print(call["name"], "gave:", toolset[call["name"]].invoke(**call["arguments"]))
             except ToolInvocationError as error:

@@ -1,4 +1,4 @@
-"""Runs the official conformance suite on the server, the gateway and the client, and prints the three counts.
+"""Runs the official conformance suite on the server, the gateway and the client, and prints the counts.
 
 python -m tests.conformance.run [server] [gateway] [client]
 """
@@ -11,6 +11,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from tests.support.peers import node_program
@@ -18,6 +19,28 @@ from tests.support.processes import CLI, ROOT, free_port, listener
 
 REVISIONS = ("2025-11-25", "2026-07-28")
 REQUIRED = {"server": (30, 37), "client": (18, 32)}
+TASKS = (
+    *("tasks-lifecycle", "tasks-capability-negotiation", "tasks-wire-fields", "tasks-request-state-removal"),
+    *("tasks-mrtr-input", "tasks-request-headers", "tasks-dispatch-and-envelope", "tasks-required-task-error"),
+    "tasks-mrtr-composition",
+)
+# The optional scenarios that have to pass, by the revision that they run with.
+OPTIONAL = {
+    "server": {
+        "2025-11-25": ("server-session-lifecycle", "json-schema-2020-12"),
+        "2026-07-28": ("json-schema-2020-12", "http-header-validation", "http-custom-header-server-validation"),
+    },
+    "client": {
+        "2025-03-26": ("auth/2025-03-26-oauth-metadata-backcompat", "auth/2025-03-26-oauth-endpoint-fallback"),
+        "2025-11-25": ("json-schema-2020-12-preservation",),
+        "2026-07-28": (
+            *("json-schema-2020-12-preservation", "auth/client-credentials-jwt", "auth/client-credentials-basic"),
+            *("auth/enterprise-managed-authorization", "auth/wif-jwt-bearer"),
+        ),
+    },
+}
+# The rest. docs/conformance.md says what each gives.
+NOT_RUN = re.compile(r"server-sse-polling|tasks-status-notifications|sep-2640-.*|auth/dpop.*")
 # Generous, since a busy machine must not fail what an idle one passes.
 SCENARIO_SECONDS, SUITE_SECONDS = 120, 900
 PARTS = ("server", "gateway", "client")
@@ -33,15 +56,25 @@ def scenarios(*arguments):
     return suite(*arguments, "--timeout", SCENARIO_SECONDS * 1000)
 
 
-def required(side, revision):
-    listing = suite("list", "--requirements", revision).stdout
-    block = re.search(rf"{side.title()} scenarios.*\n((?:  - .+\n)+)", listing)
+def listed(side, *arguments):
+    block = re.search(rf"{side.title()} scenarios.*\n((?:  - .+\n)+)", suite("list", *arguments).stdout)
     if block is None:
-        sys.exit(f"The suite lists no {side} scenarios for {revision}. Run `make conformance`.")
-    names, expected = re.findall(r"- (\S+)", block[1]), REQUIRED[side][REVISIONS.index(revision)]
+        sys.exit(f"The suite lists no {side} scenarios. Run `make conformance`.")
+    return re.findall(r"- (\S+)", block[1])
+
+
+@cache
+def required(side, revision):
+    names, expected = listed(side, "--requirements", revision), REQUIRED[side][REVISIONS.index(revision)]
     if len(names) != expected:
         sys.exit(f"The suite lists {len(names)} {side} scenarios for {revision}, not {expected}.")
     return names
+
+
+def require_none_forgotten(side):
+    known = set(TASKS).union(*OPTIONAL[side].values(), *(required(side, revision) for revision in REVISIONS))
+    if forgotten := [name for name in listed(side) if name not in known and not NOT_RUN.fullmatch(name)]:
+        sys.exit(f"The suite has {side} scenarios that are neither run nor accounted for: {', '.join(forgotten)}.")
 
 
 def problems_in(folder, scenario):
@@ -49,27 +82,44 @@ def problems_in(folder, scenario):
     files = list(Path(folder).glob(f"{scenario}-[0-9][0-9][0-9][0-9]-*/checks.json"))
     checks = [check for file in files for check in json.loads(file.read_text(encoding="utf-8"))]
     bad = [check for check in checks if check["status"] in ("FAILURE", "WARNING")]
-    if not bad and not any(check["status"] == "SUCCESS" for check in checks):
+    # The suite validates the messages of every scenario, even one whose own checks it skips.
+    if not bad and not any(check["status"] == "SUCCESS" and check["id"] != "wire-schema-valid" for check in checks):
         return ["no check ran"]
     return [f"{check['id']}: {check.get('errorMessage') or check['description']}" for check in bad]
 
 
-def check_server(url, revision):
-    with tempfile.TemporaryDirectory() as folder:
-        scenarios("server", "--url", url, "--requirements", revision, "-o", folder)
-        return {name: problems_in(folder, f"server-{name}") for name in required("server", revision)}
-
-
-def check_client(revision):
-    def check(name):
+def check_server(url):
+    """The problems of each scenario, by group. A run for a revision includes its optional scenarios."""
+    groups = {revision: {} for revision in REVISIONS} | {"optional": {}}
+    for revision in REVISIONS:
         with tempfile.TemporaryDirectory() as folder:
-            ran = scenarios("client", "--command", DRIVER, "--scenario", name, "--spec-version", revision, "-o", folder)
-            problems = problems_in(folder, name)
-        return name, problems + ([ran.stderr[-1500:]] if ran.returncode else [])
+            scenarios("server", "--url", url, "--requirements", revision, "-o", folder)
+            for name in required("server", revision):
+                groups[revision][name] = problems_in(folder, f"server-{name}")
+            for name in OPTIONAL["server"][revision]:
+                groups["optional"][f"{name} ({revision})"] = problems_in(folder, f"server-{name}")
+    return groups
 
+
+def client_problems(name, revision):
+    with tempfile.TemporaryDirectory() as folder:
+        # The suite runs an extension's scenario with a revision only when forced.
+        chosen = ["--scenario", name, "--spec-version", revision, "--force"]
+        ran = scenarios("client", "--command", DRIVER, *chosen, "-o", folder)
+        return problems_in(folder, name) + ([ran.stderr[-1500:]] if ran.returncode else [])
+
+
+def check_client():
+    groups = {revision: {name: (name, revision) for name in required("client", revision)} for revision in REVISIONS}
+    groups["optional"] = {
+        f"{name} ({revision})": (name, revision) for revision, names in OPTIONAL["client"].items() for name in names
+    }
     # The suite would start every client at once, and on a small machine some would time out.
     with ThreadPoolExecutor(2) as pool:
-        return dict(pool.map(check, required("client", revision)))
+        return {
+            group: dict(zip(runs, pool.map(lambda run: client_problems(*run), runs.values()), strict=True))
+            for group, runs in groups.items()
+        }
 
 
 @contextmanager
@@ -81,13 +131,14 @@ def served(target):
 
 
 def check(part):
+    require_none_forgotten("client" if part == "client" else "server")
     if part == "client":
-        return {revision: check_client(revision) for revision in REVISIONS}
+        return check_client()
     with served(ROOT / "servers" / "conformance.py") as url:
         if part == "server":
-            return {revision: check_server(url, revision) for revision in REVISIONS}
+            return check_server(url)
         with served(url) as gateway:
-            return {revision: check_server(gateway, revision) for revision in REVISIONS}
+            return check_server(gateway)
 
 
 def main(parts):
@@ -95,15 +146,15 @@ def main(parts):
         sys.exit(f"There is no part named {min(unknown)!r}. Choose among: {', '.join(PARTS)}.")
     failed = False
     for part in parts or PARTS:
-        results = check(part)
-        for revision, outcomes in results.items():
+        groups = check(part)
+        for group, outcomes in groups.items():
             for name, problems in outcomes.items():
                 for problem in problems:
                     failed = True
-                    print(f"FAILED {part} {revision} {name}: {problem}")
-        passed = {revision: sum(not problems for problems in results[revision].values()) for revision in REVISIONS}
-        each = ", ".join(f"{revision}: {passed[revision]} of {len(results[revision])}" for revision in REVISIONS)
-        print(f"{part}: {sum(passed.values())} of {sum(map(len, results.values()))} ({each})", flush=True)
+                    print(f"FAILED {part} {group} {name}: {problem}")
+        passed = {group: sum(not problems for problems in outcomes.values()) for group, outcomes in groups.items()}
+        each = ", ".join(f"{group}: {passed[group]} of {len(outcomes)}" for group, outcomes in groups.items())
+        print(f"{part}: {sum(passed.values())} of {sum(map(len, groups.values()))} ({each})", flush=True)
     return int(failed)
 
 
