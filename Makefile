@@ -51,7 +51,7 @@ installs: $(READY)
 conformance: $(READY) .peers/node/.ready
 	$(BIN)/python -m tests.conformance.run
 
-nginx: $(READY)
+nginx: $(READY) .peers/redis/.ready
 	command -v nginx >/dev/null || $(MAKE) .peers/nginx/.ready
 	$(BIN)/pytest -q -m nginx
 
@@ -97,7 +97,7 @@ $(VENV)/.runs: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(READY): pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev,redis]'
 	@touch $@ $(VENV)/.runs
 
 # With pins of its own, since Google's ADK holds OpenTelemetry and tenacity below those of constraints.txt.
@@ -125,6 +125,14 @@ $(FRAMEWORKS_VENV)/.ready: pyproject.toml tests/frameworks/constraints.txt | $(R
 .peers/nginx/.ready:
 	mkdir -p $(@D)
 	cd $(@D) && (apt-get download -qq nginx || (apt-get update -qq && apt-get download -qq nginx)) && dpkg -x nginx_*.deb .
+	@touch $@
+
+# Unpacked too, with those of its libraries that this machine lacks.
+MISSING = $$(apt-get install -s --no-install-recommends redis-tools | awk '/^Inst/ {print $$2}')
+.peers/redis/.ready:
+	mkdir -p $(@D)
+	cd $(@D) && fetch() { apt-get download -qq redis-server redis-tools $(MISSING); } && \
+		(fetch || (apt-get update -qq && fetch)) && for package in *.deb; do dpkg -x $$package . || exit; done
 	@touch $@
 
 .peers/windows/.ready: tests/windows/wine.sh pyproject.toml constraints.txt | $(BIN)/python
