@@ -1,5 +1,7 @@
 """JSON-RPC messages as lines, and the streams that carry them to the SDK."""
 
+from __future__ import annotations
+
 import asyncio
 import json
 import re
@@ -7,12 +9,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Self
 
-import anyio
-from mcp.shared.message import SessionMessage
-from mcp_types import JSONRPCError, JSONRPCMessage, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 from pydantic_core import PydanticSerializationError, to_json
 
 from mcpbridge.core.content import Json
+from mcpbridge.protocol import sdk
 from mcpbridge.tools.outputs import json_text
 
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
@@ -37,17 +37,17 @@ def cleaned(message: Json) -> Json:
     return json.loads(dumps(message))  # type: ignore[no-any-return]  # pydantic's reader stops at 200 levels
 
 
-def typed_message(data: Any) -> JSONRPCMessage:
+def typed_message(data: Any) -> sdk.JSONRPCMessage:
     """Raises ValueError if `data` is no JSON-RPC message."""
     if not isinstance(data, dict):
         raise ValueError("a message must be a JSON object")
     if "method" in data:
-        return JSONRPCRequest.model_validate(data) if "id" in data else JSONRPCNotification.model_validate(data)
-    return JSONRPCResponse.model_validate(data) if "result" in data else JSONRPCError.model_validate(data)
+        return sdk.JSONRPCRequest.model_validate(data) if "id" in data else sdk.JSONRPCNotification.model_validate(data)
+    return sdk.JSONRPCResponse.model_validate(data) if "result" in data else sdk.JSONRPCError.model_validate(data)
 
 
-def line_of(message: JSONRPCMessage) -> bytes:
-    if isinstance(message, JSONRPCError):
+def line_of(message: sdk.JSONRPCMessage) -> bytes:
+    if isinstance(message, sdk.JSONRPCError):
         return dumps(error_message(message.id, message.error.code, message.error.message, message.error.data)) + b"\n"
     return dumps({name: value for name, value in vars(message).items() if value is not None}) + b"\n"
 
@@ -84,13 +84,13 @@ class Inbox(Stream):
     """A read stream that is fed without awaiting."""
 
     def __init__(self) -> None:
-        self._items: deque[SessionMessage] = deque()
+        self._items: deque[sdk.SessionMessage] = deque()
         self._waiter: asyncio.Future[None] | None = None
         self._ended = False
 
-    def put(self, message: JSONRPCMessage) -> None:
+    def put(self, message: sdk.JSONRPCMessage) -> None:
         if not self._ended:
-            self._items.append(SessionMessage(message))
+            self._items.append(sdk.SessionMessage(message))
             self._wake()
 
     def end(self) -> None:
@@ -104,7 +104,7 @@ class Inbox(Stream):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> SessionMessage:
+    async def __anext__(self) -> sdk.SessionMessage:
         while not self._items:
             if self._ended:
                 raise StopAsyncIteration
@@ -112,18 +112,20 @@ class Inbox(Stream):
             await self._waiter
         return self._items.popleft()
 
-    async def receive(self) -> SessionMessage:
+    async def receive(self) -> sdk.SessionMessage:
         try:
             return await anext(self)
         except StopAsyncIteration:
+            import anyio  # the SDK has loaded it by now
+
             raise anyio.EndOfStream from None
 
 
 class Outbox(Stream):
     """A write stream that hands each message straight to a function."""
 
-    def __init__(self, deliver: Callable[[JSONRPCMessage], None]) -> None:
+    def __init__(self, deliver: Callable[[sdk.JSONRPCMessage], None]) -> None:
         self._deliver = deliver
 
-    async def send(self, item: SessionMessage, /) -> None:
+    async def send(self, item: sdk.SessionMessage, /) -> None:
         self._deliver(item.message)

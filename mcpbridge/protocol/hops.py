@@ -1,25 +1,21 @@
 """What belongs to one hop of a relayed message, and what travels on."""
 
-import mcp_types as types
-
 from mcpbridge.core.content import Json
-from mcpbridge.protocol import apps
+from mcpbridge.protocol import apps, sdk
 
 REQUEST_META = frozenset(
     {
         "progressToken",
-        types.PROTOCOL_VERSION_META_KEY,
-        types.CLIENT_CAPABILITIES_META_KEY,
-        types.CLIENT_INFO_META_KEY,
-        types.LOG_LEVEL_META_KEY,
+        sdk.PROTOCOL_VERSION_META_KEY,
+        sdk.CLIENT_CAPABILITIES_META_KEY,
+        sdk.CLIENT_INFO_META_KEY,
+        sdk.LOG_LEVEL_META_KEY,
         "io.modelcontextprotocol/subscriptionId",
         "io.modelcontextprotocol/related-task",
     }
 )
 RESULT_FIELDS = frozenset({"resultType", "ttlMs", "cacheScope"})
-ERROR_CODES = frozenset(
-    {types.PARSE_ERROR, types.INVALID_REQUEST, types.HEADER_MISMATCH, types.UNSUPPORTED_PROTOCOL_VERSION}
-)
+ERROR_CODES = frozenset({sdk.PARSE_ERROR, sdk.INVALID_REQUEST, sdk.HEADER_MISMATCH, sdk.UNSUPPORTED_PROTOCOL_VERSION})
 """These are about how a request was sent. Passed on, they would make a caller doubt its own connection."""
 
 # With these, a server would answer in ways that we cannot pass on, or they are about one hop's authorization.

@@ -4,8 +4,6 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
-from mcp_types import SERVER_INFO_META_KEY
-from mcp_types.version import LATEST_MODERN_VERSION, MODERN_PROTOCOL_VERSIONS
 from pydantic.alias_generators import to_camel
 
 from mcpbridge.core.content import (
@@ -23,6 +21,7 @@ from mcpbridge.core.content import (
 from mcpbridge.core.input_requests import Question
 from mcpbridge.core.result import ToolResult
 from mcpbridge.protocol import hops
+from mcpbridge.protocol.sdk import LATEST_MODERN_VERSION, MODERN_PROTOCOL_VERSIONS, SERVER_INFO_META_KEY
 from mcpbridge.tools.prompt import Prompt, PromptMessage, PromptResult
 from mcpbridge.tools.resource import RelayedContents, Resource
 from mcpbridge.tools.tool import Tool

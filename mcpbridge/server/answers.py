@@ -4,11 +4,10 @@ The SDK's models would drop every field that they do not know, so results do not
 behind us sent goes on as it came. What was made here is checked against those models.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
-import mcp_types as types
-from mcp import MCPError
-from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
 from mcpbridge.core.content import Json
@@ -21,14 +20,21 @@ from mcpbridge.core.errors import (
 )
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.text import printable
-from mcpbridge.protocol import hops
+from mcpbridge.protocol import hops, sdk
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.framing import cleaned
 
 logger = get_logger("mcpbridge.server")
 
 _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
-_CACHEABLE = {"tools/list", "prompts/list", "resources/list", "resources/templates/list", "resources/read"}
+_CACHEABLE = {
+    "server/discover",
+    "tools/list",
+    "prompts/list",
+    "resources/list",
+    "resources/templates/list",
+    "resources/read",
+}
 _LEGACY_NOT_FOUND = -32002
 _RETRY_AFTER = "mcpbridge/retryAfter"
 
@@ -44,10 +50,10 @@ def in_envelope(method: str, result: Json, stamp: Json) -> Json:
 def require_valid(method: str, version: str, made_here: Json) -> None:
     """Raises MCPError if a user's code has built something that the protocol does not allow."""
     try:
-        validate_server_result(method, version, cleaned({"resultType": "complete", **_UNCACHED, **made_here}))
+        sdk.validate_server_result(method, version, cleaned({"resultType": "complete", **_UNCACHED, **made_here}))
     except ValidationError:
         logger.exception("The result of %s is not valid.", method)
-        raise MCPError(types.INTERNAL_ERROR, "Handler returned an invalid result") from None
+        raise sdk.MCPError(sdk.INTERNAL_ERROR, "Handler returned an invalid result") from None
 
 
 def can_pass_on(error: BaseException | None) -> bool:
@@ -65,27 +71,27 @@ def details_of(error: BaseException) -> Json:
     return details
 
 
-def protocol_error(error: MCPBridgeError, params: Json, *, modern: bool) -> MCPError:
+def protocol_error(error: MCPBridgeError, params: Json, *, modern: bool) -> sdk.MCPError:
     if isinstance(error, ResourceNotFoundError):
-        code, cause = types.INVALID_PARAMS if modern else _LEGACY_NOT_FOUND, error.__cause__
+        code, cause = sdk.INVALID_PARAMS if modern else _LEGACY_NOT_FOUND, error.__cause__
         if isinstance(cause, RemoteError):
-            return MCPError(code if modern else cause.code, cause.reason, cause.data)
-        return MCPError(code, printable(str(error)), {"uri": params.get("uri")})
+            return sdk.MCPError(code if modern else cause.code, cause.reason, cause.data)
+        return sdk.MCPError(code, printable(str(error)), {"uri": params.get("uri")})
     if isinstance(error, RemoteError) and can_pass_on(error):
         return _passed_on(error)
-    code = types.INTERNAL_ERROR
+    code = sdk.INTERNAL_ERROR
     data: Any = details_of(error) or None
     if isinstance(error, MCPToolNotFoundError | ToolArgumentError):
-        code = types.INVALID_PARAMS
+        code = sdk.INVALID_PARAMS
     elif isinstance(error, MissingCapabilityError) and modern:
-        code, data = types.MISSING_REQUIRED_CLIENT_CAPABILITY, {"requiredCapabilities": error.capabilities}
-    return MCPError(code, printable(str(error)), data)
+        code, data = sdk.MISSING_REQUIRED_CLIENT_CAPABILITY, {"requiredCapabilities": error.capabilities}
+    return sdk.MCPError(code, printable(str(error)), data)
 
 
-def _passed_on(error: RemoteError) -> MCPError:
+def _passed_on(error: RemoteError) -> sdk.MCPError:
     if error.retry_after is None:
-        return MCPError(error.code, error.reason, error.data)
+        return sdk.MCPError(error.code, error.reason, error.data)
     data = error.data
     if isinstance(data, dict | None):
         data = {**(data or {}), _RETRY_AFTER: error.retry_after}
-    return MCPError(error.code, f"{error.reason} (Retry-After: {error.retry_after})", data)
+    return sdk.MCPError(error.code, f"{error.reason} (Retry-After: {error.retry_after})", data)

@@ -20,16 +20,14 @@ from mcpbridge.core.callers import LOG_LEVELS, Caller
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, ResourceNotFoundError
 from mcpbridge.core.version import __version__
-from mcpbridge.protocol import apps, wire
 from mcpbridge.protocol.framing import cleaned
 from mcpbridge.server.answers import in_envelope, require_valid
 from mcpbridge.server.audience import StdioAudience
 from mcpbridge.server.channel import ANSWER_SECONDS, Peer, Request, SessionChannel
+from mcpbridge.server.discovery.handshake import Handshake
+from mcpbridge.server.discovery.listings import LIST_METHODS, listing
 from mcpbridge.server.notifications import Notifier
-from mcpbridge.server.service import Handler, ItemT, Service
-from mcpbridge.tools.prompt import Prompt
-from mcpbridge.tools.resource import Resource
-from mcpbridge.tools.tool import Tool
+from mcpbridge.server.service import Handler, Service
 
 CALLER = "mcpbridge.caller"
 """The key in an ASGI scope under which authorization leaves the verified Caller."""
@@ -52,7 +50,7 @@ class _Answered(Exception):
 class Handlers(Server[Any]):
     def __init__(self, service: Service, name: str, instructions: str | None, state_keys: Sequence[str]) -> None:
         super().__init__(name, version=__version__, get_tool_input_schema=self._input_schema)
-        self.service, self._own_instructions = service, instructions
+        self.service, self._handshake = service, Handshake(service, name, instructions)
         self.notifier = Notifier(service.tools)
         self.listen_streams = 0
         self._listening: set[ListenHandler] = set()
@@ -63,12 +61,8 @@ class Handlers(Server[Any]):
         self.boundary = RequestStateBoundary(security, default_audience=name)
         self.middleware += [self._on_handshake, self.boundary, self._send_whole]
         self._sole_caller = service.audience if isinstance(service.audience, StdioAudience) else None
-        page = types.PaginatedRequestParams
         methods: dict[str, tuple[Any, Callable[[Request, Any], Awaitable[Any]]]] = {
-            "tools/list": (page, self._list_tools),
-            "prompts/list": (page, self._list_prompts),
-            "resources/list": (page, partial(self._list_resources, "resources")),
-            "resources/templates/list": (page, partial(self._list_resources, "resourceTemplates")),
+            **dict.fromkeys(LIST_METHODS, (types.PaginatedRequestParams, self._list)),
             "tools/call": (types.CallToolRequestParams, partial(self._run, service.call_tool)),
             "prompts/get": (types.GetPromptRequestParams, partial(self._run, service.get_prompt)),
             "resources/read": (types.ReadResourceRequestParams, partial(self._run, service.read_resource)),
@@ -119,15 +113,11 @@ class Handlers(Server[Any]):
         self._introduce(ctx)
         caller = _from_transport(ctx).get(CALLER) or Caller()
         try:
-            tools = await self.service.described_for(caller)
+            result = await self._handshake.result(result.get("protocolVersion", ctx.protocol_version), caller)
         except MCPBridgeError as error:
             raise self._as_protocol_error(error, ctx) from None
         if peer is not None and not peer.closed:
             self.notifier.admit(peer, caller)
-        if instructions := self._own_instructions or tools.instructions:
-            result["instructions"] = instructions
-        if extensions := tools.carried_extensions():
-            result["capabilities"]["extensions"] = extensions
         return cleaned(result)
 
     def _introduce(self, ctx: Request) -> None:
@@ -217,22 +207,11 @@ class Handlers(Server[Any]):
             channel.end()
         return result
 
-    async def _list_tools(self, ctx: Request, _: Any) -> Json:
+    async def _list(self, ctx: Request, _: Any) -> Json:
         peer = self.peer_of(ctx)
-        tools = await self.service.listed("tools", Tool, peer.caller)
-        if self._sole_caller is None and apps.EXTENSION not in peer.extensions.get("extensions", ()):
-            # Shared servers are told that Apps work. This caller would show a model what is only for their pages.
-            tools = [tool for tool in tools if tool.unknown_fields is None or tool.is_visible_to("model")]
-        return _listing(ctx, "tools", tools, wire.encode_tool)
-
-    async def _list_prompts(self, ctx: Request, _: Any) -> Json:
-        prompts = await self.service.listed("prompts", Prompt, self.peer_of(ctx).caller)
-        return _listing(ctx, "prompts", prompts, wire.encode_prompt)
-
-    async def _list_resources(self, key: str, ctx: Request, _: Any) -> Json:
-        resources = await self.service.listed("resources", Resource, self.peer_of(ctx).caller)
-        wanted = [each for each in resources if each.is_template == (key == "resourceTemplates")]
-        return _listing(ctx, key, wanted, wire.encode_resource)
+        listed = await listing(self.service, ctx.method, peer.version, peer.caller, peer.declared)
+        require_valid(ctx.method, peer.version, listed.made_here)
+        return listed.result
 
     async def _follow(self, uri: str, peer: Peer) -> Callable[[], None]:
         await self.service.started.wait()
@@ -286,10 +265,3 @@ def _from_transport(ctx: Request) -> Any:
 
 def _connection_of(ctx: Request) -> Any:
     return ctx.session._connection  # the SDK gives handlers no public way to it, and we have to hear of its end
-
-
-def _listing(ctx: Request, key: str, items: Sequence[ItemT], encode: Callable[[ItemT], Json]) -> Json:
-    encoded = [encode(item) for item in items]
-    made_here = [each for item, each in zip(items, encoded, strict=True) if item.unknown_fields is None]
-    require_valid(ctx.method, ctx.protocol_version, {key: made_here})
-    return {key: encoded}

@@ -4,8 +4,6 @@ import secrets
 import sys
 import traceback
 
-from mcp_types import URL_ELICITATION_REQUIRED
-
 from mcpbridge.core.adapters import adapter_for
 from mcpbridge.core.context import Context
 from mcpbridge.core.errors import (
@@ -23,6 +21,7 @@ from mcpbridge.core.text import printable, shorten
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import ToolCall, ToolMessage
 from mcpbridge.protocol.errors import RemoteError
+from mcpbridge.protocol.sdk import URL_ELICITATION_REQUIRED
 from mcpbridge.tools.running import run_function
 from mcpbridge.tools.toolset import Toolset
 

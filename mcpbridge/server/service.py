@@ -1,14 +1,13 @@
 """What a server does for each request, whichever transport or path brought it."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Protocol, TypeVar, runtime_checkable
-
-import mcp_types as types
-from mcp import MCPError
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from mcpbridge.core.callers import Audience, Caller, Kind
 from mcpbridge.core.content import Json, TextContent
@@ -25,12 +24,11 @@ from mcpbridge.core.result import ToolResult
 from mcpbridge.core.text import printable, shorten, suggest
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import ToolCall, ToolMessage, error_as_shown
-from mcpbridge.protocol import apps, wire
+from mcpbridge.protocol import apps, sdk, wire
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.uris import find_resource
 from mcpbridge.server import request_state
 from mcpbridge.server.answers import can_pass_on, details_of, protocol_error, require_valid
-from mcpbridge.server.channel import Peer, WireChannel
 from mcpbridge.server.limits import Limits
 from mcpbridge.server.masking import MaskingInvoker, is_for_the_caller, masked
 from mcpbridge.server.state.lifetime import Lifetime
@@ -40,9 +38,12 @@ from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Toolset
 
+if TYPE_CHECKING:
+    from mcpbridge.server.channel import Peer, WireChannel
+
 logger = get_logger("mcpbridge.server")
 ItemT = TypeVar("ItemT", Tool, Resource, Prompt)
-Handler = Callable[[Json, Context, WireChannel], Coroutine[Any, Any, Json]]
+Handler = Callable[[Json, Context, "WireChannel"], Coroutine[Any, Any, Json]]
 _HANDSHAKE_SECONDS = 5.0
 
 
@@ -82,7 +83,7 @@ class Service:
                     await self.tools.as_seen_by(caller).ensure_described()
         return self.tools.as_seen_by(caller)
 
-    def as_protocol_error(self, error: MCPBridgeError, params: Json, *, modern: bool) -> MCPError:
+    def as_protocol_error(self, error: MCPBridgeError, params: Json, *, modern: bool) -> sdk.MCPError:
         if isinstance(self.invoker, MaskingInvoker) and not is_for_the_caller(error):
             named = params.get("name") or params.get("uri")
             error = masked(repr(named) if named else "The request", error)
@@ -98,9 +99,9 @@ class Service:
     async def run(self, handler: Handler, call_id: object, params: Json, channel: WireChannel) -> Json:
         """Run a request that reaches the user's code. Raises only MCPError and cancellation."""
         if self.draining:
-            raise MCPError(types.INTERNAL_ERROR, "The server is shutting down. The call did not run.")
+            raise sdk.MCPError(sdk.INTERNAL_ERROR, "The server is shutting down. The call did not run.")
         if self.in_flight >= self.limits.max_calls:
-            raise MCPError(types.INTERNAL_ERROR, self.limits.refusal("max_calls"))
+            raise sdk.MCPError(sdk.INTERNAL_ERROR, self.limits.refusal("max_calls"))
         self.in_flight += 1
         try:
             if not self.started.is_set():
@@ -123,7 +124,7 @@ class Service:
         name, arguments, peer = params["name"], params.get("arguments") or {}, channel.peer
         tool = self.invoker.find(name, channel.caller) or await self._resolve(name, channel.caller)
         if self.limits.is_too_deep(arguments):
-            raise MCPError(types.INVALID_PARAMS, self.limits.refusal("max_depth"))
+            raise sdk.MCPError(sdk.INVALID_PARAMS, self.limits.refusal("max_depth"))
         message = await self.invoker.call(ToolCall(context.call_id, tool.name, arguments), context)
         if message.error is not None:
             message = _as_error_result(message, message.error, tool, peer)
@@ -202,7 +203,7 @@ def _as_error_result(message: ToolMessage, error: BaseException, tool: Tool, pee
     """Raises `error` where the caller is to get it as a JSON-RPC error instead."""
     if isinstance(error, MissingCapabilityError) and peer.modern:
         raise error
-    if isinstance(error, RemoteError) and error.code == types.URL_ELICITATION_REQUIRED:
+    if isinstance(error, RemoteError) and error.code == sdk.URL_ELICITATION_REQUIRED:
         raise error
     shown = error_as_shown(message) or error
     if can_pass_on(shown) and tool.unknown_fields is not None:  # as the caller would have had it directly

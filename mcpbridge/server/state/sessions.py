@@ -1,14 +1,19 @@
 """Whose `context.session` a call gets."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from mcpbridge.core.callers import Audience
 from mcpbridge.core.errors import ToolRefusedError
 from mcpbridge.core.state import CallerSessions, SessionValues
 from mcpbridge.server.audience import MemoryAudience
-from mcpbridge.server.channel import Peer
 from mcpbridge.server.limits import Limits
 from mcpbridge.tools.callers.identity import identity_of
+
+if TYPE_CHECKING:
+    from mcpbridge.server.channel import Peer
 
 
 class Sessions:
