@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from mcpbridge.core.schema.sections import Globs, Section, Text
+from mcpbridge.core.schema.sections import Globs, Name, Section, Text
 
 _TEXT_KEYS = ("client_id", "client_secret", "issuer", "redirect_uri", "client_metadata_url", "private_key", "algorithm")
 
@@ -108,6 +108,8 @@ class TokenSpec(_Access):
     """The variable that holds the token."""
     name: Text = ""
     """What the audit log calls its holder. By default, the variable's name."""
+    env_file: Name | None = Field(default=None, alias="envFile")
+    """Its holder's own NAME=value lines, for ${caller:NAME}."""
     allow: AllowSpec | None = None
     """By default, everything."""
 
@@ -121,6 +123,8 @@ class JWTSpec(_Access):
     """Where the issuer's keys are. By default its metadata says."""
     resource_url: str | None = None
     """The gateway's public URL. By default the audience, if that is a URL."""
+    env_folder: Name | None = Field(default=None, alias="envFolder")
+    """Holds each caller's own NAME=value lines, for ${caller:NAME}, in a file such as ada.env."""
     required_scopes: Globs = []
     """Scopes that every token must have."""
     scopes: dict[str, AllowSpec] | None = None

@@ -11,6 +11,8 @@ from mcpbridge.chains.models import PipelineSpec
 from mcpbridge.config.auth import ClientAuthSpec, ServingAuthSpec
 from mcpbridge.config.middleware import MiddlewareItem
 from mcpbridge.core.schema.sections import Name, Names, Section, Text, Value, as_json, not_a_flag
+from mcpbridge.core.secrets import personal
+from mcpbridge.core.secrets.settings import taken_from_callers
 
 
 def _described_by(shape: Any) -> PlainValidator:
@@ -59,6 +61,15 @@ class SourceEntry(Section):
     """List its tools from the lock file, and start it only for a call."""
     idle_timeout: Seconds | None = None
     """Seconds without a call after which it is stopped until the next."""
+    per_caller: bool = False
+    """Give each caller a connection or process of their own. ${caller:NAME} and ${caller.name} do so too."""
+    max_connections: Annotated[int, Field(gt=0), BeforeValidator(not_a_flag)] = 100
+    """How many callers have theirs at once. The one that has been idle longest makes room for the next."""
+
+    @property
+    def taken_from_callers(self) -> list[str]:
+        """The names of the variables that each caller has to have, and "caller.name" if their name is used."""
+        return taken_from_callers([getattr(self, key, None) for key in personal.SETTINGS])
 
 
 class _ServerAddress(Section):

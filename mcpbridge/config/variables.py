@@ -17,7 +17,7 @@ from mcpbridge.core.schema.sections import key_path
 from mcpbridge.core.secrets.credentials import expand, read_env_file
 
 _WRITTEN = re.compile(r"\$(?:\$?\{([^{}]*)\}|([A-Za-z_]\w*))", re.ASCII)
-_OURS = re.compile(r"\$\{[A-Za-z_]\w*(?::-[^}]*)?\}")
+_OURS = re.compile(r"\$\{(?:(?:caller:)?[A-Za-z_]\w*|caller\.name)(?::-[^}]*)?\}")
 _WITHOUT_DEFAULT = re.compile(r"(?<!\$)\$\{([A-Za-z_]\w*)\}")
 _WINDOWS_VARIABLE = re.compile(r"%([A-Za-z_]\w*)%", re.ASCII)
 _EDITORS_OWN = re.compile(r"(config:|command:|file:|user_config\.).*")
@@ -162,6 +162,7 @@ def anchored_unless_url(place: str, base: Path, env_file: str | None) -> str:
 
 
 def _filled_for_now(text: str, env_file: str | None) -> str:
+    start = re.split(r"(?<=[^$])\$\{caller[:.]", text)[0]  # which tells as much, and is the same for all callers
     with suppress(ConfigError):
-        return expand(text, ChainMap(read_env_file(env_file), os.environ)) if "${" in text else text
+        return expand(start, ChainMap(read_env_file(env_file), os.environ)) if "${" in start else start
     return os.sep  # with a variable unset, the server fails to start and names it

@@ -25,6 +25,7 @@ class Caller:
         scopes: The scopes of its token.
         allowed: Globs under `tools`, `resources` and `prompts`. None allows everything; a missing key allows nothing.
         claims: All that its JWT says, or whatever an auth function wants tools to know.
+        env_file: The path of their own `NAME=value` lines, which fill in `${caller:NAME}` in a server's settings.
     """
 
     name: str | None = None
@@ -32,6 +33,7 @@ class Caller:
     scopes: tuple[str, ...] = ()
     allowed: Mapping[str, Sequence[str]] | None = field(default=None, hash=False)
     claims: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
+    env_file: str | None = field(default=None, kw_only=True, repr=False)
 
     def may_use(self, kind: Kind, name: str) -> bool:
         """Whether `allowed` covers that tool, prompt or resource URI."""
@@ -75,6 +77,8 @@ class Channel:
     """Whether the call is going on after such a pause."""
     wants_progress = False
     log_level: str | None = None
+    roots_version: object = None
+    """Differs from one call to the next if the caller's roots may."""
 
     @property
     def is_modern(self) -> bool:
@@ -118,6 +122,10 @@ class Audience:
 
         Its channel belongs to no call. If `replay` is set, it can be asked only within a call.
         """
+        return None
+
+    def capabilities_of(self, caller: Caller) -> Json | None:
+        """Where there are many, what that one's clients have declared between them. None if that is not known."""
         return None
 
     def on_roots_changed(self, listener: Callable[[], object]) -> Callable[[], object]:

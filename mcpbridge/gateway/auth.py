@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mcpbridge.client.oauth.descriptors import BrowserOAuth, ClientCredentials
 from mcpbridge.config.auth import ClientCredentialsSpec, OAuthSpec, ServingAuthSpec
 from mcpbridge.config.models import Config
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.schema.sections import validated
+from mcpbridge.core.schema.sections import Section, validated
 from mcpbridge.core.secrets import settings
 
 if TYPE_CHECKING:
@@ -37,14 +37,24 @@ def auth_providers(config: Config) -> "list[TokenAuth | JWTAuth] | None":
     from mcpbridge.server.auth.providers import JWTAuth, TokenAuth  # PyJWT is slow to import
 
     spec = validated(ServingAuthSpec, settings.resolved("", config.auth, os.environ), "auth")
-    providers: list[TokenAuth | JWTAuth] = []
+    tokens = []
     for index, token in enumerate(spec.tokens):
         with _errors_at(f"auth.tokens[{index}]"):
-            providers.append(TokenAuth(**token.model_dump(exclude_unset=True)))
-    if spec.jwt is not None:
-        with _errors_at("auth.jwt"):
-            providers.append(JWTAuth(**spec.jwt.model_dump(exclude_unset=True)))
-    return providers
+            tokens.append(TokenAuth(**_options(token, config)))
+    if spec.jwt is None:
+        return [*tokens]
+    with _errors_at("auth.jwt"):
+        jwt = JWTAuth(**_options(spec.jwt, config))
+    if jwt.env_folder or any(entry.taken_from_callers for entry in config.enabled.values()):
+        jwt.keep_apart_from(tokens)
+    return [*tokens, jwt]
+
+
+def _options(spec: Section, config: Config) -> dict[str, Any]:
+    options = spec.model_dump(exclude_unset=True)
+    for key in options.keys() & {"env_file", "env_folder"}:
+        options[key] = config.base / os.path.expanduser(options[key])  # noqa: PTH111
+    return options
 
 
 @contextmanager

@@ -2,14 +2,18 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.redaction import remember_guess, remember_secret
 
-_REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+CALLERS_NAME = "caller.name"
+FillCallers = Callable[[re.Match[str], str, Collection[str]], str]
+"""From a reference to a caller's value, its key and the names that are no credential's, to the text in its place."""
+_REFERENCE = re.compile(r"\$(\$?)\{((?:caller:)?[A-Za-z_]\w*|caller\.name)(?::-([^}]*))?\}")
+_MEANT_FOR_A_CALLER = re.compile(r"(?i)(?<!\$)\$\{callers?(?:\.|:(?!-))[^}]*\}")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # A name that ends in one of these is a credential's. Anywhere else in a name they are a hint.
 _SURE_ENDINGS = (
@@ -59,7 +63,7 @@ def looks_generated(value: str) -> bool:
     return any(not run.isalpha() and not run.isdigit() for run in _LONG_RUN.findall(value))
 
 
-def _is_known_secret(name: str, value: str) -> bool:
+def is_known_secret(name: str, value: str) -> bool:
     """Whether the name and the value together leave no doubt."""
     if looks_generated(value):
         return True  # whatever it is called
@@ -70,8 +74,13 @@ def _is_known_secret(name: str, value: str) -> bool:
     return len(value) >= 32 or (len(value) >= 16 and any(char.isdigit() for char in value))
 
 
+def may_be_secret(name: str, value: str) -> bool:
+    """Any long value may be a secret under an innocent name. Paths stay readable, since errors need them."""
+    return names_a_credential(name) or (len(value) >= 12 and not Path(value).is_absolute())
+
+
 def _remember(name: str, value: str) -> None:
-    remember = remember_secret if _is_known_secret(name, value) else remember_guess
+    remember = remember_secret if is_known_secret(name, value) else remember_guess
     remember(value)
     remember(unquote(value))
 
@@ -85,8 +94,28 @@ def _named_values(key: str, text: str) -> list[tuple[str, str]]:
 
 def names_in(key: str, text: str) -> set[str]:
     """The names that `text`, which is stored under `key`, gives a value to or refers to."""
-    variables = {name for escaped, name, _ in _REFERENCE.findall(text) if not escaped}
+    variables = {name.removeprefix("caller:") for escaped, name, _ in _REFERENCE.findall(text) if not escaped}
     return variables | {name for name, _ in _named_values(key, text)}
+
+
+def callers_references(text: str) -> list[str]:
+    """What `text` takes from each caller: the names of their variables, and CALLERS_NAME.
+
+    Raises:
+        ConfigError: A reference is meant for that, and would give all callers the same instead.
+    """
+    found = [each for each in _REFERENCE.finditer(text) if not each[1] and _is_callers(each[2])]
+    whole = {each.span() for each in found if each[3] is None}
+    for meant in _MEANT_FOR_A_CALLER.finditer(text):
+        if meant.span() not in whole:
+            raise ConfigError(
+                "A caller's own value is written ${caller:NAME} or ${caller.name}. It has no default, and is none."
+            )
+    return [each[2].removeprefix("caller:") for each in found]
+
+
+def _is_callers(reference: str) -> bool:
+    return reference.startswith(("caller:", "caller."))
 
 
 def _literal_part(reference: re.Match[str]) -> str:
@@ -126,14 +155,20 @@ def secrets_and_guesses(headers: Mapping[str, str]) -> tuple[list[str], list[str
     guesses: list[str] = []
     for key, text in headers.items():
         for name, value in _named_values(key, _SCHEME.sub("", text)):  # the whole, and then parts as in a Cookie
-            if _is_known_secret(name, value):
+            if is_known_secret(name, value):
                 secrets.append(value)
             elif name == key or names_a_credential(key):
                 guesses.append(value)
     return secrets, guesses
 
 
-def expand(text: str, environment: Mapping[str, str], key: str = "", ordinary: Collection[str] = ()) -> str:
+def expand(
+    text: str,
+    environment: Mapping[str, str],
+    key: str = "",
+    ordinary: Collection[str] = (),
+    callers: FillCallers | None = None,
+) -> str:
     """Fill in `${X}` and `${X:-default}`; `$${X}` is a literal `${X}`. A value is never read again for references.
 
     The credentials in the result are masked from now on.
@@ -143,15 +178,23 @@ def expand(text: str, environment: Mapping[str, str], key: str = "", ordinary: C
         environment: Where variables are looked up.
         key: What the setting is stored under.
         ordinary: Names that the user has declared to be no credential's.
+        callers: Fills in `${caller:X}` and `${caller.name}`, which `environment` never does.
 
     Raises:
         ConfigError: A variable without a default is not set.
     """
+    has_callers = False
 
     def fill(found: re.Match[str]) -> str:
+        nonlocal has_callers
         escaped, name, default = found.groups()
         if escaped:
             return found[0][1:]
+        if _is_callers(name):
+            if callers is None:
+                raise ConfigError(f"${{{name}}} differs from caller to caller, and there is no caller here.")
+            has_callers = True
+            return callers(found, key, ordinary)
         value = environment.get(name)
         if not value and default is not None:
             return str(default)
@@ -159,13 +202,13 @@ def expand(text: str, environment: Mapping[str, str], key: str = "", ordinary: C
             raise ConfigError(f"The environment variable {name} is not set. Set it, or write ${{{name}:-a default}}.")
         if name in ordinary or (key in ordinary and not names_a_credential(name, surely=True)):
             return value
-        # Any long value may be a secret under an innocent name. Paths stay readable, since errors need them.
-        if names_a_credential(name) or (len(value) >= 12 and not Path(value).is_absolute()):
+        if may_be_secret(name, value):
             _remember(name, value)
         return value
 
     expanded = _REFERENCE.sub(fill, text)
-    remember_credentials(key, expanded, ordinary)
+    if not has_callers:  # theirs are masked only while they are in use, since there is no end of them
+        remember_credentials(key, expanded, ordinary)
     return expanded
 
 

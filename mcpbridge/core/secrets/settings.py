@@ -9,7 +9,14 @@ from typing import Any, Self
 from mcpbridge.core.adapters import adapter_for
 from mcpbridge.core.errors import ConfigError, SerializationError
 from mcpbridge.core.redaction import MASK
-from mcpbridge.core.secrets.credentials import expand, literal_credentials, names_in, remember_credentials
+from mcpbridge.core.secrets.credentials import (
+    FillCallers,
+    callers_references,
+    expand,
+    literal_credentials,
+    names_in,
+    remember_credentials,
+)
 from mcpbridge.core.secrets.values import NotSecret, Secret
 
 Setting = str | Secret | NotSecret
@@ -103,7 +110,14 @@ def adopted(key: str, value: Any) -> Any:
     return map_leaves(key, value, adopt)
 
 
-def resolved(key: str, value: Any, environment: Mapping[str, str]) -> Any:
+def taken_from_callers(value: Any) -> list[str]:
+    """As `callers_references`, for each text in `value`."""
+    names: list[str] = []
+    map_leaves("", value, lambda _, leaf: names.extend(callers_references(leaf) if isinstance(leaf, str) else ()))
+    return list(dict.fromkeys(names))
+
+
+def resolved(key: str, value: Any, environment: Mapping[str, str], callers: FillCallers | None = None) -> Any:
     """With every reference filled in. An optional one whose variable is not set becomes None.
 
     Raises:
@@ -118,7 +132,7 @@ def resolved(key: str, value: Any, environment: Mapping[str, str]) -> Any:
         if not isinstance(leaf, str):
             return leaf
         try:
-            return expand(leaf, environment, key, _ordinary(leaf))
+            return expand(leaf, environment, key, _ordinary(leaf), callers)
         except ConfigError:
             if _is_optional(leaf):
                 return None

@@ -16,6 +16,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPBridgeError
 from mcpbridge.core.names import as_globs
 from mcpbridge.core.redaction import remember_secret
+from mcpbridge.core.secrets.personal import env_file_in
 from mcpbridge.core.text import suggest
 from mcpbridge.server.auth.signing_keys import SigningKeys, is_private_channel
 
@@ -52,18 +53,27 @@ class TokenAuth:
         env: The variable's name. It is read when HTTP serving starts.
         name: What `Context.caller` and the audit log call its holder. By default, the variable's name.
         allow: Globs under `tools`, `resources` and `prompts`. A kind that is left out is closed. None allows all.
+        env_file: Its holder's own `NAME=value` lines, for `${caller:NAME}` in a server's settings.
 
     Raises:
         ConfigError: `env` is no variable's name, or `allow` has another key or a value that is no list of globs.
     """
 
-    def __init__(self, env: str, *, name: str | None = None, allow: Allowed | None = None) -> None:
+    def __init__(
+        self,
+        env: str,
+        *,
+        name: str | None = None,
+        allow: Allowed | None = None,
+        env_file: str | os.PathLike[str] | None = None,
+    ) -> None:
         if not isinstance(env, str) or not re.fullmatch(r"[A-Za-z_]\w*", env):
             raise ConfigError(
                 "A token is given as the name of the environment variable that holds it, as in MCP_TOKEN."
             )
         self.env, self.name = env, name or env
         self.allow = None if allow is None else _checked(allow, "allow")
+        self.env_file = None if env_file is None else _absolute(env_file)
         self.digest = b""
 
     def prepare(self) -> None:
@@ -84,7 +94,7 @@ class TokenAuth:
         """The token's holder, or None if it is another token."""
         if not hmac.compare_digest(sha256(token.encode()).digest(), self.digest):
             return None
-        return Verified(Caller(self.name, allowed=self.allow), self.name)
+        return Verified(Caller(self.name, allowed=self.allow, env_file=self.env_file), self.name)
 
 
 class JWTAuth:
@@ -97,6 +107,7 @@ class JWTAuth:
         resource_url: This server's public URL, which clients ask tokens for. By default `audience`, if that is a URL.
         required_scopes: Scopes that every token must have.
         scopes: What each scope allows, as for `TokenAuth`. A token gets the sum of its scopes. None allows all.
+        env_folder: Holds each caller's own `NAME=value` lines, for `${caller:NAME}`, in a file such as `ada.env`.
 
     Raises:
         ConfigError: The issuer or the audience is missing, a URL or a scope is malformed, or the issuer is not on
@@ -112,6 +123,7 @@ class JWTAuth:
         resource_url: str | None = None,
         required_scopes: Sequence[str] = (),
         scopes: Mapping[str, Allowed] | None = None,
+        env_folder: str | os.PathLike[str] | None = None,
     ) -> None:
         if not (issuer and audience and isinstance(issuer, str) and isinstance(audience, str)):
             raise ConfigError("Checking JWTs needs both an issuer and an audience (--jwt-issuer, --jwt-audience).")
@@ -134,7 +146,13 @@ class JWTAuth:
                 raise ConfigError(f"{scope!r} cannot be a scope: it must be ASCII, with no space, quote or backslash.")
         # A client on SSE asks for a token for the URL that it uses, which is this same server.
         self._audiences = [audience, re.sub(r"^(https?://.+)/mcp/?$", r"\1/sse", audience)]
+        self.env_folder = None if env_folder is None else _absolute(env_folder)
+        self._taken: set[str] = set()
         self.prepare()
+
+    def keep_apart_from(self, tokens: Sequence[TokenAuth]) -> None:
+        """Refuse a subject that would pass for the holder of one of these, by their name or by their env file."""
+        self._taken = {each.casefold() for token in tokens for each in (token.name, token.env_file) if each}
 
     def prepare(self) -> None:
         """Forget the issuer's keys as serving starts. They are fetched for the first token."""
@@ -161,7 +179,10 @@ class JWTAuth:
         name = claims.get("sub") or client
         if not name:
             raise TokenRefused("The token names no subject and no client.")
-        caller = Caller(str(name), scopes=scopes, allowed=self._allowed(scopes), claims=claims)
+        env_file = self.env_folder and env_file_in(self.env_folder, str(name))
+        if str(name).casefold() in self._taken or (env_file and env_file.casefold() in self._taken):
+            raise TokenRefused("The token's subject has the name or the env file of another caller.")
+        caller = Caller(str(name), scopes=scopes, allowed=self._allowed(scopes), claims=claims, env_file=env_file)
         return Verified(caller, str(client or name), self.issuer, self.required_scopes)
 
     async def _claims(self, token: str, key_id: str | None) -> Json:
@@ -205,6 +226,10 @@ def _checked(allowed: Any, where: str) -> Allowed:
         if kind not in _KINDS:
             raise ConfigError(f"{where} has no key {kind!r}.{suggest(str(kind), _KINDS)}")
     return {kind: as_globs(globs, f"{where}.{kind}") for kind, globs in allowed.items()}
+
+
+def _absolute(path: str | os.PathLike[str]) -> str:
+    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 - a link may be pointed elsewhere later
 
 
 def _is_url(text: object) -> bool:

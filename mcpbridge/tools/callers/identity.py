@@ -28,8 +28,10 @@ def identity_of(caller: Caller) -> str:
 
 
 def facts_about(caller: Caller) -> list[tuple[str, Any]]:
-    """What tells apart two callers of one name: their lasting claims, and the fields that a subclass adds."""
+    """What tells apart two callers of one name: their lasting claims, their env file, and a subclass's fields."""
     facts = [(str(name), value) for name, value in caller.claims.items() if name not in _CLAIMS_OF_A_TOKEN]
+    if caller.env_file is not None:
+        facts.append(("mcpbridge.env_file", caller.env_file))
     if type(caller) is not Caller:
         facts += [(each.name, getattr(caller, each.name)) for each in fields(caller) if each.name not in _OWN_FIELDS]
     return sorted(facts, key=itemgetter(0))
