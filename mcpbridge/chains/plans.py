@@ -40,6 +40,8 @@ class Plan:
     inputs: Json
     """What the config itself says of the parameters."""
     steps: dict[str, StepPlan]
+    order: list[str]
+    """The steps' names, each after those that it waits for."""
     output: Any
 
     @property
@@ -75,6 +77,12 @@ def expressions_in(template: Any, position: Position = ()) -> Iterator[tuple[Pos
             yield from expressions_in(item, (*position, index))
 
 
+def inputs_read(template: Any) -> list[str]:
+    """The chain's parameters that its expressions read."""
+    reads = [read for _, expression in expressions_in(template) for read in expression.reads]
+    return list(dict.fromkeys(read.path[1] for read in reads if read.path[0] == INPUT))
+
+
 def _plan(name: str, spec: PipelineSpec) -> Plan:
     place = f"pipelines.{name}"
     if not is_safe_name(name):
@@ -82,13 +90,13 @@ def _plan(name: str, spec: PipelineSpec) -> Plan:
             f"{place}: a chain's name is up to 64 letters, digits, '_' and '-', and starts with a letter."
         )
     steps = {key: _step(key, each, spec.steps, f"{place}.steps.{key}") for key, each in spec.steps.items()}
-    _in_order({key: step.needs for key, step in steps.items()}, f"{place}.steps: these wait for each other")
+    order = _in_order({key: step.needs for key, step in steps.items()}, f"{place}.steps: these wait for each other")
     written_output = _last_values(steps) if spec.output is None else spec.output
     output = _template(written_output, f"{place}.{OUTPUT}")
     _steps_read(output, steps)
     description = spec.description or f"Calls {', '.join(step.tool for step in steps.values())}."
     templates = [output, *(step.arguments for step in steps.values())]
-    return Plan(name, description, _inputs(spec.input, templates, f"{place}.{INPUT}"), steps, output)
+    return Plan(name, description, _inputs(spec.input, templates, f"{place}.{INPUT}"), steps, order, output)
 
 
 def _last_values(steps: Mapping[str, StepPlan]) -> Json:
@@ -111,8 +119,7 @@ def _step(name: str, spec: StepSpec, steps: Collection[str], place: str) -> Step
 
 
 def _inputs(schemas: Mapping[str, Json], templates: list[Any], place: str) -> Json:
-    reads = [read for _, expression in expressions_in(templates) for read in expression.reads]
-    used = {read.path[1] for read in reads if read.path[0] == INPUT}
+    used = dict.fromkeys(inputs_read(templates))
     inputs = {}
     for name, schema in schemas.items():
         if name not in used:

@@ -5,7 +5,7 @@ from typing import Any
 
 from mcpbridge.chains.expressions import INPUT, Expression
 from mcpbridge.chains.parameters import parameters_of
-from mcpbridge.chains.plans import OUTPUT, Plan, StepPlan
+from mcpbridge.chains.plans import OUTPUT, Plan, StepPlan, inputs_read
 from mcpbridge.components.pipeline import WHOLE, Pipeline
 from mcpbridge.components.pipeline_tool import PipelineTool
 from mcpbridge.core.content import Json
@@ -32,7 +32,7 @@ class ChainTool(PipelineTool):
         for name, step in plan.steps.items():
             pipeline.add_component(name, _Call(step, tools[step.tool], call_tool))
         pipeline.add_component(OUTPUT, _Output(plan.output))
-        needs = {name: step.needs for name, step in plan.steps.items()} | {OUTPUT: tuple(plan.steps)}
+        needs = {name: plan.steps[name].needs for name in plan.order} | {OUTPUT: tuple(plan.steps)}
         for name, senders in needs.items():
             for sender in senders:
                 pipeline.connect(f"{sender}.{WHOLE}", f"{name}.{_FROM_STEP}{sender}")
@@ -42,7 +42,7 @@ class ChainTool(PipelineTool):
             name=plan.name,
             description=plan.description,
             parameters=parameters,
-            input_mapping={key: [f"{name}.{_FROM_INPUT}{key}" for name in needs] for key in parameters["properties"]},
+            input_mapping=_readers(plan),
             output_mapping={f"{OUTPUT}.{WHOLE}": OUTPUT},
             output_schema=None,
             annotations={"readOnlyHint": True} if only_reads else None,
@@ -90,6 +90,16 @@ class _Output:
         if output is None and (reason := self._template.why_null(values)):
             raise ToolInvocationError(f"{self._template.text!r} gave no value.{reason}")
         return output
+
+
+def _readers(plan: Plan) -> dict[str, list[str]]:
+    """For each parameter, its input on each step that reads it."""
+    templates = {name: step.arguments for name, step in plan.steps.items()} | {OUTPUT: plan.output}
+    readers: dict[str, list[str]] = {}
+    for name, template in templates.items():
+        for key in inputs_read(template):
+            readers.setdefault(key, []).append(f"{name}.{_FROM_INPUT}{key}")
+    return readers
 
 
 def _values(arrived: Json) -> Json:

@@ -1,5 +1,6 @@
 """A pipeline as a component with flat inputs and outputs."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -103,8 +104,8 @@ class MappedPipeline:
         return merged
 
     def _check_coverage(self) -> None:
-        paths = [path for each in self.input_mapping.values() for path in each]
-        if repeated := [path for path in paths if paths.count(path) > 1]:
+        paths = Counter(path for each in self.input_mapping.values() for path in each)
+        if repeated := [path for path, count in paths.items() if count > 1]:
             raise ValueError(f"input_mapping sends two values to {repeated[0]}.")
         for step, each in self._unfed():
             if each.required and f"{step}.{each.name}" not in paths:
@@ -146,8 +147,6 @@ class OurMappedPipeline(MappedPipeline):
         return self.pipeline.is_fed(step, name)
 
     def _is_consumed(self, step: str, output: str) -> bool:
-        if not output:
-            return any(each.sender == step for each in self.pipeline.connections)
         return self.pipeline.is_consumed(step, output)
 
     def run(self, /, **arguments: Any) -> Json:
@@ -171,7 +170,8 @@ def _checked_inputs(mapping: Any) -> dict[str, list[str]]:
 def _checked_outputs(mapping: Any) -> dict[str, str]:
     if not isinstance(mapping, Mapping) or not all(isinstance(part, str) for pair in mapping.items() for part in pair):
         raise ValueError('output_mapping must look like {"retriever.documents": "documents"}.')
-    for name in mapping.values():
-        if len(paths := [path for path in mapping if mapping[path] == name]) > 1:
+    for name, count in Counter(mapping.values()).items():
+        if count > 1:
+            paths = [path for path in mapping if mapping[path] == name]
             raise ValueError(f"{' and '.join(paths)} would both be called {name!r}. Part them with output_mapping.")
     return dict(mapping)

@@ -2,13 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Collection, Iterator, Mapping
-from graphlib import CycleError, TopologicalSorter
-from typing import Any, NamedTuple, Self
+from collections.abc import Collection, Mapping
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import anyio
 
+from mcpbridge.components.graph import Connection, Graph
 from mcpbridge.components.port_types import fits, type_name
 from mcpbridge.components.ports import OPTIONAL, Input, Ports
 from mcpbridge.components.steps import Parts, Step
@@ -29,19 +29,13 @@ WHOLE = "*"
 _owners: "WeakValueDictionary[int, Pipeline]" = WeakValueDictionary()  # by the id of a step, which its owner keeps
 
 
-class Connection(NamedTuple):
-    sender: str
-    output: str
-    receiver: str
-    input: str
-
-
 class Pipeline(Lifecycle, Serializable):
     """Steps that each run once, as soon as those they depend on have run."""
 
     def __init__(self) -> None:
         self.steps: dict[str, Step] = {}
-        self.connections: list[Connection] = []
+        self._graph = Graph()
+        self.connections = self._graph.connections
         self._parts = Parts(lambda steps=self.steps: [step.target for step in steps.values()])  # type: ignore[misc]
 
     def add_component(self, name: str, component: Any) -> Self:
@@ -98,17 +92,13 @@ class Pipeline(Lifecycle, Serializable):
         return self
 
     def _link(self, new: Connection, *, variadic: bool) -> None:
-        if new in self.connections:
+        existing = self._graph.into(new.receiver, new.input)
+        if new in existing:
             return
-        if not variadic and (old := next(self._senders(new.receiver, new.input), None)):
+        if existing and not variadic:
+            old = existing[0]
             raise ValueError(f"{new.receiver}.{new.input} is already connected to {old.sender}.{old.output}.")
-        sorter = self._sorter()
-        sorter.add(new.receiver, new.sender)
-        try:
-            sorter.prepare()
-        except CycleError as error:
-            raise ValueError(f"That connection would close a cycle: {' -> '.join(error.args[1])}.") from None
-        self.connections.append(new)
+        self._graph.add(new)
 
     def open_inputs(self, step: str) -> dict[str, Input]:
         """The inputs of a step that can still be given or connected."""
@@ -116,10 +106,11 @@ class Pipeline(Lifecycle, Serializable):
         return {name: each for name, each in inputs.items() if each.variadic or not self.is_fed(step, name)}
 
     def is_fed(self, step: str, name: str) -> bool:
-        return any(self._senders(step, name))
+        return bool(self._graph.into(step, name))
 
     def is_consumed(self, step: str, output: str) -> bool:
-        return any(each.sender == step and each.output in (output, WHOLE) for each in self.connections)
+        """Whether that output goes to another step. An empty name stands for any."""
+        return any(not output or each.output in (output, WHOLE) for each in self._graph.out_of(step))
 
     def run(
         self,
@@ -167,7 +158,7 @@ class Pipeline(Lifecycle, Serializable):
         self._check(data)
         values: Json = {}
         stops: dict[str, BaseException] = {}
-        sorter = self._sorter()
+        sorter = self._graph.sorter(self.steps)
         sorter.prepare()
 
         async def run(name: str) -> None:
@@ -218,7 +209,7 @@ class Pipeline(Lifecycle, Serializable):
     def _arguments(self, step: str, data: Mapping[str, Mapping[str, Any]], values: Json) -> Json:
         ports = self.steps[step].ports
         arrived = {name: [value] for name, value in data.get(step, {}).items()}
-        for sender, output, _, name in self._senders(step):
+        for sender, output, _, name in self._graph.into(step):
             sent = {WHOLE: values[sender]} if output == WHOLE else self.steps[sender].ports.outputs_in(values[sender])
             port = find_input(step, ports, name)
             if output in sent:
@@ -233,12 +224,6 @@ class Pipeline(Lifecycle, Serializable):
         if name not in self.steps:
             raise ValueError(f"There is no step named {name!r}.{suggest(name, self.steps)}")
         return self.steps[name]
-
-    def _senders(self, step: str, name: str | None = None) -> Iterator[Connection]:
-        return (each for each in self.connections if each.receiver == step and name in (None, each.input))
-
-    def _sorter(self) -> "TopologicalSorter[str]":
-        return TopologicalSorter({name: [each.sender for each in self._senders(name)] for name in self.steps})
 
     async def _open(self) -> None:
         await self._parts.open()
