@@ -1,6 +1,7 @@
 """The way back from a running call to the caller on the wire."""
 
 import asyncio
+import json
 import math
 import secrets
 from collections import deque
@@ -28,15 +29,21 @@ from mcpbridge.core.secrets.credentials import names_a_credential
 from mcpbridge.core.state import SessionValues
 from mcpbridge.protocol import hops
 from mcpbridge.protocol.errors import RemoteError
+from mcpbridge.protocol.framing import dumps
 from mcpbridge.tools.outputs import json_value, text_of
 
 Request = ServerRequestContext[Any, Any]
 ANSWER_SECONDS = 600.0
-_MOST_UNSENT = 1000
+_MOST_UNSENT_BYTES = 16 * 1024 * 1024
 _PROGRESS, _LOG = "notifications/progress", "notifications/message"
 _ELICITATION_COMPLETE = "notifications/elicitation/complete"
 RawNotification = types.Notification[dict[str, Any], str]
 _RawRequest = types.Request[dict[str, Any], str]
+
+
+def has_room(method: str, unsent_bytes: int) -> bool:
+    """A caller who falls far behind in reading loses progress and logs, and never anything else."""
+    return unsent_bytes < _MOST_UNSENT_BYTES or method not in (_PROGRESS, _LOG)
 
 
 class _RawResult(BaseModel):
@@ -47,7 +54,8 @@ class _RawResult(BaseModel):
 class Peer:
     """A caller as the protocol describes it: a session before 2026-07-28, and one request's envelope since."""
 
-    session: ServerSession
+    session: ServerSession | None
+    """The SDK's way to send to it outside a request. 2026-07-28 has none."""
     connection: object
     version: str
     caller: Caller
@@ -135,7 +143,7 @@ class WireChannel(Channel):
                 self._notify(method, params)
         elif method != _ELICITATION_COMPLETE:
             self._notify(method, params)
-        elif not self.peer.modern:  # it may come after the call has ended, so it goes to the session
+        elif self.peer.session is not None:  # it may come after the call has ended, so it goes to the session
             notification: Any = RawNotification(method=method, params=json_value(params))
             with suppress(RuntimeError):  # the loop has closed
                 asyncio.run_coroutine_threadsafe(self.peer.session.send_notification(notification), self._loop)
@@ -155,6 +163,8 @@ class WireChannel(Channel):
         return await run_on(self._loop, self._ask(question))  # a tool may run on its toolset's loop
 
     async def _ask(self, question: Question) -> Json:
+        if self._session is None:
+            raise question.refusal()
         params = json_value(question.params)
         if question.method == "elicitation/create" and params.get("mode") == "url":
             params.setdefault("elicitationId", secrets.token_urlsafe())  # 2026-07-28 has none; older callers need one
@@ -179,22 +189,30 @@ def _is_credential(header: str) -> bool:
 
 
 class SessionChannel(WireChannel):
-    """Sends through the SDK, in order. If the caller stops reading, the oldest notifications are dropped."""
+    """Sends through the SDK, in order."""
+
+    _session: ServerSession
 
     def __init__(self, peer: Peer, request: Request) -> None:
         super().__init__(peer, (request.params or {}).get("_meta") or {}, self._enqueue)
         self._session, self._request_id = request.session, request.request_id
-        self._unsent: deque[Any] = deque(maxlen=_MOST_UNSENT)
+        self._unsent: deque[tuple[str, bytes]] = deque()
+        self._unsent_bytes = 0
         self._sending: asyncio.Task[None] | None = None
 
     def _enqueue(self, method: str, params: Json) -> None:
-        self._unsent.append(RawNotification(method=method, params=params))
-        if self._sending is None or self._sending.done():
-            self._sending = asyncio.create_task(self._send_all())
+        if has_room(method, self._unsent_bytes):
+            self._unsent.append((method, dumps(params)))
+            self._unsent_bytes += len(self._unsent[-1][1])
+            if self._sending is None or self._sending.done():
+                self._sending = asyncio.create_task(self._send_all())
 
     async def _send_all(self) -> None:
         while self._unsent:
-            await self._session.send_notification(self._unsent.popleft(), self._request_id)
+            method, params = self._unsent.popleft()
+            self._unsent_bytes -= len(params)
+            notification: Any = RawNotification(method=method, params=json.loads(params))
+            await self._session.send_notification(notification, self._request_id)
 
     async def flush(self) -> None:
         if self._sending is not None:

@@ -1,90 +1,168 @@
-"""The fast path: a `tools/call` that is just like one the SDK has already checked skips the SDK's dispatcher.
+"""The fast path: ordinary calls and listings skip the SDK's dispatcher, on stdio and over HTTP alike.
 
-The SDK still negotiates, and sees the first call of each caller and anything unusual. Both paths end in the same
-Service, so arguments, middleware and limits are never skipped. tests/server/test_differential.py holds them equal.
+A transport asks `admit` about each request. It says yes only to one that the SDK would certainly accept, so every
+refusal of a malformed request is still the SDK's own. `answer` then runs the same handlers as the SDK would, so
+rights, arguments, middleware and limits are never skipped. tests/server/test_differential.py holds the two equal.
 """
 
-from dataclasses import replace
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import mcp_types as types
 from mcp import MCPError
+from mcp.shared.inbound import InboundModernRoute, classify_inbound_request
+from mcp_types.methods import validate_client_request
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry import trace
+from pydantic_core import from_json
 
+from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.protocol.framing import dumps, error_message
 from mcpbridge.server.answers import in_envelope
 from mcpbridge.server.channel import Peer, Request, WireChannel
+from mcpbridge.server.discovery.listings import LIST_METHODS
 from mcpbridge.server.handlers import Handlers
+from mcpbridge.server.state.connection import Connection
 
 logger = get_logger("mcpbridge.server")
-_PLAIN_PARAMS = frozenset(("name", "arguments", "_meta"))
+NO_META: Json = {}
+_CALL_PARAMS = frozenset(("name", "arguments", "_meta"))
+_ANSWERING_CALL_PARAMS = _CALL_PARAMS | {"requestState", "inputResponses"}
+_LISTING_PARAMS = frozenset(("_meta",))
 _ENVELOPE = (
     types.PROTOCOL_VERSION_META_KEY,
     types.CLIENT_CAPABILITIES_META_KEY,
     types.CLIENT_INFO_META_KEY,
     types.LOG_LEVEL_META_KEY,
 )
-_NO_META: Json = {}
-
-
-def is_traced() -> bool:
-    """Whether anyone records spans, which the SDK's path makes. Asked anew whenever the SDK checks a call."""
-    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+_LONGEST_ENVELOPE = 8192  # of those that are remembered
+_NO_TRACER = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
 
 
 class FastPath:
-    """Answers the calls of one caller whose first call the SDK has accepted."""
-
-    def __init__(self, handlers: Handlers, request: Request, peer: Peer) -> None:
-        self._handlers, self._service, self.peer = handlers, handlers.service, peer
-        self._request = replace(request, params=None, request=None)  # without the arguments, which may be large
-        self._meta = dict((request.params or {}).get("_meta") or {})
-        self._meta.pop("traceparent", None)
-        self._envelope = [self._meta.get(key, ...) for key in _ENVELOPE]
+    def __init__(self, handlers: Handlers) -> None:
+        self._handlers, self._service = handlers, handlers.service
         self._stamp = {types.SERVER_INFO_META_KEY: handlers.server_info_stamp}
 
-    def covers(self, message: Json) -> bool:
-        """Whether this `tools/call` differs from the checked one only in ways that need no check by the SDK."""
-        params = message.get("params")
+    def admit(
+        self, message: Json, connection: Connection | None, verified: Caller | None, headers: Mapping[str, str]
+    ) -> Peer | None:
+        """Whose request it is, or None to leave it to the SDK. The arguments are as for `Handlers.peer_for`."""
+        params = message.get("params", NO_META)
         if (
             type(params) is not dict
             or type(message.get("id")) not in (int, str)
             or message.get("jsonrpc") != "2.0"
-            or type(params.get("name")) is not str
-            or type(params.get("arguments", _NO_META)) is not dict
-            or not _PLAIN_PARAMS.issuperset(params)
+            or (connection is not None and connection.version is None)
+            or type(trace.get_tracer_provider()) not in _NO_TRACER  # the SDK's path makes the spans
         ):
-            return False
-        meta = params.get("_meta", _NO_META)
-        return meta == self._meta or (
-            type(meta) is dict
-            and type(meta.get("progressToken", 0)) in (int, str)
-            and "traceparent" not in meta
-            and [meta.get(key, ...) for key in _ENVELOPE] == self._envelope
-        )
+            return None
+        modern = connection is None or connection.version in MODERN_PROTOCOL_VERSIONS
+        meta = params.get("_meta", NO_META)
+        if (
+            type(meta) is not dict
+            or type(meta.get("progressToken", 0)) not in (int, str)
+            or "traceparent" in meta
+            or modern != (types.PROTOCOL_VERSION_META_KEY in meta)
+        ):
+            return None
+        if not modern:
+            peer = self._handlers.peer_for(connection, None, verified, headers)
+        elif connection is not None and connection.latest is not None and connection.latest[0] == meta:
+            peer = connection.latest[1]
+        elif _is_good_envelope(meta):
+            peer = self._handlers.peer_for(connection, meta, verified, headers)
+            if connection is not None:
+                connection.latest = (meta, peer)
+        else:
+            return None
+        return peer if _are_ordinary(message.get("method"), params, peer) else None
 
-    async def answer(self, request_id: int | str, params: Json, channel: WireChannel) -> bytes:
-        """Run the call and return the response, as the SDK would have shaped it."""
-        service = self._service
+    async def answer(self, message: Json, channel: WireChannel) -> tuple[bytes, int | None]:
+        """Run an admitted request. Returns the response as the SDK would have shaped it, and its error code if any."""
+        request_id, method, service = message["id"], message["method"], self._service
         try:
-            result = await service.run(service.call_tool, request_id, params, channel)
-            if self.peer.modern:
-                result = in_envelope("tools/call", result, self._stamp)
-                if result["resultType"] == "input_required":
-                    result = await self._sealed(result, params)
-            return dumps({"jsonrpc": "2.0", "id": request_id, "result": result})
+            if method != "tools/call":
+                return await self._listing(request_id, method, channel.peer), None
+            params = message["params"]
+            if not channel.peer.modern:
+                result = await service.run(service.call_tool, request_id, params, channel)
+            elif "requestState" in params:
+                result = await self._unsealed(request_id, params, channel)
+            else:
+                result = await service.run(service.call_tool, request_id, params, channel)
+                if in_envelope(method, result, self._stamp)["resultType"] == "input_required":
+                    result = await self._sealed(params, result, channel.peer)
+            return dumps({"jsonrpc": "2.0", "id": request_id, "result": result}), None
         except MCPError as error:
-            return dumps(error_message(request_id, error.code, error.message, error.data))
+            return dumps(error_message(request_id, error.code, error.message, error.data)), error.code
         except Exception:
-            logger.exception("The answer to a call could not be sent.")
-            return dumps(error_message(request_id, types.INTERNAL_ERROR, "Internal server error"))
+            logger.exception("The answer to %s could not be sent.", method)
+            return dumps(error_message(request_id, types.INTERNAL_ERROR, "Internal server error")), types.INTERNAL_ERROR
         finally:
             channel.ended = True
 
-    async def _sealed(self, result: Json, params: Json) -> Any:
-        async def finished(_: object) -> Json:
+    async def _listing(self, request_id: int | str, method: str, peer: Peer) -> bytes:
+        listing = await self._handlers.listing(method, peer)
+        result = in_envelope(method, {}, self._stamp) if peer.modern else {}
+        result[listing.key] = []  # last, where the items that are encoded already take its place
+        response = dumps({"jsonrpc": "2.0", "id": request_id, "result": result})
+        return b"".join((response.removesuffix(b"[]}}"), listing.encoded, b"}}"))
+
+    async def _unsealed(self, request_id: int | str, params: Json, channel: WireChannel) -> Any:
+        """Run a call that brings back the state of its earlier round trips."""
+
+        async def run(request: Request) -> Json:
+            result = await self._service.run(self._service.call_tool, request_id, dict(request.params or {}), channel)
+            return in_envelope("tools/call", result, self._stamp)
+
+        return await self._handlers.boundary(_for_boundary(params, channel.peer), run)
+
+    async def _sealed(self, params: Json, result: Json, peer: Peer) -> Any:
+        async def finished(_: Request) -> Json:
             return result
 
-        return await self._handlers.boundary(replace(self._request, params=params), finished)
+        return await self._handlers.boundary(_for_boundary(params, peer), finished)
+
+
+def _for_boundary(params: Json, peer: Peer) -> Request:
+    no_session: Any = None  # it reads only the method and the params
+    return Request(
+        session=no_session, lifespan_context=None, protocol_version=peer.version, method="tools/call", params=params
+    )
+
+
+def _are_ordinary(method: object, params: Json, peer: Peer) -> bool:
+    if method != "tools/call":
+        return type(method) is str and method in LIST_METHODS and _LISTING_PARAMS.issuperset(params)
+    if type(params.get("name")) is not str or type(params.get("arguments", NO_META)) is not dict:
+        return False
+    if _CALL_PARAMS.issuperset(params):
+        return True
+    return peer.modern and _ANSWERING_CALL_PARAMS.issuperset(params) and _fit_the_models({**params, "arguments": {}})
+
+
+def _is_good_envelope(meta: Json) -> bool:
+    envelope = dumps({key: meta[key] for key in _ENVELOPE if key in meta})
+    return len(envelope) <= _LONGEST_ENVELOPE and _is_accepted(envelope)
+
+
+@lru_cache(maxsize=512)
+def _is_accepted(envelope: bytes) -> bool:
+    """Each client sends the same envelope every time, so the SDK's checks need to see it only once."""
+    params = {"name": "", "_meta": from_json(envelope)}
+    route = classify_inbound_request({"method": "tools/call", "params": params})
+    return isinstance(route, InboundModernRoute) and _fit_the_models(params)
+
+
+def _fit_the_models(params: Json) -> bool:
+    """Whether the SDK takes these as the params of a 2026-07-28 call."""
+    try:
+        validate_client_request("tools/call", params["_meta"][types.PROTOCOL_VERSION_META_KEY], params)
+        types.CallToolRequestParams.model_validate(params, by_name=False)
+    except ValueError:
+        return False
+    return True

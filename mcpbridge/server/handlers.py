@@ -1,7 +1,7 @@
 """The SDK's low-level Server, with each method handed to the Service."""
 
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -25,19 +25,15 @@ from mcpbridge.server.answers import in_envelope, require_valid
 from mcpbridge.server.audience import StdioAudience
 from mcpbridge.server.channel import ANSWER_SECONDS, Peer, Request, SessionChannel
 from mcpbridge.server.discovery.handshake import Handshake
-from mcpbridge.server.discovery.listings import LIST_METHODS, listing
+from mcpbridge.server.discovery.listings import LIST_METHODS, Listing, Listings
 from mcpbridge.server.notifications import Notifier
 from mcpbridge.server.service import Handler, Service
+from mcpbridge.server.state.connection import Connection
 
 CALLER = "mcpbridge.caller"
 """The key in an ASGI scope under which authorization leaves the verified Caller."""
-HEADERS = "mcpbridge.headers"
-"""The key under which a transport that is not HTTP leaves its caller's headers."""
-ON_CHECKED = "mcpbridge.on_checked"
-"""The key under which a transport asks to hear of a `tools/call` that the SDK has found in order."""
-ON_SESSION = "mcpbridge.on_session"
-"""The key under which a transport asks for the exit stack of the session that its request opens."""
 _MOST_SUBSCRIPTIONS = 1024
+_UNVERIFIED = Caller()
 
 
 class _Answered(Exception):
@@ -49,9 +45,10 @@ class _Answered(Exception):
 
 class Handlers(Server[Any]):
     def __init__(self, service: Service, name: str, instructions: str | None, state_keys: Sequence[str]) -> None:
-        super().__init__(name, version=__version__, get_tool_input_schema=self._input_schema)
+        super().__init__(name, version=__version__, get_tool_input_schema=self.input_schema)
         self.service, self._handshake = service, Handshake(service, name, instructions)
         self.notifier = Notifier(service.tools)
+        self._listings = Listings(service)
         self.listen_streams = 0
         self._listening: set[ListenHandler] = set()
         try:
@@ -100,6 +97,9 @@ class Handlers(Server[Any]):
         if ctx.request_id is None:
             self._on_notification(ctx.method)
             return await call_next(ctx)
+        connection = _connection_of(ctx)
+        if connection is not None and ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            connection.version = ctx.protocol_version
         is_handshake = ctx.method in ("initialize", "server/discover")
         if not is_handshake:
             if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:  # which needs none
@@ -108,16 +108,17 @@ class Handlers(Server[Any]):
 
         result: Any = await call_next(ctx)
         peer = None
-        if ctx.method == "initialize":
-            peer = self._open_session(ctx, result["protocolVersion"], (ctx.params or {})["capabilities"])
+        if ctx.method == "initialize" and connection is not None:
+            peer = self._open_session(connection, ctx, result["protocolVersion"], ctx.params or {})
         self._introduce(ctx)
-        caller = _from_transport(ctx).get(CALLER) or Caller()
+        caller = _verified(ctx) or Caller()
         try:
             result = await self._handshake.result(result.get("protocolVersion", ctx.protocol_version), caller)
         except MCPBridgeError as error:
             raise self._as_protocol_error(error, ctx) from None
-        if peer is not None and not peer.closed:
+        if connection is not None and peer is not None and not peer.closed:
             self.notifier.admit(peer, caller)
+            connection.version = peer.version
         return cleaned(result)
 
     def _introduce(self, ctx: Request) -> None:
@@ -141,46 +142,56 @@ class Handlers(Server[Any]):
             return in_envelope(ctx.method, result, {types.SERVER_INFO_META_KEY: self.server_info_stamp})
         return result
 
-    def _open_session(self, ctx: Request, version: str, declared: Json) -> Peer:
-        connection = _connection_of(ctx)
-        if "peer" in connection.state:  # it has begun again
-            self._forget(connection.state["peer"])
-        elif on_session := getattr(ctx.request, "scope", {}).get(ON_SESSION):
-            on_session(connection.exit_stack)
-        peer = Peer(ctx.session, connection, version, Caller(), declared, "debug", self.service.sessions.of)
-        connection.state["peer"] = peer
-        connection.exit_stack.callback(self._forget, peer)
-        return peer
+    def _open_session(self, connection: Connection, ctx: Request, version: str, hello: Mapping[str, Any]) -> Peer:
+        """`hello` holds the params of `initialize`."""
+        if connection.peer is not None:  # it has begun again
+            self._forget(connection.peer)
+        caller, declared = Caller(client=_name_in(hello.get("clientInfo"))), hello.get("capabilities", {})
+        connection.peer = Peer(ctx.session, connection, version, caller, declared, "debug", self.service.sessions.of)
+        connection.on_end.callback(self._forget, connection.peer)
+        return connection.peer
 
     def peer_of(self, ctx: Request) -> Peer:
-        connection, session = _connection_of(ctx), ctx.session
-        from_transport = _from_transport(ctx)
-        verified: Caller | None = from_transport.get(CALLER)
-        client = session.client_params.client_info.name if session.client_params else None
-        caller = replace(verified or Caller(), client=client)
-        headers = getattr(ctx.request, "headers", None) or from_transport.get(HEADERS, {})
-        if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            if "peer" not in connection.state:  # the SDK lets a caller in on `initialized` alone
-                self.notifier.admit(self._open_session(ctx, ctx.protocol_version, {}), caller)
-                if self._sole_caller is not None:
-                    self._sole_caller.stop_waiting()
-            peer: Peer = connection.state["peer"]
-            peer.caller, peer.verified = caller, verified  # a refreshed token may allow other things
+        """Whose request the SDK has brought."""
+        connection, verified = _connection_of(ctx), _verified(ctx)
+        headers = getattr(ctx.request, "headers", None) or (connection.headers if connection else {})
+        if connection is None or ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            return self.peer_for(connection, (ctx.params or {}).get("_meta") or {}, verified, headers)
+        if connection.peer is None:  # the SDK lets a caller in on `initialized` alone
+            peer = self._open_session(connection, ctx, ctx.protocol_version, {})
+            self.notifier.admit(peer, verified or Caller())
+            if self._sole_caller is not None:
+                self._sole_caller.stop_waiting()
+        return self.peer_for(connection, None, verified, headers)
+
+    def peer_for(
+        self, connection: Connection | None, envelope: Json | None, verified: Caller | None, headers: Mapping[str, str]
+    ) -> Peer:
+        """Whose a request is, on either path.
+
+        Args:
+            envelope: Its `_meta`, or None before 2026-07-28, when the connection's handshake has told the same.
+            verified: The caller that authorization has found for this very request.
+        """
+        if envelope is None:
+            assert connection is not None and connection.peer is not None
+            peer = connection.peer
+            if verified is not peer.verified:  # a refreshed token may allow other things
+                peer.caller, peer.verified = replace(verified or _UNVERIFIED, client=peer.caller.client), verified
             peer.headers = headers
             return peer
-        envelope = (ctx.params or {}).get("_meta") or {}
         declared, level = envelope.get(types.CLIENT_CAPABILITIES_META_KEY), envelope.get(types.LOG_LEVEL_META_KEY)
         return Peer(
-            session,
-            connection.outbound if connection.has_standalone_channel else connection,
-            ctx.protocol_version,
-            caller,
+            None,
+            connection or object(),
+            envelope[types.PROTOCOL_VERSION_META_KEY],
+            replace(verified or _UNVERIFIED, client=_name_in(envelope.get(types.CLIENT_INFO_META_KEY))),
             declared if isinstance(declared, dict) else {},
             level if level in LOG_LEVELS else None,
             self.service.sessions.of,
             verified,
             headers,
-            is_connected=connection.has_standalone_channel,
+            is_connected=connection is not None,
         )
 
     def _forget(self, peer: Peer) -> None:
@@ -190,16 +201,12 @@ class Handlers(Server[Any]):
         while peer.subscriptions:
             peer.subscriptions.popitem()[1]()
 
-    def _input_schema(self, name: str) -> Json | None:
-        tool = self.service.invoker.find(name, Caller())
+    def input_schema(self, name: str) -> Json | None:
+        tool = self.service.invoker.find(name, _UNVERIFIED)
         return None if tool is None else tool.parameters
 
     async def _run(self, handler: Handler, ctx: Request, _: Any) -> Json:
-        peer = self.peer_of(ctx)
-        on_checked = _from_transport(ctx).get(ON_CHECKED)
-        if on_checked is not None and ctx.method == "tools/call":
-            on_checked(ctx, peer)
-        channel = SessionChannel(peer, ctx)
+        channel = SessionChannel(self.peer_of(ctx), ctx)
         try:
             result = await self.service.run(handler, ctx.request_id, dict(ctx.params or {}), channel)
             await channel.flush()
@@ -208,10 +215,18 @@ class Handlers(Server[Any]):
         return result
 
     async def _list(self, ctx: Request, _: Any) -> Json:
-        peer = self.peer_of(ctx)
-        listed = await listing(self.service, ctx.method, peer.version, peer.caller, peer.declared)
-        require_valid(ctx.method, peer.version, listed.made_here)
-        return listed.result
+        return (await self.listing(ctx.method, self.peer_of(ctx))).result
+
+    async def listing(self, method: str, peer: Peer) -> Listing:
+        """Raises only MCPError."""
+        try:
+            listing = await self._listings.of(method, peer.version, peer.caller, peer.declared)
+        except MCPBridgeError as error:
+            raise self.service.as_protocol_error(error, {}, modern=peer.modern) from None
+        if listing.made_here:
+            require_valid(method, peer.version, listing.made_here)
+            listing.made_here = {}
+        return listing
 
     async def _follow(self, uri: str, peer: Peer) -> Callable[[], None]:
         await self.service.started.wait()
@@ -259,9 +274,17 @@ class Handlers(Server[Any]):
         return {}
 
 
-def _from_transport(ctx: Request) -> Any:
-    return getattr(ctx.request, "scope", ctx.lifespan_context)
+def _connection_of(ctx: Request) -> Connection | None:
+    return ctx.lifespan_context if isinstance(ctx.lifespan_context, Connection) else None
 
 
-def _connection_of(ctx: Request) -> Any:
-    return ctx.session._connection  # the SDK gives handlers no public way to it, and we have to hear of its end
+def _verified(ctx: Request) -> Caller | None:
+    if ctx.request is not None:
+        return ctx.request.scope.get(CALLER)  # type: ignore[no-any-return]
+    connection = _connection_of(ctx)
+    return None if connection is None else connection.verified
+
+
+def _name_in(client_info: Any) -> str | None:
+    name = client_info.get("name") if isinstance(client_info, dict) else None
+    return name if isinstance(name, str) else None

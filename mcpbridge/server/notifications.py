@@ -104,7 +104,7 @@ class Notifier:
                 del unsent[event := next(iter(unsent))]
                 if peer is None:
                     await self.bus.publish(event)
-                else:
+                elif peer.session is not None:
                     await peer.session.send_notification(_notification(event))
         finally:
             del self._sending[peer]

@@ -25,26 +25,24 @@ from mcpbridge.protocol.memory import MemoryLink
 from mcpbridge.protocol.pipes import LineReader, Writer
 from mcpbridge.server.audience import StdioAudience
 from mcpbridge.server.batches import Batches, batch_fault
-from mcpbridge.server.channel import Peer, Request, WireChannel
-from mcpbridge.server.fast_path import FastPath, is_traced
-from mcpbridge.server.handlers import CALLER, HEADERS, ON_CHECKED, Handlers
+from mcpbridge.server.channel import Peer, WireChannel, has_room
+from mcpbridge.server.fast_path import NO_META, FastPath
+from mcpbridge.server.handlers import Handlers
+from mcpbridge.server.state.connection import Connection
 
-_HIGH_WATER = 4 * 1024 * 1024
 _LAST_ANSWERS_WAIT = 1.0
-_NO_META: Json = {}
 
 
 class LineConnection:
-    """A subclass carries the lines. `about_caller` holds what a request's scope would hold over HTTP."""
+    """A subclass carries the lines."""
 
-    def __init__(self, handlers: Handlers, audience: StdioAudience, about_caller: Json) -> None:
-        self._audience, self._about_caller = audience, about_caller
+    def __init__(self, handlers: Handlers, audience: StdioAudience, connection: Connection) -> None:
+        self._audience, self._connection = audience, connection
         self._handlers, self._limits = handlers, handlers.service.limits
         self._loop = asyncio.get_running_loop()
         self.ended = asyncio.Event()
         self._inbox = Inbox()
-        self._fast_path: FastPath | None = None
-        self._calls: dict[int | str, asyncio.Task[None]] = {}
+        self._fast_path, self._calls = FastPath(handlers), connection.calls
         self._with_sdk: set[int | str] = set()
         self._batches = Batches(self._write)
 
@@ -63,12 +61,11 @@ class LineConnection:
     async def serve(self) -> None:
         """Runs until it is cancelled."""
         try:
-            state = {**self._about_caller, ON_CHECKED: self._on_checked}
-            await serve_dual_era_loop(self._handlers, self._inbox, Outbox(self._send_for_sdk), lifespan_state=state)
+            outbox = Outbox(self._send_for_sdk)
+            await serve_dual_era_loop(self._handlers, self._inbox, outbox, lifespan_state=self._connection)
         finally:
             self._audience.end()
-            for task in self._calls.values():
-                task.cancel()
+            self._connection.close()
             self._stop()
 
     async def finish(self) -> None:
@@ -89,12 +86,15 @@ class LineConnection:
         if type(message) is list:
             self._on_batch(message)
             return
-        method = message.get("method") if type(message) is dict else None
-        if method == "tools/call" and (fast_path := self._fast_path) is not None and fast_path.covers(message):
-            key = coerce_request_id(message["id"])
-            self._calls[key] = self._loop.create_task(self._call(fast_path, key, message["id"], message["params"]))
+        if type(message) is not dict:
+            return
+        connection = self._connection
+        peer = self._fast_path.admit(message, connection, connection.verified, connection.headers)
+        if peer is None:
+            self._pass_to_sdk(message, message.get("method"))
         else:
-            self._pass_to_sdk(message, method)
+            key = coerce_request_id(message["id"])
+            self._calls[key] = self._loop.create_task(self._run(key, message, peer)).cancel
 
     def _on_batch(self, messages: list[Any]) -> None:
         version = next((peer.version for peer in self._handlers.notifier.sessions), None)
@@ -106,9 +106,9 @@ class LineConnection:
         for message in messages:
             self._pass_to_sdk(message, message.get("method"))
 
-    async def _call(self, fast_path: FastPath, key: int | str, request_id: int | str, params: Json) -> None:
-        channel = WireChannel(fast_path.peer, params.get("_meta", _NO_META), self._notify)
-        answer = await fast_path.answer(request_id, params, channel)
+    async def _run(self, key: int | str, message: Json, peer: Peer) -> None:
+        channel = WireChannel(peer, message.get("params", NO_META).get("_meta", NO_META), self._notify)
+        answer, _ = await self._fast_path.answer(message, channel)
         if self._calls.pop(key, None) is not None or not asyncio.current_task().cancelling():  # type: ignore[union-attr]
             self._write(answer + b"\n")
 
@@ -120,8 +120,8 @@ class LineConnection:
                 self._refuse(as_request_id(message["id"]), types.INVALID_REQUEST, "Invalid request")
             return
         if isinstance(typed, types.JSONRPCRequest):
-            if method == "initialize":
-                self._fast_path = None
+            if method == "initialize" and self._connection.peer is not None:
+                self._connection.version = None  # it begins again
             if method != "subscriptions/listen":
                 self._with_sdk.add(coerce_request_id(typed.id))
         elif method == "notifications/cancelled":
@@ -132,12 +132,8 @@ class LineConnection:
                 key = coerce_request_id(cancelled)
                 self._with_sdk.discard(key)
                 self._batches.take(key, None)
-                if task := self._calls.pop(key, None):
-                    task.cancel()
+                self._connection.cancel(key)
         self._inbox.put(typed)
-
-    def _on_checked(self, request: Request, peer: Peer) -> None:
-        self._fast_path = None if is_traced() else FastPath(self._handlers, request, peer)
 
     def _on_too_long(self, ends: bytes) -> None:
         self._refuse(salvage_id(ends), types.INVALID_REQUEST, self._limits.refusal("max_message_bytes"))
@@ -153,21 +149,17 @@ class LineConnection:
         if isinstance(message, types.JSONRPCResponse | types.JSONRPCError) and message.id is not None:
             self._with_sdk.discard(coerce_request_id(message.id))
             self._answer(message.id, line_of(message))
-        elif not isinstance(message, types.JSONRPCNotification) or self._has_room(message.method):
+        elif not isinstance(message, types.JSONRPCNotification) or has_room(message.method, self._backlog):
             self._write(line_of(message))
 
     def _notify(self, method: str, params: Json) -> None:
-        if self._has_room(method):
+        if has_room(method, self._backlog):
             self._write(dumps({"jsonrpc": "2.0", "method": method, "params": params}) + b"\n")
-
-    def _has_room(self, method: str) -> bool:
-        """A caller who stops reading loses progress and logs, never an answer."""
-        return self._backlog < _HIGH_WATER or method not in ("notifications/progress", "notifications/message")
 
 
 class StdioConnection(LineConnection):
     def __init__(self, handlers: Handlers, audience: StdioAudience, read_from: int, write_to: int) -> None:
-        super().__init__(handlers, audience, {})
+        super().__init__(handlers, audience, Connection())
         if os.isatty(read_from):
             audience.stop_waiting()
         self._reader = LineReader(
@@ -194,7 +186,7 @@ class MemoryConnection(LineConnection):
     """For a client in the same process."""
 
     def __init__(self, handlers: Handlers, audience: StdioAudience, link: MemoryLink, caller: Caller) -> None:
-        super().__init__(handlers, audience, {CALLER: caller, HEADERS: link.headers})
+        super().__init__(handlers, audience, Connection(caller, link.headers))
         self._link = link
         self._reading = self._loop.create_task(self._read())
 

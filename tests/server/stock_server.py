@@ -3,15 +3,17 @@
 import asyncio
 import sys
 
+from mcp.server.runner import serve_dual_era_loop
 from mcp.server.stdio import stdio_server
 
 from mcpbridge import ToolServer, load_toolset
+from mcpbridge.server.state.connection import Connection
 
 
 async def main():
     async with ToolServer(load_toolset(sys.argv[1]))._serving() as handlers, stdio_server() as streams:
         await handlers.service.start()
-        await handlers.run(*streams, handlers.create_initialization_options())
+        await serve_dual_era_loop(handlers, *streams, lifespan_state=Connection())
 
 
 asyncio.run(main())

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from mcpbridge import load_toolset
-from mcpbridge.server.http.fast_path import HttpFastPath
+from mcpbridge.server.fast_path import FastPath
 from tests.support import workshop
 from tests.support.processes import CLI
 from tests.support.serving import serving
@@ -148,15 +148,12 @@ def test_seeded_calls_get_the_same_answers_over_http(modern, monkeypatch):
                 yield response.status_code, [json.loads(each) for each in lines]
 
     async def noting(*arguments):
-        taken.append(await serve(*arguments))
-        return taken[-1]
+        taken.append(arguments)
+        return await answer(*arguments)
 
-    async def never(*_):
-        return False
-
-    serve, taken = HttpFastPath.serve, []
-    monkeypatch.setattr(HttpFastPath, "serve", noting)
+    answer, taken = FastPath.answer, []
+    monkeypatch.setattr(FastPath, "answer", noting)
     ours = list(transcript())
-    monkeypatch.setattr(HttpFastPath, "serve", never)
+    monkeypatch.setattr(FastPath, "admit", lambda *_: None)
     assert ours == list(transcript())
-    assert sum(taken) > 30
+    assert len(taken) > 80

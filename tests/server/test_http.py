@@ -20,7 +20,7 @@ from mcpbridge import (
     load_toolset,
     tool,
 )
-from mcpbridge.server.http import fast_path as http_shortcut
+from mcpbridge.server.http import reply
 from tests.support import workshop
 from tests.support.processes import eventually
 from tests.support.serving import serving
@@ -119,7 +119,7 @@ def test_a_message_that_arrives_as_its_session_ends_is_no_fault(caplog):
 
 
 def test_a_slow_call_on_the_fast_path_keeps_its_connection_busy(url, monkeypatch):
-    monkeypatch.setattr(http_shortcut, "_PING_SECONDS", 0.05)
+    monkeypatch.setattr(reply, "_PING_SECONDS", 0.05)
     post(f"{url}/mcp", "tools/call", {"name": "nap", "arguments": {"seconds": 0}})
     response = post(f"{url}/mcp", "tools/call", {"name": "nap", "arguments": {"seconds": 0.4}})
     assert response.text.startswith(": ping")

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mcpbridge.core.runtime.concurrency import gather
 from mcpbridge.protocol.framing import dumps
-from mcpbridge.server.http.fast_path import EVENT_STREAM
+from mcpbridge.server.http import reply
 
 
 async def serve_batch(app: ASGIApp, messages: list[Any], scope: Scope, receive: Receive, send: Send) -> None:
@@ -50,11 +50,7 @@ async def _serve_one(
     if start["status"] >= 400:
         response.refusals.append((start["status"], b"".join(parts)))
     elif start["status"] == 200 and parts:
-        await response.stream(_event(b"".join(parts)))
-
-
-def _event(data: bytes) -> bytes:
-    return b"event: message\r\ndata: " + data + b"\r\n\r\n"
+        await response.stream(reply.event(b"".join(parts)))
 
 
 class _SharedResponse:
@@ -68,12 +64,13 @@ class _SharedResponse:
         async with self._turn:
             if not self._started:
                 self._started = True
-                await self._send({"type": "http.response.start", "status": 200, "headers": EVENT_STREAM})
+                await self._send({"type": "http.response.start", "status": 200, "headers": reply.EVENT_STREAM})
             await self._send({"type": "http.response.body", "body": events, "more_body": True})
 
     async def end(self, scope: Scope, receive: Receive) -> None:
         if self._started:
-            await self._send({"type": "http.response.body", "body": b"".join(_event(it) for _, it in self.refusals)})
+            events = b"".join(reply.event(body) for _, body in self.refusals)
+            await self._send({"type": "http.response.body", "body": events})
         elif self.refusals:  # as for a session that is gone
             status, body = self.refusals[0]
             await Response(body, status, media_type="application/json")(scope, receive, self._send)

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import Any
 
 import anyio
 import mcp_types as types
-from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser, authorization_context
 from mcp.server.runner import serve_dual_era_loop
 from mcp.server.sse import SseServerTransport
 from mcp.shared.message import SessionMessage
@@ -20,6 +19,8 @@ from mcpbridge.server.handlers import Handlers
 from mcpbridge.server.http.batches import serve_batch
 from mcpbridge.server.http.body import Unreadable, read_message
 from mcpbridge.server.http.host_check import refusal
+from mcpbridge.server.http.sessions import owner_of
+from mcpbridge.server.state.connection import Connection
 
 
 class SseSessions:
@@ -36,20 +37,21 @@ class SseSessions:
             nonlocal session_id
             if not session_id and (found := re.search(rb"session_id=(\w+)", event.get("body", b""))):
                 session_id = found[1].decode()
-                self._streams[session_id] = (_owner(scope), write)
+                self._streams[session_id] = (owner_of(scope), write)
             await send(event)
 
         try:
             async with _until_gone(receive) as wait, self._transport.connect_sse(scope, wait, note_session_id) as pair:
                 read, write = pair
-                await serve_dual_era_loop(self._handlers, read, write, lifespan_state={})
+                with closing(Connection()) as connection:
+                    await serve_dual_era_loop(self._handlers, read, write, lifespan_state=connection)
         finally:
             self._streams.pop(session_id, None)
 
     async def message(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Clients give up a session whose POST is refused, so a request's refusal goes on its stream."""
         owner, write = self._streams.get(QueryParams(scope["query_string"]).get("session_id", ""), (None, None))
-        is_own = write is not None and owner == _owner(scope)
+        is_own = write is not None and owner == owner_of(scope)
         try:
             message, receive = await read_message(scope, receive, self._limits, skim=is_own)
         except Unreadable as error:
@@ -89,8 +91,3 @@ async def _until_gone(receive: Receive) -> AsyncIterator[Receive]:
         with anyio.CancelScope(shield=True):
             yield wait
         tasks.cancel_scope.cancel()
-
-
-def _owner(scope: Scope) -> object:
-    user = scope.get("user")
-    return authorization_context(user) if isinstance(user, AuthenticatedUser) else None

@@ -3,21 +3,25 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.dispatcher import as_request_id, coerce_request_id
 from starlette.datastructures import Headers
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from mcpbridge.core.content import Json
 from mcpbridge.server.batches import BATCH_VERSION, batch_fault
-from mcpbridge.server.handlers import ON_SESSION, Handlers
+from mcpbridge.server.fast_path import FastPath
+from mcpbridge.server.handlers import CALLER, Handlers
 from mcpbridge.server.http.batches import serve_batch
 from mcpbridge.server.http.body import Unreadable, read_message
-from mcpbridge.server.http.fast_path import HttpFastPath
 from mcpbridge.server.http.host_check import refusal
+from mcpbridge.server.http.reply import Reply
+from mcpbridge.server.http.routing_headers import MirrorCheck, is_modern, routing_of
+from mcpbridge.server.http.sessions import HttpSessions
 from mcpbridge.server.http.shutdown import STOPPING, OpenRequests, quiet_session_ends
 from mcpbridge.server.http.sse import SseSessions
 
@@ -27,15 +31,11 @@ class HttpTransports:
 
     def __init__(self, handlers: Handlers) -> None:
         self._handlers, self._service, self._limits = handlers, handlers.service, handlers.service.limits
-        # Our own checks come first, since the SDK's refusals do not name their limit.
-        self._manager = StreamableHTTPSessionManager(
-            handlers,
-            max_request_body_size=self._limits.max_message_bytes,
-            max_sessions=self._limits.max_sessions,
-            session_idle_timeout=self._limits.session_idle_seconds,
-        )
-        self._sse, self._fast_path, self._requests = SseSessions(handlers), HttpFastPath(handlers), OpenRequests()
-        self._sessions = 0
+        # It gets every request that belongs to no session of ours, and so never keeps one.
+        self._manager = StreamableHTTPSessionManager(handlers, max_request_body_size=self._limits.max_message_bytes)
+        self._sessions, self._sse, self._requests = HttpSessions(handlers), SseSessions(handlers), OpenRequests()
+        self._fast_path, self._mirror_check = FastPath(handlers), MirrorCheck(handlers)
+        self._places = 0
         self._stopping: asyncio.Task[None] | None = None
         self.streamable = partial(self._requests.serve, self._streamable)
         self.sse_stream = partial(self._requests.serve, self._sse_stream)
@@ -47,6 +47,7 @@ class HttpTransports:
         async with AsyncExitStack() as stack:
             stack.enter_context(quiet_session_ends())
             await stack.enter_async_context(self._manager.run())
+            await stack.enter_async_context(self._sessions.running())
             try:
                 yield
                 await self.shut_down()
@@ -88,31 +89,54 @@ class HttpTransports:
         method = message.get("method")
         if self._service.draining and (scope["method"] == "GET" or (method is not None and "id" in message)):
             await refusal(503, STOPPING, message.get("id"))(scope, receive, send)
-        elif method == "initialize":
-            await self._open_session(message, scope, receive, send)
-        elif method == "notifications/cancelled" or scope["method"] == "DELETE":
+        elif not await self._serve_on_fast_path(message, scope, receive, send):
+            await self._pass_to_sdk(message, scope, receive, send)
 
-            async def cancel_if_accepted(event: Message) -> None:
-                if event["type"] == "http.response.start" and event["status"] < 300:
-                    self._fast_path.cancel(scope, message or None)
-                await send(event)
+    async def _serve_on_fast_path(self, message: Json, scope: Scope, receive: Receive, send: Send) -> bool:
+        routing = routing_of(scope)
+        if routing is None:
+            return False
+        headers = Headers(raw=scope["headers"])
+        if routing.is_modern:
+            peer = self._fast_path.admit(message, None, scope.get(CALLER), headers)
+            if peer is None or not self._mirror_check.passes(message, routing, headers):
+                return False
+            await Reply(peer, receive, send).run(self._fast_path, message)
+            return True
+        session = self._sessions.find(routing.session_id, scope)
+        if session is None:
+            return False
+        peer = self._fast_path.admit(message, session.connection, scope.get(CALLER), headers)
+        if peer is None:
+            return False
+        reply, request_id = Reply(peer, receive, send), coerce_request_id(message["id"])
+        session.connection.calls[request_id] = reply.cancel
+        try:
+            with session:
+                await reply.run(self._fast_path, message)
+        finally:
+            session.connection.calls.pop(request_id, None)
+        return True
 
-            await self._manager.handle_request(scope, receive, cancel_if_accepted)
-        elif method != "tools/call" or not await self._fast_path.serve(message, scope, receive, send):
+    async def _pass_to_sdk(self, message: Json, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, method = Headers(scope=scope), message.get("method")
+        session_id, stands_alone = headers.get("mcp-session-id"), is_modern(headers.get("mcp-protocol-version"))
+        session = None if stands_alone else self._sessions.find(session_id, scope)
+        if session is not None:
+            status = await session.handle(scope, receive, send)
+            params = message.get("params")
+            if session.transport.is_terminated:
+                await self._sessions.end(session)
+            elif method == "notifications/cancelled" and status == 202 and isinstance(params, dict):
+                cancelled = as_request_id(params.get("requestId"))
+                if cancelled is not None:
+                    session.connection.cancel(coerce_request_id(cancelled))
+        elif stands_alone or session_id is not None or method != "initialize":
             await self._manager.handle_request(scope, receive, send)
-
-    async def _open_session(self, message: Json, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._is_full():
+        elif self._is_full():
             await refusal(503, self._limits.refusal("max_sessions"), message.get("id"))(scope, receive, send)
-            return
-        with ExitStack() as reservation:
-
-            def on_session(life: AsyncExitStack) -> None:
-                life.enter_context(self._place())
-                reservation.close()
-
-            reservation.enter_context(self._place())
-            await self._manager.handle_request({**scope, ON_SESSION: on_session}, receive, send)
+        else:
+            await self._sessions.open(self._place(), scope, receive, send)
 
     async def _sse_stream(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] != "GET":
@@ -128,12 +152,12 @@ class HttpTransports:
         await refused(scope, receive, send)
 
     def _is_full(self) -> bool:
-        return self._sessions >= self._limits.max_sessions
+        return self._places >= self._limits.max_sessions
 
     @contextmanager
     def _place(self) -> Iterator[None]:
-        self._sessions += 1
+        self._places += 1
         try:
             yield
         finally:
-            self._sessions -= 1
+            self._places -= 1
