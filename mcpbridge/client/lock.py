@@ -14,6 +14,8 @@ from mcpbridge.core.redaction import is_masked_form, redact
 from mcpbridge.core.runtime.files import replace_file
 
 LOCK_VERSION = 2
+MAX_LOCK_BYTES = 128 * 2**20
+_OVER_THE_LIMIT = f"over the limit of {MAX_LOCK_BYTES // 2**20} MiB"
 # Our own keys in a tool's entry.
 _VARIANT = "mcpbridge/withoutCapabilities"
 """What the server says of the tool to a caller who declares nothing, if that is something else."""
@@ -141,7 +143,11 @@ def read_lock(path: str | os.PathLike[str]) -> Servers:
     """Raises ConfigError if the file is missing or unreadable: that never means "unlocked"."""
     fix = "Restore it, or run `mcpbridge lock` on the config to approve the servers as they are now."
     try:
-        data = json.loads(Path(path).read_bytes())
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_LOCK_BYTES + 1)
+        if len(content) > MAX_LOCK_BYTES:
+            raise ValueError(f"it is {_OVER_THE_LIMIT}")
+        data = json.loads(content)
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"Cannot read the lock file {path}: {getattr(error, 'strerror', error)}. {fix}") from None
     version, servers = (data.get("version"), data.get("servers")) if isinstance(data, dict) else (None, None)
@@ -193,8 +199,11 @@ def _is_too_deep(data: Any) -> bool:
 def write_lock(path: str | os.PathLike[str], servers: Servers) -> None:
     """Replace the file in one step. Invisible characters are written as escapes, so that a review shows them."""
     text = json.dumps({"version": LOCK_VERSION, "servers": servers}, indent=2, sort_keys=True, ensure_ascii=False)
+    content = "".join(f"{_visible(line)}\n" for line in text.split("\n")).encode()
+    if len(content) > MAX_LOCK_BYTES:
+        raise ConfigError(f"The lock file {path} would be {_OVER_THE_LIMIT}. Leave some tools out with `exclude`.")
     try:
-        replace_file(Path(path), "".join(f"{_visible(line)}\n" for line in text.split("\n")).encode())
+        replace_file(Path(path), content)
     except OSError as error:
         raise ConfigError(f"Cannot write the lock file {path}: {error.strerror}.") from None
 

@@ -11,6 +11,7 @@ import httpx2
 
 from mcpbridge.core.errors import describe
 from mcpbridge.core.redaction import remember_secret
+from mcpbridge.protocol.http_bodies import BoundedResponse
 
 VIA_PROXY = "mcpbridge.proxy"
 """The key, in a response's extensions, of the proxy that could have answered in the server's place."""
@@ -26,7 +27,7 @@ class ProxyFailure(httpx2.ConnectError):
 class _Route(httpx2.AsyncHTTPTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         try:
-            return await super().handle_async_request(request)
+            return BoundedResponse(await super().handle_async_request(request), request)
         except AttributeError as error:
             # httpcore2 asks a new connection for its peer before it sends. Under uvloop a closed one has no socket.
             if error.name != "getpeername":

@@ -158,3 +158,15 @@ def test_a_wrong_value_anywhere_gives_sound_tools_or_a_config_error(path, place,
     with suppress(ConfigError), MCPToolset(StdioServerInfo("unused"), lock=path, on_demand=True) as toolset:
         for each in toolset:
             assert isinstance(each.description, str) and isinstance(each.parameters, dict)
+
+
+def test_a_lock_file_past_the_limit_is_neither_read_nor_written(tmp_path, monkeypatch):
+    path = tmp_path / "mcpbridge.lock.json"
+    path.write_bytes(CURRENT_SAMPLE)
+    servers = read_lock(path)
+    monkeypatch.setattr("mcpbridge.client.lock.MAX_LOCK_BYTES", len(CURRENT_SAMPLE) - 1)
+    with pytest.raises(ConfigError, match="it is over the limit of 128 MiB"):
+        read_lock(path)
+    with pytest.raises(ConfigError, match="would be over the limit of 128 MiB"):
+        write_lock(path, {**servers, **holding(definition("more"))})
+    assert path.read_bytes() == CURRENT_SAMPLE

@@ -15,6 +15,7 @@ from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.core.text import printable
+from mcpbridge.protocol.http_bodies import BoundedResponse
 
 logger = get_logger("mcpbridge.server")
 MAX_AGE_SECONDS = 300.0
@@ -81,7 +82,7 @@ class SigningKeys:
     async def _refresh(self, *, unscheduled: bool) -> None:
         try:
             async with asyncio.timeout(_FETCH_SECONDS), await in_thread(httpx2.AsyncClient) as http:  # it reads files
-                response = await http.get(self._url or await self._discover(http))
+                response = await _get(http, self._url or await self._discover(http))
                 self._keys = _usable(response.raise_for_status().json()["keys"])
             self._fetched_at, self._failing = time.monotonic(), False
         except Exception as error:
@@ -96,7 +97,7 @@ class SigningKeys:
             f"{issuer.path}/.well-known/openid-configuration",
             f"/.well-known/oauth-authorization-server{issuer.path}",
         ):
-            response = await http.get(issuer._replace(path=path).geturl())
+            response = await _get(http, issuer._replace(path=path).geturl())
             metadata = response.json() if response.is_success else {}
             if metadata.get("issuer", self._issuer) != self._issuer:
                 raise MCPBridgeError(f"it calls itself {metadata['issuer']!r}. Give exactly that as the issuer.")
@@ -104,6 +105,13 @@ class SigningKeys:
             if is_private_channel(url):
                 return str(url)
         raise MCPBridgeError("it publishes no jwks_uri over HTTPS. Give jwks_url (--jwks-url).")
+
+
+async def _get(http: httpx2.AsyncClient, url: str) -> httpx2.Response:
+    async with http.stream("GET", url) as streamed:
+        response = BoundedResponse(streamed, streamed.request)
+        await response.aread()
+    return response
 
 
 def _usable(published: list[Json]) -> list[tuple[str | None, Key]]:
