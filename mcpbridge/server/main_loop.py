@@ -22,6 +22,7 @@ def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_
         stop: Called at the first SIGTERM, SIGHUP, Ctrl-C or Ctrl-Break.
         watched_input: The descriptor whose closing must end the process, even if a tool blocks the loop.
     """
+    system.raise_descriptor_limit()
     # Stdio servers run many to a machine, so they do without uvloop's 2 MB.
     loop = system.new_event_loop(in_background=False) if watched_input is None else asyncio.new_event_loop()
     main = loop.create_task(work)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import resource
 import select
 import shlex
 import shutil
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 assert sys.platform != "win32"  # type checkers skip the rest on other systems
 
 T = TypeVar("T")
+# A Mac refuses more. Children inherit the limit, and some close every descriptor below it as they start.
+_MOST_DESCRIPTORS = 10240 if sys.platform == "darwin" else 65536
 
 DESKTOP_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 """The PATH of a program that is started from the desktop."""
@@ -140,6 +143,21 @@ def new_event_loop(*, in_background: bool = True) -> "asyncio.AbstractEventLoop"
     import uvloop
 
     return uvloop.new_event_loop()
+
+
+def descriptor_limit() -> int | None:
+    """How many files and sockets this process may have open, if the system has such a limit."""
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return None if soft == resource.RLIM_INFINITY else soft
+
+
+def raise_descriptor_limit() -> None:
+    """Take what the hard limit allows. The usual soft one, 1,024 or on a Mac 256, is less than a team needs."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MOST_DESCRIPTORS)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):  # a server says so when it reaches whichever limit it has
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def after_fork(reset: Callable[[], object]) -> None:

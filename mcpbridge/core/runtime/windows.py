@@ -165,6 +165,14 @@ def new_event_loop(*, in_background: bool = True) -> "asyncio.AbstractEventLoop"
         signal.set_wakeup_fd(wake_up)
 
 
+def descriptor_limit() -> int | None:
+    return None
+
+
+def raise_descriptor_limit() -> None:
+    """Sockets are handles here, which have no such limit."""
+
+
 def after_fork(reset: Callable[[], object]) -> None:
     """Windows has no fork."""
 

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.runtime.system import REUSE_ADDRESS
+from mcpbridge.server.http.connections import HttpConnection
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep theirs, so that we never close one under a request
 
@@ -46,6 +47,7 @@ async def listening(app: ASGIApp, listener: socket.socket, seconds_left: Callabl
     """`seconds_left` is asked at the end, for how long slow callers may go on reading their answers."""
     config = uvicorn.Config(
         app,
+        http=HttpConnection,
         lifespan="off",
         ws="none",
         interface="asgi3",
