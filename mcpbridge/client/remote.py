@@ -19,7 +19,7 @@ from mcpbridge.core.redaction import redact_json
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.schema.reshaping import is_result_wrapper, without_properties
-from mcpbridge.core.schema.validation import DeferredValidator, Validator
+from mcpbridge.core.schema.validation import DeferredValidator, Validator, non_finite_argument
 from mcpbridge.core.secrets import settings
 from mcpbridge.core.serialization import FORMAT_VERSION
 from mcpbridge.protocol import wire
@@ -155,6 +155,12 @@ class RemoteTool(Tool):
     def _checked(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         if self._fixed:
             arguments = {name: value for name, value in arguments.items() if name not in self._fixed}
+        try:
+            problem = non_finite_argument(arguments)
+        except RecursionError:
+            problem = "a value is nested too deeply, or holds itself."
+        if problem:
+            raise ToolArgumentError(problem)
         try:
             return super()._checked(arguments)
         except ToolArgumentError:

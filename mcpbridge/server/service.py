@@ -21,6 +21,7 @@ from mcpbridge.core.errors import (
 from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.result import ToolResult
+from mcpbridge.core.schema.validation import non_finite_argument
 from mcpbridge.core.text import printable, shorten, suggest
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import ToolCall, ToolMessage, error_as_shown
@@ -125,6 +126,8 @@ class Service:
         tool = self.invoker.find(name, channel.caller) or await self._resolve(name, channel.caller)
         if self.limits.is_too_deep(arguments):
             raise sdk.MCPError(sdk.INVALID_PARAMS, self.limits.refusal("max_depth"))
+        if problem := non_finite_argument(arguments):
+            raise sdk.MCPError(sdk.INVALID_PARAMS, f"Invalid arguments for {tool.name!r}: {problem}")
         message = await self.invoker.call(ToolCall(context.call_id, tool.name, arguments), context)
         if message.error is not None:
             message = _as_error_result(message, message.error, tool, peer)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import cached_property, partial
@@ -18,6 +18,7 @@ from mcpbridge.core.text import shorten
 
 _MOST_DECODINGS = 8  # rounds: decoded text may hold JSON text again
 _DEEPEST = 200
+_ALWAYS_FINITE = {str, int, bool, type(None)}
 # With a part of the schema gone, these could refuse what the whole would accept.
 _UNSAFE_WHEN_LOOSENED = {"not", "if", "maxContains", "unevaluatedProperties", "unevaluatedItems", "$dynamicRef"}
 _DIALECTS: dict[str, Any] = {
@@ -153,6 +154,21 @@ def require_json(value: Any) -> None:
         if not level:
             return
     raise ValueError(f"it holds itself, or is nested more than {_DEEPEST} levels deep")
+
+
+def non_finite_argument(arguments: Mapping[str, Any]) -> str | None:
+    """Why the arguments cannot travel as JSON, if one holds NaN or infinity. `1e400` is read as the latter."""
+    for name, value in arguments.items():
+        if type(value) not in _ALWAYS_FINITE and _holds_non_finite(value):
+            return f"{shorten(str(name))}: NaN, infinity and numbers beyond 1.8e308 cannot be passed as JSON."
+    return None
+
+
+def _holds_non_finite(value: Any) -> bool:
+    if not isinstance(value, dict | list | tuple):
+        return isinstance(value, float) and not math.isfinite(value)
+    inner = value.values() if isinstance(value, dict) else value
+    return any(map(_holds_non_finite, [each for each in inner if type(each) not in _ALWAYS_FINITE]))
 
 
 def _loosened(node: Json, root: Json, is_usable: Callable[[Any], bool]) -> Json:
