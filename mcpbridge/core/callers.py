@@ -75,6 +75,8 @@ class Channel:
     """The call's own limit, which the invoker enforces. A toolset's `invocation_timeout` gives way to it."""
     is_resumed = False
     """Whether the call is going on after such a pause."""
+    task_id: str | None = None
+    """Set once the call has become a task. Input requests then wait for their answers, and end no round trip."""
     wants_progress = False
     log_level: str | None = None
     roots_version: object = None
@@ -98,6 +100,12 @@ class Channel:
     def log(self, level: str, data: Any, logger: str | None) -> None: ...
 
     def chunk(self, value: Any) -> None: ...
+
+    def status(self, message: str) -> None:
+        """Set what whoever polls the call's task is told. From any thread."""
+
+    async def begin_task(self) -> None:
+        """Make the call a task, if its caller takes them. Raises ToolRefusedError if the server cannot."""
 
     def relay(self, method: str, params: Json) -> None:
         """Take a server's notification whole. This one keeps only what `progress` and `log` can carry."""

@@ -15,7 +15,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.input_requests import Answer, InputRequired, Question
 from mcpbridge.core.result import ToolResult
-from mcpbridge.core.runtime.concurrency import run_blocking, running_loop
+from mcpbridge.core.runtime.concurrency import gather, run_blocking, running_loop
 from mcpbridge.core.state import State, StateWrite
 
 T = TypeVar("T")
@@ -154,8 +154,11 @@ class Context:
         for question in questions.values():
             if not self.can_ask(question):
                 raise question.refusal()
-        if self.channel.replay is not None:
-            return self.channel.replay.take(self.path, questions)
+        replay, is_task = self.channel.replay, self.channel.task_id is not None
+        if replay is not None and (not is_task or replay.has_answers(self.path, questions)):
+            return replay.take(self.path, questions)
+        if is_task:  # whoever polls it sees them all at once
+            return dict(zip(questions, await gather(map(self.channel.ask, questions.values())), strict=True))
         return {key: await self.channel.ask(question) for key, question in questions.items()}
 
     def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult:

@@ -37,6 +37,9 @@ class Replay:
             return place
         return place + "".join(question.fingerprint for question in questions)
 
+    def has_answers(self, path: str, questions: Mapping[str, Question]) -> bool:
+        return all(self.key_for(path + key, question) in self.fresh for key, question in questions.items())
+
     def take(self, path: str, questions: Mapping[str, Question]) -> Json:
         """Use up this round trip's answers to `questions`, so that no answer serves two askers.
 

@@ -27,6 +27,8 @@ class Runner:
     signature = Signature([], takes_any=True)
     function: Callable[..., Any] | None = None
     async_function: Callable[..., Any] | None = None
+    begins_task = False
+    """Whether it says itself when a call becomes a task. Otherwise one does as soon as its arguments are checked."""
 
     @property
     def uses_context(self) -> bool:

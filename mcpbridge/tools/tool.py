@@ -43,6 +43,7 @@ class ToolOptions(TypedDict, total=False):
     annotations: Hints | None
     icons: list[Any] | None
     meta: Json | None
+    task: bool | Literal["required"]
 
 
 class Tool(Lifecycle, Serializable, Changing):
@@ -65,6 +66,7 @@ class Tool(Lifecycle, Serializable, Changing):
         annotations: MCP's hints, as in `{"readOnlyHint": True}` or `{"read_only_hint": True}`, or the SDK's model.
         icons: MCP's icons.
         meta: MCP's `_meta`.
+        task: Whether a server may run it as a task, which a caller polls. With "required" it must.
 
     Raises:
         ValueError: A function is missing or of the wrong kind, a schema is invalid, or a mapping is malformed or
@@ -102,6 +104,7 @@ class Tool(Lifecycle, Serializable, Changing):
         annotations: Hints | None = None,
         icons: list[Any] | None = None,
         meta: Json | None = None,
+        task: bool | Literal["required"] = False,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError("A tool needs a name.")
@@ -115,6 +118,7 @@ class Tool(Lifecycle, Serializable, Changing):
             "annotations": annotations,
             "icons": icons,
             "meta": meta,
+            "task": task,
         }
         try:
             self._tool_runner = self._make_runner(function, async_function)
@@ -131,7 +135,7 @@ class Tool(Lifecycle, Serializable, Changing):
         spelled: Callable[[Any], Any] = in_mcp_spelling if self._respells_hints else lambda hints: hints
         self.annotations: Json | None = spelled(options["annotations"])
         self.icons: list[Json] | None = spelled(options["icons"])
-        self.meta = options["meta"]
+        self.meta, self.task = options["meta"], options["task"]
         self.outputs_to_string, self.outputs_to_state = options["outputs_to_string"], options["outputs_to_state"]
         self.inputs_from_state = options["inputs_from_state"]
         self._declared: Json = {"parameters": parameters, "output_schema": options["output_schema"]}
@@ -153,6 +157,8 @@ class Tool(Lifecycle, Serializable, Changing):
         return self._tool_runner.signature
 
     def _check_descriptions(self) -> None:
+        if type(self.task) is not bool and self.task != "required":
+            raise ValueError(f'task must be True, False or "required", not {self.task!r}.')
         kinds = {"description": str, "title": str, "annotations": dict, "icons": list, "meta": dict}
         for option, kind in kinds.items():
             if (value := getattr(self, option)) is not None:
@@ -289,7 +295,10 @@ class Tool(Lifecycle, Serializable, Changing):
         try:
             if self._needs_warm_up():
                 await warm_up_once(self)
-            work = self._current_runner().run(self._converted(arguments), context)
+            runner, converted = self._current_runner(), self._converted(arguments)
+            if self.task and not runner.begins_task:
+                await context.channel.begin_task()
+            work = runner.run(converted, context)
             if self.async_function is None or (self.warmed_with is None and type(self) is Tool):
                 return await work
             return await on_loop_of([self, self.warmed_with], work)
@@ -386,7 +395,8 @@ class Tool(Lifecycle, Serializable, Changing):
 
     def _options(self) -> Json:
         names = ("outputs_to_string", "inputs_from_state", "outputs_to_state", "title", "annotations", "icons", "meta")
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        options = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return {**options, "task": self.task} if self.task else options
 
     def _options_data(self) -> Json:
         """The optional arguments that every kind of tool takes, as JSON."""
