@@ -58,8 +58,8 @@ def load_function(saved: Any) -> Any:
 
 def no_caller(server: str) -> ToolConnectionError:
     return ToolConnectionError(
-        f"Cannot connect to {server}: its credentials depend on the caller, and no caller is named. Use "
-        "toolset.for_caller(Caller(name)) or invoke(..., caller=Caller(name)), or serve it over HTTP with auth."
+        f"Cannot connect to {server}: it is reached as each caller, and no caller is named. Serve it over HTTP with "
+        "auth, give a command --as NAME, or use toolset.for_caller(Caller(name)) or invoke(..., caller=Caller(name))."
     )
 
 

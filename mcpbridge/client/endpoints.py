@@ -5,8 +5,10 @@ import re
 import shlex
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, runtime_checkable
 
 from mcpbridge.client import credentials
 from mcpbridge.client.credentials import CallerCredentials, Credential
@@ -14,7 +16,7 @@ from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, SerializationError
 from mcpbridge.core.redaction import MASK
-from mcpbridge.core.secrets import settings
+from mcpbridge.core.secrets import personal, settings
 from mcpbridge.core.secrets.credentials import read_env_file
 from mcpbridge.core.secrets.settings import Setting
 from mcpbridge.core.serialization import Serializable, from_dict
@@ -39,7 +41,8 @@ class Authorization(Protocol):
 class ServerInfo(Serializable):
     """Where a server is: the base of `StdioServerInfo`, `StreamableHttpServerInfo` and `SSEServerInfo`.
 
-    Any text may hold `${NAME}`, which is looked up when connecting.
+    Any text may hold `${NAME}`, which is looked up when connecting. `${caller:NAME}` comes from each caller's own
+    `env_file`, and `${caller.name}` is their name.
 
     Args:
         env_file: A file of `NAME=value` lines, read when connecting. Its variables come before the environment's.
@@ -47,12 +50,16 @@ class ServerInfo(Serializable):
 
     _: KW_ONLY
     env_file: str | None = None
+    _variables: ClassVar[personal.CallerVariables | None] = None
+    """In the copy that `bound_to` makes."""
 
     def __post_init__(self) -> None:
         for key, value in self._settings().items():
             object.__setattr__(self, key, settings.adopted(key, value))
             if key not in ("token", "headers"):
                 settings.map_leaves(key, value, _refuse_function)
+            if settings.taken_from_callers(value) and key not in personal.SETTINGS:
+                raise ConfigError(f"{key} is the same for all callers, so it cannot hold ${{caller...}}.")
 
     @property
     def label(self) -> str:
@@ -62,7 +69,20 @@ class ServerInfo(Serializable):
     @property
     def is_per_caller(self) -> bool:
         """Whether each caller reaches the server as themselves."""
-        return False
+        return bool(self.taken_from_callers)
+
+    @property
+    def taken_from_callers(self) -> list[str]:
+        """The variables that each caller has to have, and "caller.name" if their name is used."""
+        return settings.taken_from_callers(self._settings())
+
+    def bound_to(self, variables: personal.CallerVariables | None) -> Self:
+        """The same endpoint, resolved with one caller's values."""
+        if variables is None:
+            return self
+        bound = copy(self)
+        object.__setattr__(bound, "_variables", variables)
+        return bound
 
     @property
     def has_connection_per_caller(self) -> bool:
@@ -90,7 +110,15 @@ class ServerInfo(Serializable):
         Raises:
             ConfigError: A variable is not set, or the env file cannot be read.
         """
-        return settings.resolved("", self._settings(), self.environment())  # type: ignore[no-any-return]
+        environment = self.environment()
+        return {key: self._resolved(key, key, value, environment) for key, value in self._settings().items()}
+
+    def resolve_setting(self, setting: str, value: Any, key: str = "") -> Any:
+        """As `resolve`, for a `value` that is kept elsewhere. `key` is what a text is stored under."""
+        return self._resolved(setting, key, value, self.environment())
+
+    def _resolved(self, setting: str, key: str, value: Any, environment: Mapping[str, str]) -> Any:
+        return settings.resolved(key, value, environment, self._variables and partial(self._variables.fill, setting))
 
     def literal_credentials(self) -> list[str]:
         """The names of the credentials that are spelled out, and so keep this from being saved."""
@@ -191,7 +219,8 @@ class HttpServerInfo(ServerInfo):
                     f"{type(self.auth).__name__}. Give a token, or a function of the Caller, as token=."
                 )
         given = [self.token, *(value for name, value in self.headers.items() if name.lower() == "authorization")]
-        if any(map(callable, given)) and sum(each is not None for each in (*given, self.auth)) > 1:
+        is_callers_own = any(map(callable, given)) or settings.taken_from_callers(given)
+        if is_callers_own and sum(each is not None for each in (*given, self.auth)) > 1:
             raise ConfigError(
                 "A caller's own credential could be replaced by another: give only one of token, auth and an "
                 "Authorization header."
@@ -199,7 +228,7 @@ class HttpServerInfo(ServerInfo):
 
     @property
     def is_per_caller(self) -> bool:
-        return callable(self.token) or any(map(callable, self.headers.values()))
+        return callable(self.token) or any(map(callable, self.headers.values())) or super().is_per_caller
 
     async def credentials_for(
         self, caller: Caller, *, server: str, seconds: float, last: CallerCredentials | None = None

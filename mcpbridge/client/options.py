@@ -49,6 +49,7 @@ class ConnectionOptions(TypedDict, total=False):
     on_demand: bool
     idle_timeout: float | None
     max_connections: int
+    per_caller: bool
 
 
 class SelectionAndCallbacks(FilterOptions, ByToolOptions, CallbackOptions, total=False):

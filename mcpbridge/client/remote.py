@@ -20,7 +20,6 @@ from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.schema.reshaping import is_result_wrapper, without_properties
 from mcpbridge.core.schema.validation import DeferredValidator, Validator, non_finite_argument
-from mcpbridge.core.secrets import settings
 from mcpbridge.core.serialization import FORMAT_VERSION
 from mcpbridge.protocol import wire
 from mcpbridge.protocol.errors import RemoteError
@@ -62,6 +61,8 @@ class RemoteSource(Protocol):
 
     async def admit(self, session: Session, name: str) -> None: ...
 
+    async def fill_in(self, fixed: Mapping[str, Any]) -> Json: ...
+
     async def subscribe_async(self, uri: str, callback: Callable[[str], Any]) -> Callable[[], None]: ...
 
     def blocking_loop(self) -> asyncio.AbstractEventLoop | None: ...
@@ -78,7 +79,7 @@ class RemoteRunner(Runner):
 
     async def run(self, arguments: Json, context: Context) -> ToolResult:
         if self._fixed:
-            arguments.update(settings.resolved("", self._fixed, self._toolset.server_info.environment()))
+            arguments.update(await self._toolset.fill_in(self._fixed))
         if not all(map(_is_plain, arguments.values())):
             arguments = json_value(arguments)
         params = {"name": self._name, "arguments": arguments}

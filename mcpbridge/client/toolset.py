@@ -12,11 +12,12 @@ from mcpbridge.client.callbacks import Callbacks
 from mcpbridge.client.connection.session import Options, ProtocolMode
 from mcpbridge.client.credentials import Credential
 from mcpbridge.client.endpoints import ServerInfo
+from mcpbridge.client.in_memory import InMemoryServerInfo
 from mcpbridge.client.options import ReadableOptions, SelectionAndCallbacks
 from mcpbridge.client.remote import RemotePrompt, RemoteResource
 from mcpbridge.client.selection import MAPPINGS, Selection
 from mcpbridge.client.toolsets.per_caller import PerCallerToolset
-from mcpbridge.client.toolsets.pool import MAX_CONNECTIONS, Pool
+from mcpbridge.client.toolsets.pool import MAX_CONNECTIONS
 from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.names import matches
 from mcpbridge.core.runtime.concurrency import run_blocking
@@ -35,7 +36,8 @@ class MCPToolset(ReadableOptions, PerCallerToolset):
     """A server's tools. Nothing connects until they are warmed up, read or called, and only the endpoint is saved.
 
     Each option can be read back as an attribute. If the endpoint's token or a header is a function of the `Caller`,
-    each caller has a connection and a listing of their own, and warming up connects nobody. See `for_caller`.
+    or a setting has `${caller:NAME}` or `${caller.name}`, each caller has a connection and a listing of their own,
+    and warming up connects nobody. See `for_caller`.
 
     Args:
         server_info: Where the server is: an endpoint or a URL. Or a ToolServer, the SDK's MCPServer or a FastMCP
@@ -53,6 +55,7 @@ class MCPToolset(ReadableOptions, PerCallerToolset):
         idle_timeout: Seconds without a call after which the connection closes until the next. A caller's own
             connection has 300 by default.
         max_connections: How many callers may be connected at once. The longest idle makes room for the next.
+        per_caller: Give each caller a connection or a process of their own, even though the settings are the same.
         token: For a URL or a ToolServer, a bearer token.
         headers: For a URL or a ToolServer, more headers.
         auth: For a URL, as for `StreamableHttpServerInfo`.
@@ -82,6 +85,7 @@ class MCPToolset(ReadableOptions, PerCallerToolset):
         on_demand: bool = False,
         idle_timeout: float | None = None,
         max_connections: int = MAX_CONNECTIONS,
+        per_caller: bool = False,
         token: Credential | None = None,
         headers: Mapping[str, Credential] | None = None,
         auth: Any = None,
@@ -97,6 +101,8 @@ class MCPToolset(ReadableOptions, PerCallerToolset):
             raise ValueError("max_connections must be a whole number of 1 or more.")
         if protocol not in ("auto", "legacy"):
             raise ValueError('protocol must be "auto" or "legacy".')
+        if per_caller and isinstance(server_info, InMemoryServerInfo):
+            raise ValueError("per_caller is for a command or a URL. A server in memory is one object for all callers.")
         self.progress_extends_timeout = progress_extends_timeout
         self.server_info, self.name = server_info, name or server_info.label
         self.invocation_timeout, self.idle_timeout, self.on_demand = invocation_timeout, idle_timeout, on_demand
@@ -109,9 +115,9 @@ class MCPToolset(ReadableOptions, PerCallerToolset):
         self._start_cold(Options(server_info, self.name, connection_timeout, protocol, max_message_bytes, callbacks))
         # A server may list other tools for another client, and a lock holds what it listed for us.
         self.connection.options.names_caller = lock is None
-        self.max_connections = max_connections
-        if server_info.has_connection_per_caller:
-            self._pool = Pool(max_connections)
+        self.max_connections, self.per_caller = max_connections, per_caller
+        if self.taken_from_callers or per_caller or server_info.has_connection_per_caller:
+            self._start_pool(max_connections)
         if eager_connect:
             self.warm_up()
 
@@ -176,6 +182,7 @@ class MCPToolset(ReadableOptions, PerCallerToolset):
         optional = {
             "name": self._given_name,
             "eager_connect": self.eager_connect,
+            "per_caller": self.per_caller,
             **{key: getattr(self, key) for key in ("lock", "on_demand", "idle_timeout", "progress_extends_timeout")},
             **{key: callback and serialize_callable(callback) for key, callback in callbacks.items()},
             "protocol": options.protocol != "auto" and options.protocol,

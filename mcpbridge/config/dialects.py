@@ -29,6 +29,7 @@ _SYNONYMS = {
     "invocation_timeout": ("tool_timeout_sec",),
     "read_only": ("readOnly",),
     "on_demand": ("onDemand",),
+    "per_caller": ("perCaller",),
     "fixed_arguments": ("fixedArguments",),
 }
 _EXCLUSIONS = ("exclude", "excludeTools", "disabled_tools", "disabledTools")

@@ -13,12 +13,14 @@ from mcpbridge.config.access import FileAccess, Unservable, require_servable, un
 from mcpbridge.config.auth import lacks_a_text
 from mcpbridge.config.descriptions import is_description_file
 from mcpbridge.config.documents import Repeating, read_document
-from mcpbridge.config.models import ApiEntry, Config, ServerEntry
+from mcpbridge.config.models import ApiEntry, Config, ServerEntry, SourceEntry
 from mcpbridge.config.recursion import ITSELF, starts_gateway
 from mcpbridge.config.variables import Variables, anchored, anchored_unless_url, literal
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.schema.sections import key_path, shown_key, validated
+from mcpbridge.core.secrets import personal
+from mcpbridge.core.secrets.settings import taken_from_callers
 from mcpbridge.core.text import printable, shorten
 
 _OUR_SECTIONS = ("local", "pipelines", "middleware", "auth")
@@ -166,6 +168,7 @@ class _Reader:
             entry = validated(ApiEntry, written | variables.translated(settings, place), place)
             if entry.base_url is not None and not re.match(r"(?i)https?://|\$\{", entry.base_url):
                 raise ConfigError(f"{place}.base_url must start with http:// or https://.")
+            self._check_per_caller(entry, place)
             env_file = entry.env_file and anchored(entry.env_file, self.base)
             spec = anchored_unless_url(entry.spec, self.base, env_file)
             apis[name] = entry.model_copy(update={"env_file": env_file, "spec": spec})
@@ -226,6 +229,7 @@ class _Reader:
             entry = _with_auth(data, place, spelled)
         elif data.get("auth"):
             self.warnings.append(f"{place}.{spelled.get('auth', 'auth')} is not applied. It is for a url.")
+        self._check_per_caller(entry, place)
         unknown = {key: value for key, value in data.items() if key not in (*ServerEntry.known_keys(), *misspelled)}
         for key, consequence in unapplied_keys(unknown):
             self.warnings.append(f"{key_path(place, key)} is not applied. {consequence}")
@@ -234,6 +238,19 @@ class _Reader:
         if starts_gateway(entry, self.path):
             raise Unservable(ITSELF)
         return entry
+
+    def _check_per_caller(self, entry: SourceEntry, place: str) -> None:
+        for key, value in entry.model_dump(include={*_APIS_WITH_VARIABLES, "env_file"}, by_alias=True).items():
+            try:
+                taken = taken_from_callers(value)
+            except ConfigError as error:
+                raise ConfigError(f"{place}.{key}: {error}") from None
+            if taken and key not in personal.SETTINGS:
+                raise ConfigError(f"{place}.{key} is the same for all callers, so it cannot hold ${{caller...}}.")
+            if taken and "per_caller" in entry.model_fields_set and not entry.per_caller:
+                raise ConfigError(f"{place}.{key} differs from caller to caller, so per_caller cannot be false.")
+        if "max_connections" in entry.model_fields_set and not (entry.per_caller or entry.taken_from_callers):
+            self.warnings.append(f"{place}.max_connections is not applied. It is for an entry with per_caller.")
 
     def _warn_of_misspellings(
         self, place: str, given: Json, known: Collection[str], harmless: Collection[str]

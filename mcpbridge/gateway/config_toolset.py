@@ -13,8 +13,8 @@ from mcpbridge.core.serialization import from_dict
 from mcpbridge.core.text import shorten
 from mcpbridge.gateway.building import build, warn_of_unmatched
 from mcpbridge.gateway.recipes import BuildOptions
-from mcpbridge.gateway.routing.aggregate import AggregateToolset
 from mcpbridge.gateway.routing.api_upstream import ApiUpstream
+from mcpbridge.gateway.routing.callers import PerCallerAggregate
 from mcpbridge.gateway.routing.sources import Source
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.invoker.bound import MiddlewareToolset
@@ -35,7 +35,7 @@ class ConfigToolset(Toolset):
         middlewares: Sequence[Middleware] = (),
     ) -> None:
         self.sources, self.pipelines, self.middlewares = dict(sources), dict(pipelines or {}), list(middlewares)
-        self._aggregate = aggregate = AggregateToolset([Source(name, toolset) for name, toolset in sources.items()])
+        self._aggregate = aggregate = PerCallerAggregate([Source(name, toolset) for name, toolset in sources.items()])
         aggregate.reserve(list(self.pipelines), aggregate.sources)
         self._own = [self._with_middleware(aggregate)]
         self._chains = build_chains(self.pipelines, self._own[0])
@@ -49,7 +49,7 @@ class ConfigToolset(Toolset):
     async def _open(self) -> None:
         was_cold = self.is_cold()
         await super()._open()
-        if was_cold:
+        if was_cold and not self._is_copy:
             await self._chains.ensure_listed("tools")  # which tells of the chains that lack a tool
             if self._is_whole:
                 warn_of_unmatched(self.middlewares, self._aggregate, self.pipelines)

@@ -87,17 +87,20 @@ class OpenAPIServerInfo(HttpServerInfo):
         return str(settings.shown("url", self.spec))
 
     @property
+    def taken_from_callers(self) -> list[str]:
+        return settings.taken_from_callers([self._settings(), self.credentials])
+
+    @property
     def has_connection_per_caller(self) -> bool:
-        return False
+        return bool(self.taken_from_callers)
 
     @property
     def own_session(self) -> Callable[..., ApiSession]:
-        return partial(ApiSession, self._opened)
+        return partial(ApiSession, lambda options: self.bound_to(options.variables)._opened(options))
 
     def _opened(self, options: Options) -> AbstractAsyncContextManager[ApiClient]:
         given = self.resolve()
-        values = {name: settings.resolved("token", each, self.environment()) for name, each in self.credentials.items()}
-        by_scheme = {name: value.strip() for name, value in values.items() if value}
+        by_scheme = {name: value.strip() for name, value in given["credentials"].items() if value}
         choices = Choices(
             self.tags,
             self.exclude_tags or (),
@@ -119,6 +122,13 @@ class OpenAPIServerInfo(HttpServerInfo):
             self.max_answer_bytes,
         )
         return ApiClient.opened(self, chosen, timeout=options.timeout, served=options.audience is not None)
+
+    def resolve(self) -> Json:
+        """Whatever a scheme is called, its value is a credential."""
+        by_scheme = {
+            name: self.resolve_setting("credentials", each, "token") for name, each in self.credentials.items()
+        }
+        return {**super().resolve(), "credentials": by_scheme}
 
     def _settings(self) -> Json:
         """A description's own text is not searched for variables, or for credentials."""

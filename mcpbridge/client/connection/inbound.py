@@ -45,7 +45,7 @@ class Inbound:
     """One session's side of that.
 
     Args:
-        caller: The one caller of a gateway on stdio, or None.
+        caller: The one caller of a gateway on stdio, or the one whose own connection this is, or None.
         is_listing: Whether we are waiting for the server to list something.
     """
 
@@ -135,7 +135,7 @@ class Inbound:
 
     def pass_on(self, method: str, params: Json) -> None:
         """A notification that is not for us goes to the caller that it is certainly for, or to nobody."""
-        channel = self._caller
+        channel = self._caller if self._caller and self._caller.session else None  # or else it leads nowhere
         if channel is None and method == "notifications/elicitation/complete":
             channel = self._elicitations.pop(str(params.get("elicitationId")), None)
         call = current_call.get()

@@ -1,4 +1,4 @@
-"""Roots for an older server whose one caller speaks 2026-07-28.
+"""Roots for an older server whose one caller speaks 2026-07-28, or is one of a gateway's many.
 
 Such a server asks when it likes, often as it starts, but such a caller can be asked only within a call. So the
 server's request waits, the next call fetches the roots, and the server has them before that call is sent.
@@ -36,6 +36,10 @@ class DeferredRoots:
     @property
     def are_known(self) -> bool:
         return self._roots is not None
+
+    def expire(self) -> None:
+        """The caller's roots may be others now."""
+        self._fetched_at = float("-inf")
 
     def remember(self, roots: Json) -> None:
         self._roots, self._fetched_at = roots, time.monotonic()

@@ -41,6 +41,7 @@ from mcpbridge.core.callers import Audience, Channel, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.redaction import get_logger
+from mcpbridge.core.secrets.personal import CallerVariables
 from mcpbridge.protocol.framing import MAX_MESSAGE_BYTES
 
 __all__ = ["KINDS", "Listing", "Options", "ProtocolMode", "Session"]
@@ -69,6 +70,8 @@ class Options:
     """Whether the server is told a sole caller's name in place of ours."""
     credentials: CallerCredentials | None = None
     """On one caller's own connection, their latest. Each HTTP request takes them as it is sent."""
+    variables: CallerVariables | None = None
+    """On one caller's own connection, the latest values for `${caller:NAME}`. A session keeps those it began with."""
     take_slot: Callable[[], Awaitable[Callable[[], object]]] | None = None
     """In a pool, waits until there is room for a session, and returns the way to say that it has ended."""
 
@@ -92,6 +95,8 @@ class Session:
         self.capabilities: Json = {}
         """The server's, as it sent them."""
         self.instructions: str | None = None
+        self.variables: CallerVariables | None = None
+        """The caller's, as they were when it opened."""
         self.declared: Json = {}
         """Our capabilities, as the server was told them."""
         self._client_info = CLIENT_INFO
@@ -142,6 +147,7 @@ class Session:
             caller: The audience's one caller, if it has only one.
         """
         options = self.options
+        self.variables = options.variables
         self.transport = "sse" if sse else "http"
         if isinstance(options.endpoint, StdioServerInfo):
             self.transport = "stdio"
@@ -169,7 +175,7 @@ class Session:
             yield
 
     async def _connect(self, stack: AsyncExitStack) -> None:
-        options, endpoint, dispatcher = self.options, self.options.endpoint, self._dispatcher
+        options, endpoint, dispatcher = self.options, self.options.endpoint.bound_to(self.variables), self._dispatcher
         name, limit = options.name, options.max_message_bytes
         if isinstance(endpoint, StdioServerInfo):
             self.process = StdioTransport(endpoint, name, limit, dispatcher.receive, dispatcher.fail, self._on_lost)

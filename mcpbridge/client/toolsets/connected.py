@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -206,6 +206,12 @@ class ConnectedToolset(Toolset):
     def is_busy(self) -> bool:
         session = self.connection.live
         return bool(self._requests or (session and session.in_flight))
+
+    async def fill_in(self, fixed: Mapping[str, Any]) -> Json:
+        """A tool's fixed arguments, with their references filled in."""
+        endpoint = self.server_info.bound_to(self.connection.options.variables)
+        filled: Json = endpoint.resolve_setting("fixed_arguments", fixed)
+        return filled
 
     async def admit(self, session: Session, name: str) -> None:
         await self.catalog.admit(session, name)

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
-from mcpbridge.core.callers import Caller, Kind
+from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPConnectionError
 from mcpbridge.core.names import default_prefix
 from mcpbridge.core.runtime.concurrency import gather
-from mcpbridge.gateway.routing.callers import CallersSources
 from mcpbridge.gateway.routing.names import NameRegistry, prefixed_by, uri_prefix
 from mcpbridge.gateway.routing.sources import Source
 from mcpbridge.protocol.uris import match_resource
@@ -22,6 +21,13 @@ from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Item, Toolset
 
 _RETRY_AFTER_SECONDS = 2.0
+
+
+def instructions_of(sources: Sequence[Source]) -> str | None:
+    told = [(source.name, text) for source in sources if (text := source.toolset.instructions)]
+    if len(sources) == 1 and told:
+        return told[0][1]
+    return "\n\n".join(f"# {name}\n\n{text}" for name, text in told) or None
 
 
 class AggregateToolset(Toolset):
@@ -58,7 +64,8 @@ class AggregateToolset(Toolset):
 
     @property
     def all_are_up(self) -> bool:
-        return not any(source.starting or source.error for source in self.sources)
+        """Whether all their tools are known, which those that are per caller never are."""
+        return not any(source.starting or source.error or source.toolset.is_per_caller for source in self.sources)
 
     def reserve(self, chains: Sequence[str], sources: Sequence[Source]) -> None:
         """Raises ConfigError if a chain's name is, or has been, a tool's."""
@@ -72,10 +79,7 @@ class AggregateToolset(Toolset):
 
     @property
     def instructions(self) -> str | None:
-        told = [(source.name, text) for source in self.sources if (text := source.toolset.instructions)]
-        if len(self.sources) == 1 and told:
-            return told[0][1]
-        return "\n\n".join(f"# {name}\n\n{text}" for name, text in told) or None
+        return instructions_of(self.sources)
 
     async def ensure_listed(self, kind: Kind, name: str | None = None) -> None:
         if name is not None and kind != "resources":
@@ -162,9 +166,6 @@ class AggregateToolset(Toolset):
         error = self.missing_caller()
         return None if error is None else str(error)
 
-    def copy_for(self, caller: Caller) -> Toolset:  # type: ignore[override]  # its sources and names are not copied
-        return CallersSources(self, self.sources, caller)
-
     def claim_resource(self, uri: str) -> Resource | None:
         if source := self._named(prefixed_by(uri)):
             prefix = uri_prefix(source.name, uri)
@@ -179,10 +180,13 @@ class AggregateToolset(Toolset):
         return able[0].toolset.claim_resource(uri) if len(able) == 1 else None
 
     async def _relink(self, source: Source, links: list[Json]) -> None:
-        if "resources" not in self.wanted and source.has_resources and len(self.sources) > 1:
+        if "resources" not in self.wanted and source.has_resources and self._has_rivals_for_uris():
             await self.ensure_listed("resources")
         for link in links:
             link["uri"] = self.names.link(source, link["uri"], self.sources)
+
+    def _has_rivals_for_uris(self) -> bool:
+        return len(self.sources) > 1
 
     async def health(self) -> dict[str, Json]:
         async def health_of(source: Source) -> dict[str, Json]:

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -164,6 +164,25 @@ class NameRegistry:
 
     def owner_of_uri(self, uri: str) -> str | None:
         return self._links.get(uri) or self._owners.get(("resources", uri))
+
+
+class CallersNames(NameRegistry):
+    """For the sources that are one caller's alone. What a shared source has stays its own, and it hears of none."""
+
+    def __init__(self, changes: ChangeFeed, shared: NameRegistry, sources: Callable[[], Sequence[Source]]) -> None:
+        super().__init__(changes)
+        self._shared, self._shared_sources = shared, sources
+
+    def _rebuild(self, sources: Sequence[Source]) -> None:
+        self._shared.served(self._shared_sources())
+        self._owners.update(self._shared._owners)
+        super()._rebuild(sources)
+
+    def reader_of(self, uri: str, sources: Sequence[Source]) -> str | None:
+        return self._shared.reader_of(uri, self._shared_sources()) or super().reader_of(uri, sources)
+
+    def owner_of_uri(self, uri: str) -> str | None:
+        return self._shared.owner_of_uri(uri) or super().owner_of_uri(uri)
 
 
 def _is_unknown(source: Source) -> bool:

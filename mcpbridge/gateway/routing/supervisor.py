@@ -12,12 +12,13 @@ from mcpbridge.client.transports.process import logger as stderr_logger
 from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.runtime.concurrency import gather
-from mcpbridge.gateway.routing.aggregate import AggregateToolset
 from mcpbridge.gateway.routing.api_upstream import ApiUpstream
+from mcpbridge.gateway.routing.callers import PerCallerAggregate
 from mcpbridge.gateway.routing.listing_cache import ListingCache
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.tools.lifecycle import close_once
+from mcpbridge.tools.toolset import Toolset
 
 PATIENCE_SECONDS = 5.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 60.0
@@ -27,7 +28,7 @@ _POLL_SECONDS = 0.05
 _MOST_REMEMBERED_LINES = 1000
 
 
-class SupervisedToolset(AggregateToolset):
+class SupervisedToolset(PerCallerAggregate):
     """Warming up returns at once. Each source then has a task that starts it, and starts it again."""
 
     def __init__(self) -> None:
@@ -103,7 +104,7 @@ class SupervisedToolset(AggregateToolset):
                         with suppress(Exception):
                             await source.toolset.ensure_listed(kind)
                     server = source.server
-                    if server is None or server.on_demand or server.idle_timeout:
+                    if server is None or server.on_demand or server.idle_timeout or server.is_per_caller:
                         return  # a call starts it when it is needed
                     up_at = time.monotonic()
                     await _until_down(source, server)
@@ -146,7 +147,7 @@ class SupervisedToolset(AggregateToolset):
         try:
             if server is None or isinstance(server, ApiUpstream):  # a description is read as fast as a cache
                 return
-            if self._audience is not None and not server.on_demand:
+            if self._audience is not None and not server.on_demand and not server.is_per_caller:
                 caller = await self._audience.sole_caller()
                 with suppress(MCPBridgeError):  # starting it will tell the same
                     await server.read_lock()
@@ -162,6 +163,9 @@ class SupervisedToolset(AggregateToolset):
             await asyncio.sleep(_POLL_SECONDS)
         await _close(source)
         del self._retiring[source]
+
+    def _in_service(self) -> list[Toolset]:
+        return [source.toolset for source in (*self.sources, *self._retiring)]
 
     def is_cold(self) -> bool:
         return not self.running
