@@ -82,6 +82,7 @@ if TYPE_CHECKING:
         Audit as Audit,
         RateLimit as RateLimit,
         Retry as Retry,
+        Rules as Rules,
         ScopedMiddleware as ScopedMiddleware,
         SizeCap as SizeCap,
         Timeout as Timeout,
@@ -91,6 +92,7 @@ if TYPE_CHECKING:
     from mcpbridge.openapi.endpoint import OpenAPIServerInfo as OpenAPIServerInfo
     from mcpbridge.openapi.toolset import OpenAPIToolset as OpenAPIToolset
     from mcpbridge.server.auth.providers import JWTAuth as JWTAuth, TokenAuth as TokenAuth
+    from mcpbridge.server.auth.rights import Role as Role
     from mcpbridge.server.limits import Limits as Limits
     from mcpbridge.server.server import ToolServer as ToolServer
     from mcpbridge.tools.from_function import create_tool_from_function as create_tool_from_function, tool as tool

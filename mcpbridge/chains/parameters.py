@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from mcpbridge.chains.expressions import INPUT, Expression
 from mcpbridge.chains.plans import Plan, Position, expressions_in
 from mcpbridge.components.port_types import fits, type_name
 from mcpbridge.components.ports import ports_of_tool
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.text import suggest
+from mcpbridge.invoker.expressions import INPUT, Expression
 from mcpbridge.tools.tool import Tool
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from mcpbridge.chains.expressions import INPUT, Expression
 from mcpbridge.chains.models import PipelineSpec, PipelinesSection, StepSpec
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
@@ -14,6 +13,7 @@ from mcpbridge.core.names import is_safe_name
 from mcpbridge.core.schema.sections import validated
 from mcpbridge.core.schema.validation import Validator
 from mcpbridge.core.text import suggest
+from mcpbridge.invoker.expressions import INPUT, Expression
 from mcpbridge.tools.outputs import json_value
 
 OUTPUT = "output"

@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from mcpbridge.chains.expressions import INPUT, Expression
 from mcpbridge.chains.parameters import parameters_of
 from mcpbridge.chains.plans import OUTPUT, Plan, StepPlan, inputs_read
 from mcpbridge.components.pipeline import WHOLE, Pipeline
@@ -14,6 +13,7 @@ from mcpbridge.core.errors import SerializationError, ToolInvocationError
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.schema.validation import Validator
+from mcpbridge.invoker.expressions import INPUT, Expression
 from mcpbridge.tools.outputs import as_blocks, json_value
 from mcpbridge.tools.tool import Tool
 

@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from mcpbridge.core.schema.sections import Globs, Name, Section, Text
+from mcpbridge.core.schema.sections import Globs, Name, Section, Text, as_list
 
 _TEXT_KEYS = ("client_id", "client_secret", "issuer", "redirect_uri", "client_metadata_url", "private_key", "algorithm")
+
+Texts = Annotated[list[Text], BeforeValidator(as_list, json_schema_input_type=list[str | int] | str)]
 
 
 def _as_words(value: Any) -> Any:
@@ -99,9 +101,37 @@ class AllowSpec(_Access):
     tools: Globs = []
     resources: Globs = []
     prompts: Globs = []
+    read_only: StrictBool = False
+    """Of `tools`, only those that their server marks as read-only."""
 
 
-class TokenSpec(_Access):
+class DenySpec(_Access):
+    """Globs of what a caller may not use, whatever allows it."""
+
+    tools: Globs = []
+    resources: Globs = []
+    prompts: Globs = []
+
+
+class _Holder(_Access):
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_stray_rights(cls, data: Any) -> Any:
+        for key in AllowSpec.model_fields:
+            if isinstance(data, Mapping) and key in data:
+                raise ValueError(f"{key} belongs under allow, as in allow: {{{key}: ...}}")
+        return data
+
+
+class RoleSpec(_Holder):
+    """Rights that are written once. A caller has the sum of their roles."""
+
+    allow: AllowSpec | None = None
+    """By default, nothing."""
+    deny: DenySpec | None = None
+
+
+class TokenSpec(_Holder):
     """A bearer token that is admitted."""
 
     env: str = Field(repr=False)
@@ -111,10 +141,13 @@ class TokenSpec(_Access):
     env_file: Name | None = Field(default=None, alias="envFile")
     """Its holder's own NAME=value lines, for ${caller:NAME}."""
     allow: AllowSpec | None = None
-    """By default, everything."""
+    """With neither this nor roles, everything."""
+    deny: DenySpec | None = None
+    roles: Texts | None = None
+    """Names from auth.roles."""
 
 
-class JWTSpec(_Access):
+class JWTSpec(_Holder):
     """Admits the tokens that an issuer has signed for this gateway."""
 
     issuer: str
@@ -128,12 +161,24 @@ class JWTSpec(_Access):
     required_scopes: Globs = []
     """Scopes that every token must have."""
     scopes: dict[str, AllowSpec] | None = None
-    """What each scope allows. By default, every token may use everything."""
+    """What each scope allows. With none of scopes, roles and allow, every token may use everything."""
+    allow: AllowSpec | None = None
+    """What every token may use."""
+    deny: DenySpec | None = None
+    roles_claim: Name = "groups"
+    """The claim that holds a caller's groups. Dots lead into an object, as in realm_access.roles."""
+    roles: dict[Text, Texts] | None = None
+    """By group, names from auth.roles. With roles_claim alone, each group gives the role of its own name."""
+    revoked: Texts = []
+    """Subjects who are refused, though their tokens have not expired."""
 
 
 class ServingAuthSpec(_Access):
     """Who may call the gateway over HTTP."""
 
+    env_file: Name | None = Field(default=None, alias="envFile")
+    """A file of NAME=value lines that holds the tokens, in place of the environment."""
+    roles: dict[Text, RoleSpec] = {}
     tokens: list[TokenSpec] = []
     jwt: JWTSpec | None = None
 

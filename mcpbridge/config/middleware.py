@@ -1,7 +1,7 @@
 """What an item of a config's `middleware` may say. A built-in one's options are its own dataclass fields."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
@@ -33,6 +33,7 @@ _TABLE = (
     BuiltIn("audit", middleware.Audit, "Appends one JSON line per call to a file, or to stderr."),
     BuiltIn("rate_limit", middleware.RateLimit, "Lets so many calls start in so many seconds."),
     BuiltIn("retry", middleware.Retry, "Runs a failed call again, for tools that may run twice.", needs_tools=True),
+    BuiltIn("rules", middleware.Rules, "Runs a call only if JMESPath expressions are true of its arguments."),
     BuiltIn("size_cap", middleware.SizeCap, "Cuts long results."),
     BuiltIn("timeout", middleware.Timeout, "Cancels a call that takes too long."),
 )
@@ -86,6 +87,8 @@ def _admits(hint: Any, kind: Any) -> bool:
 def _in_a_file(hint: Any) -> Any:
     if _admits(hint, os.PathLike):
         return Name
+    if _admits(hint, Sequence):
+        return Names
     if hint is float:
         return Annotated[float, BeforeValidator(not_a_flag)]
     if get_origin(hint) is Mapping:

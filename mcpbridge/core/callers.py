@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 from urllib.parse import unquote
 
 from mcpbridge.core.content import Json
@@ -12,6 +12,10 @@ from mcpbridge.core.input_requests import Question
 from mcpbridge.core.replay import Replay
 
 Kind = Literal["tools", "resources", "prompts"]
+KINDS = ("tools", "resources", "prompts")
+READ_ONLY_TOOLS = "read_only_tools"
+EVERYTHING = {kind: ["*"] for kind in KINDS}
+_GATEWAY_PREFIXES = re.compile(r"\A(?:(?:mcpbridge:|ui:/mcpbridge)/[^/]+/)+")
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 
@@ -24,28 +28,74 @@ class Caller:
         client: What the program says it is, which nobody has verified.
         scopes: The scopes of its token.
         allowed: Globs under `tools`, `resources` and `prompts`. None allows everything; a missing key allows nothing.
+            `read_only: True` narrows `tools` to those that are marked read-only. `read_only_tools` adds such tools.
         claims: All that its JWT says, or whatever an auth function wants tools to know.
         env_file: The path of their own `NAME=value` lines, which fill in `${caller:NAME}` in a server's settings.
+        denied: Globs of what they may not use, whatever `allowed` says.
+        roles: The names of their roles, whose rights are in `allowed` and `denied` already.
     """
 
     name: str | None = None
     client: str | None = None
     scopes: tuple[str, ...] = ()
-    allowed: Mapping[str, Sequence[str]] | None = field(default=None, hash=False)
+    allowed: Mapping[str, Any] | None = field(default=None, hash=False)
     claims: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
     env_file: str | None = field(default=None, kw_only=True, repr=False)
+    denied: Mapping[str, Sequence[str]] | None = field(default=None, kw_only=True, hash=False)
+    roles: tuple[str, ...] = field(default=(), kw_only=True)
 
-    def may_use(self, kind: Kind, name: str) -> bool:
-        """Whether `allowed` covers that tool, prompt or resource URI."""
+    def __post_init__(self) -> None:
+        if self.denied and self.allowed is None:  # so that None always means that there is nothing to check
+            object.__setattr__(self, "allowed", {kind: ["*"] for kind in KINDS})
+
+    def may_use(self, kind: Kind, name: str, *, read_only: bool = False) -> bool:
+        """Whether they may use that tool, prompt or resource URI. `read_only` says that the tool is marked so."""
         if self.allowed is None:
             return True
-        globs = self.allowed.get(kind, ())
-        if kind == "resources" and "*" not in globs and _climbs(name):
+        if self.denied and _is_denied(kind, name, _globs(self.denied, kind)):
+            return False
+        globs = _globs(self.allowed, kind)
+        if kind == "tools" and read_only:
+            globs = [*globs, *_globs(self.allowed, READ_ONLY_TOOLS)]
+        elif kind == "tools" and self.allowed.get("read_only"):
+            return False
+        if kind == "resources" and "*" not in globs and climbs(name):
             return False
         return any(fnmatchcase(name, glob) for glob in globs)
 
+    @property
+    def may_use_every_tool(self) -> bool:
+        """Whether no tool, present or to come, is closed to them."""
+        if self.allowed is None:
+            return True
+        is_narrowed = self.allowed.get("read_only") or _globs(self.denied or {}, "tools")
+        return "*" in _globs(self.allowed, "tools") and not is_narrowed
 
-def _climbs(uri: str) -> bool:
+
+def _globs(rights: Mapping[str, Any], key: str) -> Sequence[str]:
+    globs: Sequence[str] = rights.get(key, ())
+    return [globs] if isinstance(globs, str) else globs  # letter by letter, "read_*" would allow everything
+
+
+def _is_denied(kind: Kind, name: str, globs: Sequence[str]) -> bool:
+    if kind != "resources" or not globs:
+        return any(name == glob or fnmatchcase(name, glob) for glob in globs)
+    if climbs(name):
+        return True
+    # A server takes many spellings for one URI, and a gateway any URI behind the name of its server.
+    spellings = [_plain(name), _plain(re.split(r"[?#]", name)[0])]
+    spellings += [_GATEWAY_PREFIXES.sub("", each) for each in spellings]
+    patterns = [*map(_plain, globs)]
+    return any(fnmatchcase(each + end, glob) for each in spellings for end in ("", "/") for glob in patterns)
+
+
+def _plain(uri: str) -> str:
+    """With escapes decoded, in one case, and without the segments and spaces that mean nothing."""
+    decoded = re.sub(r"[\x00-\x20]", "", unquote(uri)).casefold().replace("file://localhost/", "file:///")
+    return "/".join(part for part in re.split(r"[/\\]", decoded) if part not in ("", "."))
+
+
+def climbs(uri: str) -> bool:
     """Whether a URI has a `..` segment, which a glob's `*` matches and a server may resolve to somewhere else."""
     return ".." in re.split(r"[/\\?#]", re.sub(r"[\x00-\x20]", "", unquote(uri)))
 
@@ -118,8 +168,21 @@ class Channel:
         raise question.refusal()
 
 
+class AuthControl(Protocol):
+    """How a served toolset that brought its own ways in, as a gateway does, changes them."""
+
+    def rests_on(self, providers: Sequence[Any]) -> bool:
+        """Whether the server has auth, and would have none without these."""
+
+    async def replace(self, old: Sequence[Any], new: Sequence[Any]) -> Callable[[Caller], bool]:
+        """End all that only `old` admitted. Returns the test of whether a caller has lost every way in."""
+
+
 class Audience:
     """Whom a served toolset is for. This one is many callers who share it, as over HTTP."""
+
+    auth_control: AuthControl | None = None
+    """Set where tokens are checked, or could be: over HTTP."""
 
     @property
     def is_shared(self) -> bool:

@@ -5,21 +5,22 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mcpbridge.config.models import Config, ServerEntry
+from mcpbridge.core.callers import KINDS
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.names import matches
 from mcpbridge.core.schema.sections import shown_key
 from mcpbridge.core.text import suggest
 from mcpbridge.doctor.reports import Report
-from mcpbridge.gateway.auth import auth_providers
+from mcpbridge.gateway.auth import auth_providers, by_kind
 from mcpbridge.gateway.source_kinds import SOURCE_KINDS
 from mcpbridge.invoker.messages import Middleware
 from mcpbridge.invoker.middleware import Audit
 
 if TYPE_CHECKING:
-    from mcpbridge.server.auth.providers import Allowed
+    from mcpbridge.server.auth.rights import Allowed
 
 _READ_ELSEWHERE = ("$schema", "inputs", "mcp", "allowMCPServers", "excludeMCPServers", "disabledMcpServers")
 
@@ -43,36 +44,46 @@ def check_auth(report: Report, config: Config) -> "dict[str, Allowed]":
     """Fail `report` for what would stop the config from serving over HTTP.
 
     Returns:
-        What each token and scope allows, by its key path.
+        What each token, scope and role allows and denies, by its key path.
     """
     try:
         providers = auth_providers(config) or []
     except ConfigError as error:
         report.fail("auth", str(error))
         return {}
-    allowances = {}
-    for index, provider in enumerate(providers):
+    if not providers:
+        return {}
+    tokens, jwt = by_kind(providers)
+    holders: dict[str, Any] = {}
+    for index, token in enumerate(tokens):
         try:
-            provider.prepare()
+            token.prepare()
+            if other := next((each for each in tokens[:index] if token.clashes_with(each)), None):
+                report.fail("auth", f"{other.env} and {token.env} hold the same token. Give each caller its own.")
         except ConfigError as error:
             report.fail("auth", str(error))
-        allowances[f"auth.tokens[{index}].allow"] = getattr(provider, "allow", None) or {}
-        for scope, allowed in (getattr(provider, "scopes", None) or {}).items():
-            allowances[f"auth.jwt.scopes.{scope}"] = allowed
-    return allowances
+        holders[f"auth.tokens[{index}]"] = token
+        holders |= {f"auth.roles.{role.name}": role for role in token.roles or ()}
+    allowances = {}
+    if jwt is not None:
+        holders["auth.jwt"] = jwt
+        holders |= {f"auth.roles.{role.name}": role for roles in (jwt.roles or {}).values() for role in roles}
+        allowances = {f"auth.jwt.scopes.{scope}": allowed for scope, allowed in (jwt.scopes or {}).items()}
+    own = {f"{place}.{key}": getattr(each, key) or {} for place, each in holders.items() for key in ("allow", "deny")}
+    return own | allowances
 
 
 def unmatched_allowances(allowances: "Mapping[str, Allowed]", served: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    """A warning for each glob that allows nothing.
+    """A warning for each glob that fits nothing. Misspelled, one under `deny` leaves a tool open.
 
     Args:
         allowances: As `check_auth` gives them.
         served: The names or URIs of the tools, resources and prompts.
     """
     for place, allowed in allowances.items():
-        for kind, globs in allowed.items():
+        for kind in KINDS:
             names = served[kind]
-            for glob in globs:
+            for glob in allowed.get(kind, ()):
                 if glob != "*" and not any(_may_match(name, glob, kind) for name in names):
                     noun = kind.removesuffix("s")
                     yield f"{place}.{kind} has {glob!r}, which matches no {noun}.{suggest(glob, names)}"

@@ -1,9 +1,10 @@
 """From a config's `auth` sections to the objects that sign in and that admit callers."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mcpbridge.client.oauth.descriptors import BrowserOAuth, ClientCredentials
 from mcpbridge.config.auth import ClientCredentialsSpec, OAuthSpec, ServingAuthSpec
@@ -11,9 +12,14 @@ from mcpbridge.config.models import Config
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.schema.sections import Section, validated
 from mcpbridge.core.secrets import settings
+from mcpbridge.core.secrets.personal import read_callers_file
+from mcpbridge.core.text import suggest
 
 if TYPE_CHECKING:
     from mcpbridge.server.auth.providers import JWTAuth, TokenAuth
+    from mcpbridge.server.auth.rights import Role
+
+Provider: TypeAlias = "TokenAuth | JWTAuth"
 
 
 def client_auth(spec: OAuthSpec | ClientCredentialsSpec) -> BrowserOAuth | ClientCredentials:
@@ -35,19 +41,66 @@ def auth_providers(config: Config) -> "list[TokenAuth | JWTAuth] | None":
     if config.auth is None:
         return None
     from mcpbridge.server.auth.providers import JWTAuth, TokenAuth  # PyJWT is slow to import
+    from mcpbridge.server.auth.rights import Role
 
     spec = validated(ServingAuthSpec, settings.resolved("", config.auth, os.environ), "auth")
+    roles = {}
+    for name, role in spec.roles.items():
+        with _errors_at(f"auth.roles.{name}"):
+            roles[name] = Role(name, **role.model_dump(exclude_unset=True))
+    path = tokens_file(config)
+    variables = _read_tokens(path) if path else {}
     tokens = []
     for index, token in enumerate(spec.tokens):
         with _errors_at(f"auth.tokens[{index}]"):
-            tokens.append(TokenAuth(**_options(token, config)))
+            own = None if token.roles is None else _named(token.roles, roles)
+            tokens.append(TokenAuth(**_options(token, config) | {"roles": own}))
+        if path:
+            tokens[-1].read_from(str(path), variables)
     if spec.jwt is None:
         return [*tokens]
     with _errors_at("auth.jwt"):
-        jwt = JWTAuth(**_options(spec.jwt, config))
+        options = _options(spec.jwt, config)
+        if spec.jwt.roles is not None:
+            options["roles"] = {group: _named(names, roles) for group, names in spec.jwt.roles.items()}
+        elif "roles_claim" in options:
+            options["roles"] = roles
+        jwt = JWTAuth(**options)
     if jwt.env_folder or any(entry.taken_from_callers for entry in config.enabled.values()):
         jwt.keep_apart_from(tokens)
     return [*tokens, jwt]
+
+
+def tokens_file(config: Config) -> Path | None:
+    """What `auth.envFile` names. Raises ConfigError if a variable in the path is not set."""
+    written = config.auth.get("envFile") if isinstance(config.auth, dict) else None
+    if not isinstance(written, str):
+        return None
+    return config.base / Path(settings.resolved("", written, os.environ)).expanduser()
+
+
+def by_kind(providers: Sequence[Provider]) -> "tuple[list[TokenAuth], JWTAuth | None]":
+    """A config's tokens, and its JWTs."""
+    from mcpbridge.server.auth.providers import JWTAuth, TokenAuth
+
+    tokens = [each for each in providers if isinstance(each, TokenAuth)]
+    return tokens, next((each for each in providers if isinstance(each, JWTAuth)), None)
+
+
+def _read_tokens(path: Path) -> dict[str, str]:
+    try:
+        return read_callers_file(str(path))
+    except FileNotFoundError:
+        raise ConfigError(f"auth.envFile: there is no file {path}. It holds a line NAME=TOKEN for each.") from None
+    except ConfigError as error:
+        raise ConfigError(f"auth.envFile: {str(error).replace('their env file', str(path))}") from None
+
+
+def _named(names: Sequence[str], roles: "Mapping[str, Role]") -> "list[Role]":
+    for name in names:
+        if name not in roles:
+            raise ConfigError(f"there is no role {name!r} in auth.roles.{suggest(name, roles)}")
+    return [roles[name] for name in names]
 
 
 def _options(spec: Section, config: Config) -> dict[str, Any]:

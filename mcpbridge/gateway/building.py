@@ -1,13 +1,14 @@
 """The one way from a config to objects, for `load_toolset` and for the gateway."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mcpbridge.client.lock import Servers
 from mcpbridge.config.models import Config
 from mcpbridge.config.reader import read_config
 from mcpbridge.core.errors import ConfigError, describe
+from mcpbridge.core.secrets.credentials import read_env_file
 from mcpbridge.core.text import printable
 from mcpbridge.gateway.entries import current_lock
 from mcpbridge.gateway.middleware import build_middlewares, unmatched_globs
@@ -28,6 +29,8 @@ class Built:
     lock: Servers | None = None
     sources: Sequence[Source] = ()
     middlewares: Sequence[Middleware] = ()
+    env_digests: Mapping[str, int] = field(default_factory=dict)
+    """By entry, what changes with the values in its `envFile`."""
 
     def locked(self, name: str) -> object:
         """What the lock file says of that server. Equal values hold it to the same tools."""
@@ -48,7 +51,7 @@ def build(config: Config, options: BuildOptions, before: Built | None = None) ->
         raise ConfigError(f"The lock file {config.lock_path} is gone. Restore it, or restart to serve without it.")
 
     sources: dict[str, Source] = {}
-    built = Built(config, lock)
+    built = Built(config, lock, env_digests=_env_digests(config, before))
     for recipes in SOURCE_KINDS.values():
         for recipe in recipes(config, lock, options):
             if recipe.name in sources:
@@ -59,7 +62,20 @@ def build(config: Config, options: BuildOptions, before: Built | None = None) ->
     for new in build_middlewares(config):
         same = [old for old in before.middlewares if old == new]
         middlewares.append(same[0] if same else new)
-    return Built(config, lock, list(sources.values()), middlewares)
+    return Built(config, lock, list(sources.values()), middlewares, built.env_digests)
+
+
+def _env_digests(config: Config, before: Built) -> dict[str, int]:
+    digests = {}
+    for name, entry in config.enabled.items():
+        if entry.env_file is not None:
+            try:
+                digests[name] = hash(frozenset(read_env_file(entry.env_file).items()))
+            except ConfigError as error:  # a server that starts says so itself
+                digests[name] = before.env_digests.get(name, 0)
+                if digests[name]:
+                    logger.warning("[%s] %s It keeps the values that it has.", printable(name), printable(str(error)))
+    return digests
 
 
 def _source(recipe: Recipe, built: Built, before: Built) -> Source:
@@ -80,6 +96,8 @@ def _source(recipe: Recipe, built: Built, before: Built) -> Source:
 
 def _still_holds(old: Source, recipe: Recipe, built: Built, before: Built) -> bool:
     if old.broken or old.settings != recipe.settings:
+        return False
+    if built.env_digests.get(old.name) != before.env_digests.get(old.name):
         return False
     if old.server is None or old.server.connection.live:
         return True

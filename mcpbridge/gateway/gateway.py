@@ -12,19 +12,23 @@ from mcpbridge.client.options import ToolsetOptions
 from mcpbridge.config.models import Config
 from mcpbridge.config.reader import read_config
 from mcpbridge.config.recursion import ITSELF, SERVING_VARIABLE, filled, refuse_nesting, serving_mark
-from mcpbridge.core.callers import Kind
+from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.errors import ConfigError, describe
 from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.runtime.threads import in_thread
-from mcpbridge.gateway.auth import auth_providers
+from mcpbridge.core.text import printable
+from mcpbridge.gateway.auth import Provider
 from mcpbridge.gateway.building import Built, build, warn_of_unmatched
 from mcpbridge.gateway.python.reloading import UNEDITED, UsersCode
 from mcpbridge.gateway.recipes import BuildOptions
+from mcpbridge.gateway.reloading.changes import Changes
+from mcpbridge.gateway.reloading.env_files import EnvFiles
+from mcpbridge.gateway.reloading.live_auth import LiveAuth
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.routing.supervisor import SupervisedToolset
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.gateway.search import as_configured
-from mcpbridge.gateway.watch import config_fingerprint, edits
+from mcpbridge.gateway.watch import config_fingerprint, edits, stays
 from mcpbridge.invoker.composition import compose
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
 from mcpbridge.tools.toolset import Toolset
@@ -38,7 +42,7 @@ def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **default
 
     Args:
         path: The config file.
-        watch: Apply edits to the file, its lock file and its Python code as they are saved.
+        watch: Apply edits to the file, its lock file, its env files and its Python code as they are saved.
         defaults: `MCPToolset`'s options, for each server that does not set them itself.
 
     Returns:
@@ -56,13 +60,14 @@ class Gateway:
     def __init__(self, path: str | os.PathLike[str], watch: bool, defaults: Mapping[str, Any]) -> None:
         self._code = UsersCode()
         # Before reading, so that no edit falls in between.
-        self._seen: object = (config_fingerprint(path), UNEDITED)
+        self._seen: object = (config_fingerprint(path), UNEDITED, UNEDITED)
         config = read_config(path)
         refuse_nesting(config.path)
-        self._watch = watch
+        self._watch, self._auth, self._env_files = watch, LiveAuth(), EnvFiles()
+        self._env_files.follow(config)
         self._options = BuildOptions(defaults, {SERVING_VARIABLE: serving_mark(config.path)}, must_stay_up=True)
         self._aggregate = SupervisedToolset()
-        self._tools = _GatewayTools(self._aggregate, self._on_start)
+        self._tools = _GatewayTools(self._aggregate, self._on_start, self._auth)
         self._built = Built()
         self._port: int | None = None
         self._apply(build(config, self._options))
@@ -77,7 +82,7 @@ class Gateway:
     def auth(self) -> "list[TokenAuth | JWTAuth] | None":
         """The config's ways in over HTTP, or None if it admits everyone. Raises ConfigError if they are wrong."""
         try:
-            return auth_providers(self.config)
+            return self._auth.hand_out(self.config)
         except ConfigError as error:
             raise ConfigError(f"{self.config.path}: {error}") from None
 
@@ -87,22 +92,50 @@ class Gateway:
         self._aggregate.set_sources([each for each in self._aggregate.sources if not self._is_own_url(each)])
 
     async def reload(self) -> bool:
-        """Apply the file as it is now. If it is broken, say why and change nothing."""
-        before = self._built
+        """Apply the file as it is now. If it is broken, say why, and apply nothing but the revoking of tokens."""
+        before, changes, seen = self._built, Changes(), self._fingerprint()
         options = replace(self._options, code_version=self._code.fingerprint()) if self._watch else self._options
         try:
+            config = await in_thread(lambda: read_config(before.config.path))
+            self._env_files.follow(config)
+            providers = self._auth.after_edit(config)
+            changes.note_config(before.config, config)
+            changes.note_auth(self._auth.providers, providers)
+            if self._watch and changes.guards_gone and not await stays(self._fingerprint, seen):
+                return False  # it is still being written, and is read again when it has come to rest
             with self._code.imported_afresh() if options != self._options else nullcontext():
-                self._apply(await in_thread(lambda: build(read_config(before.config.path), options, before)))
+                self._apply(await in_thread(lambda: build(config, options, before)))
         except (Exception, SystemExit) as error:  # users' code has run, and may raise anything
             logger.error("The edit is not applied, and the last good config keeps running. %s", describe(error))
+            await self._revoke_despite_fault()
             return False
+        await self._apply_auth(providers)
+        changes.note_sources(before, self._built)
+        if options != self._options:
+            changes.made.append("imported the code again")
         self._options = options
-        for section in ("auth", "search"):
-            if getattr(self.config, section) != getattr(before.config, section):
-                logger.warning(
-                    "%s: the change to %s takes effect only after a restart.", self.config.path.name, section
-                )
+        name = config.path.name
+        if changes.made:
+            logger.info("Applied the changes to %s: %s.", name, printable("; ".join(changes.made)))
+        if changes.guards_gone:
+            logger.warning("%s: the edit removed a guard: %s.", name, printable("; ".join(changes.guards_gone)))
+        if config.search != before.config.search:
+            logger.warning("%s: the change to search takes effect only after a restart.", name)
+        if config.auth != before.config.auth and not self._auth.is_in_use:
+            logger.warning("%s: auth has changed, and this server does not check it. It is for HTTP.", name)
         return True
+
+    async def _revoke_despite_fault(self) -> None:
+        if not self._auth.providers or not self._auth.is_in_use:
+            return
+        providers, changes = self._auth.after_broken_edit(self.config), Changes()
+        changes.note_auth(self._auth.providers, providers)
+        await self._apply_auth(providers)
+        done = f"Applied all the same: {'; '.join(changes.made)}" if changes.made else "No token is revoked"
+        logger.warning("%s. Any other change to auth waits until the file is mended.", printable(done))
+
+    async def _apply_auth(self, providers: list[Provider]) -> None:
+        await self._auth.apply(providers)
 
     def _apply(self, built: Built) -> None:
         """All that can fail comes before the first change."""
@@ -131,7 +164,6 @@ class Gateway:
         if chains is not None:
             self._tools.set_chains(chains)
         if self._aggregate.running and not is_unchanged:
-            logger.info("Applied the changes to %s.", config.path.name)
             self._aggregate.spawn(self._review())
 
     def _is_own_url(self, source: Source) -> bool:
@@ -166,18 +198,23 @@ class Gateway:
         if config is self.config:
             warn_of_unmatched(self._built.middlewares, self._aggregate, config.pipelines)
 
-    async def _follow_edits(self) -> None:
-        def fingerprint() -> tuple[object, object]:
-            return config_fingerprint(self.config.path), self._code.fingerprint()
+    def _fingerprint(self) -> object:
+        return config_fingerprint(self.config.path), self._code.fingerprint(), self._env_files.fingerprint()
 
-        async for self._seen in edits(fingerprint, self._seen):  # noqa: B020
+    async def _follow_edits(self) -> None:
+        async for self._seen in edits(self._fingerprint, self._seen):  # noqa: B020
             await self.reload()
 
 
 class _GatewayTools(Toolset):
-    def __init__(self, aggregate: SupervisedToolset, on_start: Callable[[], None]) -> None:
+    def __init__(self, aggregate: SupervisedToolset, on_start: Callable[[], None], auth: LiveAuth) -> None:
         self._aggregate, self._on_start, self.chains = aggregate, on_start, Toolset()
+        self._auth = auth
         super().__init__([aggregate, self.chains])
+
+    def serve_to(self, audience: Audience) -> None:
+        self._auth.control = audience.auth_control or self._auth.control
+        super().serve_to(audience)
 
     def set_chains(self, chains: Toolset) -> None:
         self.chains = self.members[1] = chains

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 POLL_SECONDS = 0.2
+_QUIET_POLLS = 3
+_DOUBTING_POLLS = 8
 Status = tuple[int, ...] | None
 T = TypeVar("T")
 
@@ -19,12 +21,19 @@ def config_fingerprint(config: str | os.PathLike[str]) -> tuple[Status, Status]:
 
 async def edits(fingerprint: Callable[[], T], seen: T) -> AsyncIterator[T]:
     """Yields once a change has come to rest, since an editor may save in several steps."""
-    last = seen
+    last, quiet_polls = seen, 0
     while True:
         await asyncio.sleep(POLL_SECONDS)
         before, last = last, fingerprint()
-        if last == before != seen:
+        quiet_polls = quiet_polls + 1 if last == before else 0
+        if last != seen and quiet_polls >= _QUIET_POLLS:
             yield (seen := last)
+
+
+async def stays(fingerprint: Callable[[], T], seen: T) -> bool:
+    """Whether a change is still the last one a while later. Half a YAML file is often a valid one with no guards."""
+    await asyncio.sleep(POLL_SECONDS * _DOUBTING_POLLS)
+    return fingerprint() == seen
 
 
 def status_of(path: Path) -> Status:

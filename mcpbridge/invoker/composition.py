@@ -49,7 +49,8 @@ def _unclaimed_approval(call: ToolCall) -> Json | None:
 def compose(middlewares: Sequence[Middleware], innermost: CallNext = run_tool) -> CallNext:
     """The first is outermost. Each sees a failure further in as an error result."""
     call_next = innermost
-    for middleware in reversed(middlewares):
+    again = [each for each in middlewares[:-1] if getattr(each, "also_runs_last", False) is True]
+    for middleware in reversed([*middlewares, *again]):
         call_next = partial(_enter, middleware, call_next)
     return call_next
 

@@ -277,7 +277,7 @@ class ToolInvoker(Lifecycle, Serializable):
         return tool if tool.usable_by(caller) else None
 
     def holds(self, tool: Tool, caller: Caller) -> bool:
-        if leads_to(self.find(tool.name, replace(caller, allowed=None)), tool):
+        if leads_to(self.find(tool.name, replace(caller, allowed=None, denied=None)), tool):
             return True
         return self._callers_indexes is not None and is_behind_a_view(tool, self.tools)
 

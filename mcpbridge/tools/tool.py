@@ -230,7 +230,11 @@ class Tool(Lifecycle, Serializable, Changing):
 
     def usable_by(self, caller: Caller) -> bool:
         """Whether that caller may see and call this tool."""
-        return caller.may_use("tools", self.name)
+        if caller.may_use("tools", self.name):
+            return True
+        # The annotations come last, since reading them may connect to a server.
+        may_read = caller.may_use("tools", self.name, read_only=True)
+        return may_read and (self.annotations or {}).get("readOnlyHint") is True
 
     def required_state(self) -> dict[str, str]:
         """The part of `inputs_from_state` that the tool cannot run without."""

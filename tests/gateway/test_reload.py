@@ -118,12 +118,6 @@ def test_locking_again_applies_without_a_restart_and_a_lost_lock_never_unlocks(s
     assert text(served.call("a__count")) == "count=2"
 
 
-def test_a_change_to_auth_is_said_to_need_a_restart(served, caplog):
-    served.start({}, watch=True)
-    served.write({}, auth={"tokens": [{"env": "A_TOKEN"}]})
-    assert eventually(lambda: "only after a restart" in caplog.text)
-
-
 def test_a_listing_that_waits_through_a_reload_holds_the_new_servers_tools(served, rogue, tmp_path):
     served.start({"a": gated(rogue.entry(), tmp_path / "never")}, watch=True)
     first = served.gateway.config

@@ -365,7 +365,7 @@ def test_listening_beyond_loopback_needs_authorization_or_the_flag(monkeypatch):
         ({"tokens": "A"}, "must be a list"),
         ({"tokens": [{"name": "ci"}]}, r"auth\.tokens\[0\]\.env is missing"),
         ({"tokens": [{"env": "sk-live-123"}]}, "name of the environment variable"),
-        ({"tokens": [{"env": "A", "tools": ["x"]}]}, "tools is not a known key. The keys here are env, name, allow"),
+        ({"tokens": [{"env": "A", "tools": ["x"]}]}, "tools belongs under allow"),
         ({"tokens": [{"env": "A", "allow": None}]}, "allow is empty"),
         ({"tokens": [{"env": "A", "allow": {"tool": ["x"]}}]}, "Did you mean 'tools'"),
         ({"tokens": [{"env": "UNSET"}]}, "UNSET must hold a token"),

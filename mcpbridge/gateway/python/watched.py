@@ -69,7 +69,7 @@ class WatchedTools(Toolset):
             await tools.warm_up_async()
             server.lifetime.require_state()
             if self._audience.is_shared:
-                self._take_auth_of(server)
+                await self._take_auth_of(server)
         except BaseException:
             await close_once(tools)
             raise
@@ -79,7 +79,7 @@ class WatchedTools(Toolset):
         old, self.members[0], self._server = self.members[0], tools, server
         self._retiring[old] = asyncio.create_task(self._retire(old))
 
-    def _take_auth_of(self, server: ToolServer) -> None:
+    async def _take_auth_of(self, server: ToolServer) -> None:
         """An auth function is part of the code, and uses its lifespan's values. Those of the flags stay."""
         front, before, after = self.front.authenticator, self._server.authenticator, server.authenticator
         kept = [each for each in (front.providers if front else ()) if not before or each not in before.providers]
@@ -87,7 +87,7 @@ class WatchedTools(Toolset):
         if bool(providers) != (front is not None):
             raise ConfigError("It turns auth on or off, which takes a restart.")
         if front is not None:
-            front.replace_providers(providers)
+            await front.replace_providers(providers)
 
     async def _retire(self, old: Toolset) -> None:
         try:

@@ -1,6 +1,6 @@
 """A server's ways in, any of which admits a caller."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from mcpbridge.core.callers import Caller
@@ -11,6 +11,7 @@ from mcpbridge.server.auth.providers import JWTAuth, TokenAuth, TokenRefused, Ve
 from mcpbridge.server.auth.signing_keys import KeysUnavailable
 
 Provider = TokenAuth | JWTAuth | FunctionAuth
+IsRevoked = Callable[[Caller], bool]
 
 
 class Authenticator:
@@ -19,6 +20,8 @@ class Authenticator:
     def __init__(self, auth: Any, state: Callable[[], State | None]) -> None:
         given = list(auth) if isinstance(auth, list | tuple) else [auth]
         self.providers: list[Provider] = []
+        self.on_replaced: list[Callable[[IsRevoked], Awaitable[object]]] = []
+        """Each ends what the earlier providers admitted and these do not. A server that is running has one here."""
         for each in given or [None]:
             if isinstance(each, Provider):
                 self.providers.append(each)
@@ -43,18 +46,34 @@ class Authenticator:
 
     def prepare(self) -> None:
         """Raises ConfigError if a token is not set, or two callers have the same."""
-        self.replace_providers(self.providers)
+        _prepare(self.providers, ())
 
-    def replace_providers(self, providers: list[Provider]) -> None:
-        """Prepare them, and use them from the next request on. If that fails, nothing has changed."""
-        holders: dict[bytes, TokenAuth] = {}
-        for provider in providers:
-            provider.prepare()
-            if isinstance(provider, TokenAuth):
-                first = holders.setdefault(provider.digest, provider)
-                if (first.name, first.allow) != (provider.name, provider.allow):
-                    raise ConfigError(f"{first.env} and {provider.env} hold the same token. Give each caller its own.")
+    async def replace_providers(self, providers: list[Provider]) -> IsRevoked:
+        """Use them from now on, and end what they no longer admit. If they cannot be prepared, nothing has changed.
+
+        Returns:
+            The test of whether a caller has lost every way in. One whose token was only replaced has not.
+        """
+        before = self.providers
+        _prepare(providers, before)
         self.providers = providers
+
+        def is_revoked(caller: Caller) -> bool:
+            return _recognized(caller, before) is not None and _recognized(caller, providers) is None
+
+        for end in list(self.on_replaced):
+            await end(is_revoked)
+        return is_revoked
+
+    def current(self, verified: Verified) -> Caller | None:
+        """The caller of a token that was verified earlier, with their present rights. None if it is revoked."""
+        if verified.digest:
+            holders = [
+                each for each in self.providers if isinstance(each, TokenAuth) and each.digest == verified.digest
+            ]
+            return _recognized(verified.caller, holders)
+        kind = FunctionAuth if verified.issuer is None else JWTAuth
+        return _recognized(verified.caller, [each for each in self.providers if isinstance(each, kind)])
 
     async def admitted(self, authorization: str) -> Caller:
         """For a connection that is checked once. Raises as `prepare` and `verify` do."""
@@ -71,6 +90,12 @@ class Authenticator:
             TokenRefused: No provider admits them.
             KeysUnavailable: One that might cannot tell for now.
         """
+        providers = self.providers
+        verified = await self._verify(authorization)
+        # They may have been replaced while an issuer's keys were fetched, too early for this request to be ended.
+        return verified if providers is self.providers else await self.verify(authorization)
+
+    async def _verify(self, authorization: str) -> Verified:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise TokenRefused("Send a token, in the header Authorization: Bearer TOKEN.")
@@ -83,3 +108,26 @@ class Authenticator:
                 if not isinstance(failure, KeysUnavailable):
                     failure = error  # a later provider may still admit them
         raise failure
+
+
+def _prepare(providers: Sequence[Provider], running: Sequence[Provider]) -> None:
+    holders: dict[bytes, TokenAuth] = {}
+    for provider in providers:
+        if provider not in running:
+            provider.prepare()
+        if isinstance(provider, TokenAuth):
+            first = holders.setdefault(provider.digest, provider)
+            if first.clashes_with(provider):
+                raise ConfigError(f"{first.env} and {provider.env} hold the same token. Give each caller its own.")
+        elif isinstance(provider, JWTAuth):
+            for old in running:
+                if isinstance(old, JWTAuth):
+                    provider.keep_keys_of(old)
+
+
+def _recognized(caller: Caller, providers: Sequence[Provider]) -> Caller | None:
+    for provider in providers:
+        # A function cannot be asked again without the token, which is not kept.
+        if now := caller if isinstance(provider, FunctionAuth) else provider.recognize(caller):
+            return now
+    return None

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,10 +15,12 @@ from mcpbridge.core.runtime.concurrency import mark_retrieved
 from mcpbridge.server.handlers import Handlers
 from mcpbridge.server.http.health import Health, is_from_this_machine
 from mcpbridge.server.http.host_check import HostCheck, refusal
+from mcpbridge.server.http.revocation import Revocation
 from mcpbridge.server.http.signals import before_the_host
 from mcpbridge.server.http.transports import HttpTransports
 
 if TYPE_CHECKING:
+    from mcpbridge.server.auth.authenticator import Authenticator
     from mcpbridge.server.http.bearer_auth import BearerAuth
 
 
@@ -53,17 +55,32 @@ class HttpApp:
     async def running(self) -> AsyncIterator[HttpTransports]:
         """`lifespan`, for a host that leaves the signals to us."""
         async with self._serving() as handlers:
-            await handlers.service.start()
-            service, transports = handlers.service, HttpTransports(handlers)
-            async with transports.running():
-                self._routes = {
-                    "/mcp": self._guarded(transports.streamable, "mcp"),
-                    "/sse": self._guarded(transports.sse_stream, "sse"),
-                    "/messages": self._guarded(transports.sse_message, "sse"),
-                    "/health": partial(self._health, Health(service)),
-                    **(self._bearer_auth.metadata_routes() if self._bearer_auth else {}),
-                }
+            transports = HttpTransports(handlers)
+
+            def turn_on(authenticator: "Authenticator") -> None:
+                from mcpbridge.server.http.bearer_auth import BearerAuth
+
+                self._bearer_auth = BearerAuth(authenticator)
+                self._routes = self._routes_to(handlers, transports)
+
+            authenticator = self._bearer_auth.authenticator if self._bearer_auth else None
+            revocation = Revocation(handlers, transports, authenticator, turn_on)
+            handlers.service.audience.auth_control = revocation
+            async with AsyncExitStack() as stack:
+                stack.enter_context(revocation.following())
+                await handlers.service.start()
+                await stack.enter_async_context(transports.running())
+                self._routes = self._routes_to(handlers, transports)
                 yield transports  # the routes outlast this, so that a late request is refused and starts nothing anew
+
+    def _routes_to(self, handlers: Handlers, transports: HttpTransports) -> dict[str, ASGIApp]:
+        return {
+            "/mcp": self._guarded(transports.streamable, "mcp"),
+            "/sse": self._guarded(transports.sse_stream, "sse"),
+            "/messages": self._guarded(transports.sse_message, "sse"),
+            "/health": partial(self._health, Health(handlers.service)),
+            **(self._bearer_auth.metadata_routes() if self._bearer_auth else {}),
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -103,7 +120,7 @@ class HttpApp:
             detail = is_from_this_machine(scope)
         else:  # the detail names every upstream, so it is for those who may use every tool
             caller = await self._bearer_auth.caller_of(scope)
-            detail = caller is not None and (caller.allowed is None or "*" in caller.allowed.get("tools", ()))
+            detail = caller is not None and caller.may_use_every_tool
         await (await health.response(detail=detail))(scope, receive, send)
 
 

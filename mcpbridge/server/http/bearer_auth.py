@@ -19,20 +19,21 @@ from mcpbridge.server.auth.providers import JWTAuth, TokenRefused, Verified
 from mcpbridge.server.auth.signing_keys import COOL_DOWN_SECONDS, KeysUnavailable
 from mcpbridge.server.handlers import CALLER
 from mcpbridge.server.http.host_check import refusal
+from mcpbridge.server.http.shutdown import VERIFIED
 
 _METADATA = "/.well-known/oauth-protected-resource"
 
 
 class BearerAuth:
     def __init__(self, authenticator: Authenticator) -> None:
-        self._authenticator = authenticator
+        self.authenticator = authenticator
         authenticator.prepare()
         self.public_hosts = [urlsplit(self.public_url).hostname or ""] if self.public_url else []
 
     @property
     def _issuers(self) -> list[JWTAuth]:
         """Read each time, since a reload may replace the providers."""
-        return [provider for provider in self._authenticator.providers if isinstance(provider, JWTAuth)]
+        return [provider for provider in self.authenticator.providers if isinstance(provider, JWTAuth)]
 
     @property
     def _scopes(self) -> list[str]:
@@ -64,6 +65,7 @@ class BearerAuth:
             claims={"iss": verified.issuer},
         )
         scope = {**scope, "user": AuthenticatedUser(identity), "auth": AuthCredentials(caller.scopes), CALLER: caller}
+        scope[VERIFIED] = verified
         if not set(required).issubset(caller.scopes):
             app = self._challenge(app, endpoint, scope, required)
         await AuthContextMiddleware(app)(scope, receive, send)
@@ -90,7 +92,7 @@ class BearerAuth:
         await JSONResponse({key: value for key, value in document.items() if value})(scope, receive, send)
 
     async def _verify(self, scope: Scope) -> Verified:
-        return await self._authenticator.verify(Headers(scope=scope).get("authorization", ""))
+        return await self.authenticator.verify(Headers(scope=scope).get("authorization", ""))
 
     def _challenge(
         self, app: ASGIApp, endpoint: str, scope: Scope, required: Sequence[str], reason: str | None = None

@@ -4,7 +4,7 @@ The SDK's own table would not tell a handler which session it serves, nor the fa
 """
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Any, Self
 from uuid import uuid4
@@ -22,6 +22,7 @@ from mcpbridge.core.redaction import get_logger
 from mcpbridge.protocol.framing import Stream, line_of
 from mcpbridge.server.handlers import Handlers
 from mcpbridge.server.http.reply import asking
+from mcpbridge.server.http.shutdown import VERIFIED
 from mcpbridge.server.state.connection import Connection
 
 logger = get_logger("mcpbridge.server")
@@ -30,8 +31,8 @@ logger = get_logger("mcpbridge.server")
 class HttpSession:
     """It is in use inside a `with` block, and expires after `session_idle_seconds` outside any."""
 
-    def __init__(self, owner: object) -> None:
-        self.id, self.owner = uuid4().hex, owner
+    def __init__(self, opening: Scope) -> None:
+        self.id, self.owner, self.opened_with = uuid4().hex, owner_of(opening), opening.get(VERIFIED)
         self.connection = Connection()
         self.transport = StreamableHTTPServerTransport(self.id)
         self._requests, self._used_at = 0, time.monotonic()
@@ -84,7 +85,7 @@ class HttpSessions:
 
     async def open(self, place: AbstractContextManager[None], scope: Scope, receive: Receive, send: Send) -> None:
         """Serve an `initialize` in a new session, which holds `place` for as long as it lasts."""
-        session, status = HttpSession(owner_of(scope)), None
+        session, status = HttpSession(scope), None
         try:
             session.connection.on_end.enter_context(place)
             self._open[session.id] = session
@@ -100,6 +101,11 @@ class HttpSessions:
         if not session.transport.is_terminated:
             with anyio.CancelScope(shield=True):
                 await session.transport.terminate()
+
+    async def end_where(self, is_to_end: Callable[[Any], bool]) -> None:
+        """End the sessions that it is true of, given the `VERIFIED` of the request that opened each."""
+        for session in [each for each in self._open.values() if is_to_end(each.opened_with)]:
+            await self.end(session)
 
     async def _serve(self, session: HttpSession, *, task_status: TaskStatus[None]) -> None:
         try:

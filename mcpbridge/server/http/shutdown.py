@@ -1,10 +1,11 @@
-"""Ending requests in good order when the server stops, or their session ends under them."""
+"""Ending requests in good order when the server stops, their token is revoked, or their session ends."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import anyio
 import mcp_types as types
@@ -15,6 +16,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from mcpbridge.core.errors import root_cause
 from mcpbridge.server.http.host_check import refusal
 
+VERIFIED = "mcpbridge.verified"
+"""The key in an ASGI scope under which authorization leaves what it knows of the request's token."""
 STOPPING = "The server is shutting down. The request did not run."
 _POLL_SECONDS = 0.005
 _QUIET_POLLS = 10  # an answer takes several turns of the loop to get through the SDK's streams
@@ -40,7 +43,7 @@ def quiet_session_ends() -> Iterator[None]:
 
 class OpenRequests:
     def __init__(self) -> None:
-        self._open: set[anyio.CancelScope] = set()
+        self._open: dict[anyio.CancelScope, Scope] = {}
         self._sending = self._quiet_polls = 0
         self._ended = False
 
@@ -61,7 +64,7 @@ class OpenRequests:
                 self._quiet_polls = 0
 
         with anyio.CancelScope() as request:
-            self._open.add(request)
+            self._open[request] = scope
             try:
                 await app(scope, receive, watched_send)
             except ClientDisconnect:  # nobody receives this, but an outer app may insist on a response
@@ -69,8 +72,11 @@ class OpenRequests:
             except _SESSION_ENDED:
                 pass
             finally:
-                self._open.discard(request)
-        if last is None:  # not 503, which tells a balancer that the request may be sent again
+                del self._open[request]
+        if last is None and request.cancel_called and not self._ended:  # not 401, after which a client sends it again
+            reason = "The caller's access was revoked before the request ended. It may have partly run."
+            await refusal(403, reason)(scope, receive, send)
+        elif last is None:  # not 503, which tells a balancer that the request may be sent again
             cause = "The server shut down" if request.cancel_called else "The session or connection closed"
             reason = f"{cause} before the request ended. It may have partly run."
             await refusal(500, reason, code=types.INTERNAL_ERROR)(scope, receive, send)
@@ -87,8 +93,13 @@ class OpenRequests:
 
     async def end(self) -> None:
         self._ended = True
-        for request in self._open:
+        await self.end_where(lambda verified: True)
+
+    async def end_where(self, is_to_end: Callable[[Any], bool]) -> None:
+        """Cancel the requests that it is true of, given each one's `VERIFIED`, and wait a moment for their end."""
+        ending = [request for request, scope in self._open.items() if is_to_end(scope.get(VERIFIED))]
+        for request in ending:
             request.cancel()
         deadline = time.monotonic() + _LAST_ANSWERS_SECONDS
-        while self._open and time.monotonic() < deadline:
+        while not self._open.keys().isdisjoint(ending) and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
@@ -67,6 +67,11 @@ class HttpTransports:
 
         self._stopping = self._stopping or asyncio.create_task(wind_down())
         return self._stopping
+
+    async def end_where(self, is_to_end: Callable[[Any], bool]) -> None:
+        """End the requests, streams and sessions of each token that it is true of. It is given None for no token."""
+        await self._requests.end_where(is_to_end)
+        await self._sessions.end_where(is_to_end)
 
     async def _streamable(self, scope: Scope, receive: Receive, send: Send) -> None:
         message: Json | list[Any] = {}

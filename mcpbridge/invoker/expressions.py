@@ -1,4 +1,4 @@
-"""The `{from: ...}` of a chain: a JMESPath expression over `input` and the steps' values."""
+"""A JMESPath expression in a config: a chain's `{from: ...}`, over `input` and the steps' values, or a rule."""
 
 import json
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jmespath
 from jmespath import functions
 from jmespath.exceptions import JMESPathError
+from jmespath.visitor import TreeInterpreter
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, ToolInvocationError
@@ -18,14 +19,14 @@ _LONGEST = 1000
 _RELATIVE = {"subexpression", "index_expression", "projection", "value_projection", "filter_projection", "pipe"}
 
 
-class _Functions(functions.Functions):
+class Functions(functions.Functions):
     @functions.signature({"types": []})
     def _func_from_json(self, value: Any) -> Any:
         """What is data already stays so: a server's next version may give structured content for its JSON text."""
         return json.loads(value) if isinstance(value, str) else value
 
 
-_OPTIONS = jmespath.Options(custom_functions=_Functions())
+_OPTIONS = jmespath.Options(custom_functions=Functions())
 
 
 class Read(NamedTuple):
@@ -39,7 +40,7 @@ class Read(NamedTuple):
 
 
 class Expression:
-    """One compiled `from`.
+    """One compiled expression.
 
     Args:
         text: As it is written.
@@ -49,24 +50,29 @@ class Expression:
         ConfigError: It could never run.
     """
 
+    functions: type[Functions] = Functions
+    example = "input.path"
+
     def __init__(self, text: Any, place: str) -> None:
         self.text, self.place = text, place
         if not isinstance(text, str) or not 0 < len(text) <= _LONGEST:
-            raise ConfigError(f"{place} must be a JMESPath expression of up to {_LONGEST} characters, like input.path.")
+            raise ConfigError(
+                f"{place} must be a JMESPath expression of up to {_LONGEST} characters, like {self.example}."
+            )
         try:
             self._compiled = jmespath.compile(text)
             tree: Any = self._compiled.parsed
-            _check_functions(tree)
+            _check_functions(tree, self.functions.FUNCTION_TABLE)
             self.reads = list(_reads(tree, True, False))
         except (ValueError, RecursionError) as error:
             reason = str(error).partition("\n")[0].removesuffix(", for expression:").rstrip(":.")
             hint = ' Put a name that has a hyphen in double quotes: "my-step".id.' if "-" in text else ""
             raise ConfigError(f"{place}: {shorten(text)!r} is not valid JMESPath ({reason}).{hint}") from None
 
-    def evaluate(self, values: Json) -> Any:
-        """Its value over `input` and the steps' values. Raises ToolInvocationError if a function refuses one."""
+    def evaluate(self, values: Json, interpreter: TreeInterpreter | None = None) -> Any:
+        """Its value over those values. Raises ToolInvocationError if a function refuses one."""
         try:
-            return self._compiled.search(values, _OPTIONS)
+            return (interpreter or TreeInterpreter(_OPTIONS)).visit(self._compiled.parsed, values)
         except (ValueError, TypeError, RecursionError) as error:
             # JMESPath's own wording quotes the value, which is what a chain keeps from the model.
             name = getattr(error, "function_name", None)
@@ -120,15 +126,15 @@ def _path(node: Json) -> tuple[tuple[str, ...], bool]:
     return path, True
 
 
-def _check_functions(node: Any) -> None:
+def _check_functions(node: Any, known: Any) -> None:
     if not isinstance(node, dict):
         return  # a bound of a slice
     if node["type"] == "function_expression":
-        name, given, known = node["value"], len(node["children"]), _Functions.FUNCTION_TABLE
+        name, given = node["value"], len(node["children"])
         if name not in known:
             raise ValueError(f"there is no function {name}().{suggest(name, known)}")
         takes = known[name]["signature"]
-        if given < len(takes) or (given > len(takes) and not takes[-1].get("variadic")):
+        if given < len(takes) or (given > len(takes) and not (takes and takes[-1].get("variadic"))):
             raise ValueError(f"{name}() takes {len(takes)} arguments, not {given}")
     for child in node["children"]:
-        _check_functions(child)
+        _check_functions(child, known)

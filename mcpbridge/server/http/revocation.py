@@ -1,0 +1,67 @@
+"""Changing who may call a server while it runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from mcpbridge.core.callers import Caller
+from mcpbridge.server.handlers import Handlers
+from mcpbridge.server.http.transports import HttpTransports
+
+if TYPE_CHECKING:
+    from mcpbridge.server.auth.authenticator import Authenticator, IsRevoked
+
+
+class Revocation:
+    """Ends a revoked token's requests, streams and sessions. It is the server's `AuthControl`.
+
+    Args:
+        authenticator: None for a server that admits everyone.
+        turn_on: Puts an authenticator in front of such a server's routes.
+    """
+
+    def __init__(
+        self,
+        handlers: Handlers,
+        transports: HttpTransports,
+        authenticator: "Authenticator | None",
+        turn_on: "Callable[[Authenticator], None]",
+    ) -> None:
+        self._handlers, self._transports = handlers, transports
+        self._authenticator, self._turn_on = authenticator, turn_on
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        if self._authenticator is not None:
+            self._authenticator.on_replaced.append(self._end_revoked)
+        try:
+            yield
+        finally:
+            if self._authenticator is not None:
+                self._authenticator.on_replaced.remove(self._end_revoked)
+
+    def rests_on(self, providers: Sequence[Any]) -> bool:
+        return self._authenticator is not None and all(each in providers for each in self._authenticator.providers)
+
+    async def replace(self, old: Sequence[Any], new: Sequence[Any]) -> "IsRevoked":
+        if self._authenticator is not None:
+            others = [each for each in self._authenticator.providers if each not in old]
+            return await self._authenticator.replace_providers([*others, *new])
+        if new:
+            from mcpbridge.server.auth.authenticator import Authenticator  # PyJWT is slow to import
+
+            authenticator = Authenticator(list(new), lambda: None)
+            self._turn_on(authenticator)
+            self._authenticator = authenticator
+            authenticator.on_replaced.append(self._end_revoked)
+            await self._end_revoked(_is_unverified)
+        return _is_unverified if new else lambda caller: False
+
+    async def _end_revoked(self, is_revoked: "IsRevoked") -> None:
+        authenticator = self._authenticator
+        assert authenticator is not None
+        await self._transports.end_where(lambda verified: verified is None or authenticator.current(verified) is None)
+
+
+def _is_unverified(caller: Caller) -> bool:
+    return caller.name is None
