@@ -199,6 +199,10 @@ class Audience:
         """Where there are many, what that one's clients have declared between them. None if that is not known."""
         return None
 
+    async def sole_caller_as_declared(self) -> Channel | None:
+        """The same caller, perhaps sooner. Only its `capabilities`, `extensions` and `client_info` are of use."""
+        return await self.sole_caller()
+
     def on_roots_changed(self, listener: Callable[[], object]) -> Callable[[], object]:
         """Call `listener`, on the server's loop, when the sole caller's roots change. Returns the way to stop."""
         return lambda: None

@@ -1,6 +1,7 @@
 """What belongs to one hop of a relayed message, and what travels on."""
 
 from mcpbridge.core.content import Json
+from mcpbridge.core.input_requests import CAPABILITY_OF
 from mcpbridge.protocol import apps, sdk
 
 REQUEST_META = frozenset(
@@ -27,6 +28,11 @@ _CALLERS_NOT_CARRIED = {
 }
 # A server's other extensions may have methods of their own, which no middleware or access rule of ours covers.
 _SERVERS_CARRIED = {apps.EXTENSION}
+
+
+def callers_capabilities(capabilities: Json) -> Json:
+    """The part of a caller's capabilities that says which input requests it can answer."""
+    return {name: capabilities[name] for name in CAPABILITY_OF.values() if isinstance(capabilities.get(name), dict)}
 
 
 def callers_extensions(capabilities: Json) -> Json:

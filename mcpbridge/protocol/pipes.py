@@ -52,6 +52,10 @@ class LineReader:
             threading.Thread(target=self._read_blocking, name="mcpbridge-reader", daemon=True).start()
         self.resume()
 
+    def deliver_to(self, on_line: Callable[[bytes], None], on_too_long: Callable[[bytes], None]) -> None:
+        """Give the lines to someone else from now on."""
+        self._on_line, self._on_too_long = on_line, on_too_long
+
     def pause(self) -> None:
         """Start no further read until `resume`."""
         if self._polled and self._flowing:

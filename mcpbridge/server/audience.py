@@ -1,18 +1,17 @@
 """The one caller of a server on stdio, as the servers behind it meet that caller."""
 
-import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import replace
-
-from mcp_types import CLIENT_INFO_META_KEY
+from typing import TYPE_CHECKING
 
 from mcpbridge.core.callers import Audience, Channel
 from mcpbridge.core.content import Json
-from mcpbridge.core.input_requests import Question
 from mcpbridge.core.runtime.concurrency import wait_shared
+from mcpbridge.protocol import hops
 from mcpbridge.protocol.memory import MemoryLink
-from mcpbridge.server.channel import Peer, Request, SessionChannel
+
+if TYPE_CHECKING:
+    from mcpbridge.server.state.sole_channel import SoleChannel
 
 _MOST_REASONS = 256
 
@@ -21,8 +20,11 @@ class StdioAudience(Audience):
     """What it inherits is safe from any loop. The rest is for the server's own."""
 
     def __init__(self) -> None:
+        self._declared: Future[Channel | None] = Future()
         self._introduced: Future[Channel | None] = Future()
-        self._channel: _ConnectionChannel | None = None
+        self._channel: SoleChannel | None = None
+        self.is_awaited = False
+        """Whether a server behind this one waits to meet the caller."""
         self._chosen_level: str | None = None
         self._roots_listeners: dict[object, Callable[[], object]] = {}
         self._level_listeners: dict[object, Callable[[str], object]] = {}
@@ -33,7 +35,11 @@ class StdioAudience(Audience):
         return False
 
     async def sole_caller(self) -> Channel | None:
+        self.is_awaited = True
         return await wait_shared(self._introduced)
+
+    async def sole_caller_as_declared(self) -> Channel | None:
+        return await wait_shared(self._declared)
 
     def on_roots_changed(self, listener: Callable[[], object]) -> Callable[[], object]:
         key = object()
@@ -54,15 +60,28 @@ class StdioAudience(Audience):
     def is_waiting(self) -> bool:
         return not self._introduced.done()
 
-    def introduce(self, peer: Peer, request: Request) -> None:
+    def note_declared(self, capabilities: Json, client_info: Json | None) -> None:
+        """What the caller's first request says, where that is answered before there is a way back to the caller."""
+        declared = Channel()
+        declared.capabilities = hops.callers_capabilities(capabilities)
+        declared.extensions, declared.client_info = hops.callers_extensions(capabilities), client_info
+        self._declare(declared)
+
+    def introduce(self, channel: "SoleChannel") -> None:
         """The caller's first request tells what it can do."""
         if self.is_waiting:
-            self._channel = _ConnectionChannel(peer, request)
-            self._introduced.set_result(self._channel)
+            self._channel = channel
+            self._declare(channel)
+            self._introduced.set_result(channel)
+
+    def _declare(self, channel: Channel | None) -> None:
+        if not self._declared.done():
+            self._declared.set_result(channel)
 
     def stop_waiting(self) -> None:
         """No caller is coming. The servers start without one, so that what is wrong with them is still told."""
         if self.is_waiting:
+            self._declare(None)
             self._introduced.set_result(None)
 
     def note_initialized(self) -> None:
@@ -102,26 +121,3 @@ class MemoryAudience(StdioAudience):
     def is_shared(self) -> bool:
         served_to = self._link.served_to()
         return served_to is not None and served_to.is_shared
-
-
-class _ConnectionChannel(SessionChannel):
-    """The way to the caller outside any call. Nothing is sent before its handshake is over."""
-
-    def __init__(self, peer: Peer, request: Request) -> None:
-        super().__init__(peer, replace(request, params=None, request_id=None))
-        params = request.params or {}
-        info = params["_meta"].get(CLIENT_INFO_META_KEY) if peer.modern else params.get("clientInfo")
-        if isinstance(info, dict) and all(isinstance(info.get(key), str) for key in ("name", "version")):
-            self.client_info = info
-        self.initialized = asyncio.Event()
-        if peer.modern:
-            self.log_level = None
-            self.ended = True  # 2026-07-28 has no way to it outside a call
-
-    async def _send_all(self) -> None:
-        await self.initialized.wait()
-        await super()._send_all()
-
-    async def _ask(self, question: Question) -> Json:
-        await self.initialized.wait()
-        return await super()._ask(question)

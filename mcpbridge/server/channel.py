@@ -22,7 +22,7 @@ from starlette.datastructures import Headers
 from mcpbridge.core.callers import LOG_LEVELS, Caller, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError, describe
-from mcpbridge.core.input_requests import CAPABILITY_OF, Question
+from mcpbridge.core.input_requests import Question
 from mcpbridge.core.replay import Replay
 from mcpbridge.core.runtime.concurrency import run_on, running_loop
 from mcpbridge.core.secrets.credentials import names_a_credential
@@ -74,9 +74,7 @@ class Peer:
 
     def __post_init__(self) -> None:
         self.modern = self.version in MODERN_PROTOCOL_VERSIONS
-        self.capabilities = {
-            name: self.declared[name] for name in CAPABILITY_OF.values() if isinstance(self.declared.get(name), dict)
-        }
+        self.capabilities = hops.callers_capabilities(self.declared)
         self.extensions = hops.callers_extensions(self.declared)
 
 

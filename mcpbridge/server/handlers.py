@@ -29,6 +29,7 @@ from mcpbridge.server.discovery.listings import LIST_METHODS, Listing, Listings
 from mcpbridge.server.notifications import Notifier
 from mcpbridge.server.service import Handler, Service
 from mcpbridge.server.state.connection import Connection
+from mcpbridge.server.state.sole_channel import SoleChannel
 
 CALLER = "mcpbridge.caller"
 """The key in an ASGI scope under which authorization leaves the verified Caller."""
@@ -123,7 +124,7 @@ class Handlers(Server[Any]):
 
     def _introduce(self, ctx: Request) -> None:
         if self._sole_caller is not None and self._sole_caller.is_waiting:
-            self._sole_caller.introduce(self.peer_of(ctx), ctx)
+            self._sole_caller.introduce(SoleChannel(self.peer_of(ctx), ctx))
 
     def _on_notification(self, method: str) -> None:
         if self._sole_caller is None:

@@ -1,17 +1,30 @@
 """Running a server as a program's main job: signals, and ending even when a tool will not."""
 
 import asyncio
+import math
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from mcpbridge.core.runtime import system
 
 _STUCK_SECONDS = 3.0
+_excused_until = 0.0
+
+
+@contextmanager
+def not_stuck() -> Iterator[None]:
+    """For work of our own that blocks the loop and is sure to end, however slow the machine."""
+    global _excused_until
+    _excused_until = math.inf
+    try:
+        yield
+    finally:
+        _excused_until = time.monotonic() + 1
 
 
 def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_input: int | None) -> None:
@@ -46,7 +59,7 @@ def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_
             while True:
                 alive = threading.Event()
                 loop.call_soon_threadsafe(alive.set)
-                if not alive.wait(_STUCK_SECONDS) and loop.is_running():
+                if not alive.wait(_STUCK_SECONDS) and loop.is_running() and time.monotonic() > _excused_until:
                     _exit_with_children()
                 time.sleep(0.2)
 

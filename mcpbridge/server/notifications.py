@@ -1,7 +1,7 @@
 """Telling callers of every protocol version that a list or a resource has changed."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -73,13 +73,17 @@ class Notifier:
         notifier.sessions.add(peer)
         stack.callback(notifier.sessions.discard, peer)
 
+    def announce_changes_since(self, offered: Sequence[object]) -> None:
+        """For a caller whose handshake ended before this began to listen. `offered` is what there was then."""
+        self._listed = _by_kind(offered)
+        self._announce(None)
+
     def dismiss(self, peer: Peer) -> None:
         if peer in self._admitted:
             self._admitted.pop(peer).close()
 
     def _snapshot(self) -> dict[type, list[Any]]:
-        items = list(self._tools.loaded())
-        return {cls: [item for item in items if isinstance(item, cls)] for cls in _EVENTS}
+        return _by_kind(list(self._tools.loaded()))
 
     def _announce(self, uri: str | None) -> None:
         self._pending.discard(uri)
@@ -108,6 +112,10 @@ class Notifier:
                     await peer.session.send_notification(_notification(event))
         finally:
             del self._sending[peer]
+
+
+def _by_kind(items: Sequence[object]) -> dict[type, list[Any]]:
+    return {cls: [item for item in items if isinstance(item, cls)] for cls in _EVENTS}
 
 
 def _notification(event: events.ServerEvent) -> Any:

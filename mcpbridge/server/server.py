@@ -3,8 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from mcpbridge.core.callers import Audience, Caller
@@ -19,18 +19,19 @@ from mcpbridge.invoker.messages import Middleware
 from mcpbridge.protocol.memory import MemoryLink, MemoryServer
 from mcpbridge.server.audience import MemoryAudience, StdioAudience
 from mcpbridge.server.descriptors import claim_stdio
-from mcpbridge.server.handlers import Handlers
+from mcpbridge.server.discovery.handshake import Handshake
+from mcpbridge.server.early.stdio import EarlyStdio
 from mcpbridge.server.limits import Limits
 from mcpbridge.server.main_loop import run_main
 from mcpbridge.server.masking import MaskingInvoker, warn_of_unmasked
 from mcpbridge.server.service import Service
 from mcpbridge.server.state.lifespan import checked_lifespan
 from mcpbridge.server.state.lifetime import Lifetime
-from mcpbridge.server.stdio import MemoryConnection, StdioConnection
 
 if TYPE_CHECKING:
     from mcpbridge.server.auth.authenticator import Authenticator
     from mcpbridge.server.auth.providers import Auth
+    from mcpbridge.server.handlers import Handlers
     from mcpbridge.server.http.app import HttpApp
 
 logger = get_logger("mcpbridge.server")
@@ -177,17 +178,31 @@ class ToolServer(MemoryServer):
         return HttpApp(self._serving, [*hosts, *bearer_auth.public_hosts] if hosts else ["*"], origins, bearer_auth)
 
     @asynccontextmanager
-    async def _serving(self, audience: Audience | None = None) -> AsyncIterator[Handlers]:
-        service = Service(self.invoker, self.lifetime, self.limits, audience or Audience())
-        handlers = Handlers(service, self.name, self.instructions, self.state_keys)
+    async def _service(self, audience: Audience) -> AsyncIterator[Service]:
+        service = Service(self.invoker, self.lifetime, self.limits, audience)
         try:
-            with handlers.notifier.running():
-                yield handlers
+            yield service
         finally:
             await service.close()
 
+    @contextmanager
+    def _handlers(self, service: Service) -> Iterator["Handlers"]:
+        from mcpbridge.server.handlers import Handlers  # and with it the SDK
+
+        handlers = Handlers(service, self.name, self.instructions, self.state_keys)
+        with handlers.notifier.running():
+            yield handlers
+
+    @asynccontextmanager
+    async def _serving(self, audience: Audience | None = None) -> AsyncIterator["Handlers"]:
+        async with self._service(audience or Audience()) as service:
+            with self._handlers(service) as handlers:
+                yield handlers
+
     async def serve_in_memory(self, link: MemoryLink) -> None:
         """With no token, the caller is the program that holds this object, and is not checked."""
+        from mcpbridge.server.stdio import MemoryConnection
+
         audience = MemoryAudience(link)
         async with self._serving(audience) as handlers:
             caller = Caller()
@@ -195,24 +210,37 @@ class ToolServer(MemoryServer):
                 await self.lifetime.enter_lifespan(handlers.service)  # an auth function may need its values
                 caller = await self.authenticator.admitted(link.headers["authorization"])
             connection = MemoryConnection(handlers, audience, link, caller)
-            await _first(_start_and_stay(handlers.service), connection.serve(), connection.ended.wait())
+            await _first(_run_and_stay(handlers.service.start()), connection.serve(), connection.ended.wait())
 
     async def _serve_stdio(self, stopped: asyncio.Event) -> None:
         if self.has_auth:
             logger.info("Auth is not checked on stdio, where the caller is whoever started this process.")
-        audience = StdioAudience()
-        async with self._serving(audience) as handlers:
-            connection, service = StdioConnection(handlers, audience, *claim_stdio()), handlers.service
+        audience, connection = StdioAudience(), None
 
-            async def stop() -> None:
-                await stopped.wait()
-                await service.drain(self.limits.shutdown_seconds)
+        async def serve() -> None:
+            nonlocal connection
+            # Only the SDK can tell whether the keys are good, and a server that cannot start must not answer.
+            await early.serve(answers_early=not self.state_keys)
+            from mcpbridge.server.stdio import StdioConnection
 
-            async def end() -> None:
-                await _first(connection.ended.wait(), stop())
+            with self._handlers(service) as handlers:
+                connection = StdioConnection(handlers, audience, early)
+                await _first(_run_and_stay(connection.take_over()), connection.serve())
+
+        async def stop() -> None:
+            await stopped.wait()
+            await service.drain(self.limits.shutdown_seconds)
+
+        async def end() -> None:
+            await _first(early.ended.wait(), stop())
+            await early.finish()
+            if connection is not None:
                 await connection.finish()
 
-            await _first(_start_and_stay(service), connection.serve(), end())
+        async with self._service(audience) as service:
+            early = EarlyStdio(service, audience, Handshake(service, self.name, self.instructions), *claim_stdio())
+            with closing(early):
+                await _first(_run_and_stay(service.start()), serve(), end())
 
     async def _serve_http(self, stopped: asyncio.Event, transport: Transport, options: HttpOptions) -> None:
         from mcpbridge.server.http.listener import bind, listening
@@ -250,8 +278,8 @@ class ToolServer(MemoryServer):
             await _first(serve(), stop_during_warm_up())
 
 
-async def _start_and_stay(service: Service) -> None:
-    await service.start()
+async def _run_and_stay(work: Awaitable[None]) -> None:
+    await work
     await asyncio.Future()
 
 

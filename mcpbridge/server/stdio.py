@@ -22,15 +22,15 @@ from mcpbridge.protocol.framing import (
     typed_message,
 )
 from mcpbridge.protocol.memory import MemoryLink
-from mcpbridge.protocol.pipes import LineReader, Writer
 from mcpbridge.server.audience import StdioAudience
 from mcpbridge.server.batches import Batches, batch_fault
 from mcpbridge.server.channel import Peer, WireChannel, has_room
+from mcpbridge.server.early.stdio import LAST_ANSWERS_WAIT, EarlyStdio
 from mcpbridge.server.fast_path import NO_META, FastPath
 from mcpbridge.server.handlers import Handlers
 from mcpbridge.server.state.connection import Connection
 
-_LAST_ANSWERS_WAIT = 1.0
+_REPEATED = os.urandom(16).hex()  # an id that no caller has
 
 
 class LineConnection:
@@ -72,7 +72,7 @@ class LineConnection:
         """Give quick requests that came just before the end of input their answers."""
         if not self._with_sdk:
             self._audience.stop_waiting()
-        deadline = self._loop.time() + _LAST_ANSWERS_WAIT
+        deadline = self._loop.time() + LAST_ANSWERS_WAIT
         while (self._calls or self._with_sdk or self._backlog) and self._loop.time() < deadline:
             await asyncio.sleep(0.005)
 
@@ -158,23 +158,39 @@ class LineConnection:
 
 
 class StdioConnection(LineConnection):
-    def __init__(self, handlers: Handlers, audience: StdioAudience, read_from: int, write_to: int) -> None:
+    """It takes over from `early`, which has answered the first requests."""
+
+    def __init__(self, handlers: Handlers, audience: StdioAudience, early: EarlyStdio) -> None:
         super().__init__(handlers, audience, Connection())
-        if os.isatty(read_from):
-            audience.stop_waiting()
-        self._reader = LineReader(
-            read_from, self._limits.max_message_bytes, self._on_line, self._on_too_long, self.ended.set
-        )
-        self._writer = Writer(write_to, self._reader.resume, self.ended.set)
+        self._early, self._reader, self._writer, self.ended = early, early.reader, early.writer, early.ended
+        self._repeated = asyncio.Event()
+
+    async def take_over(self) -> None:
+        """Bring the SDK to where the caller is, and then go on with the lines that have waited. Needs `serve`."""
+        answers = self._early.answers
+        for message in answers.to_repeat:
+            if "id" in message:
+                self._repeated.clear()
+                self._inbox.put(typed_message({**message, "id": _REPEATED}))
+                await self._repeated.wait()
+            else:
+                self._inbox.put(typed_message(message))
+        if answers.offered is not None:
+            self._handlers.notifier.announce_changes_since(answers.offered)
+        self._early.hand_over(self._on_line, self._on_too_long)
+
+    def _answer(self, request_id: int | str | None, line: bytes) -> None:
+        if request_id == _REPEATED:
+            self._repeated.set()  # the caller has had this answer
+        else:
+            super()._answer(request_id, line)
 
     @property
     def _backlog(self) -> int:
         return self._writer.backlog
 
     def _stop(self) -> None:
-        self._reader.stop()
-        self._writer.flush()
-        self._writer.stop()
+        self._early.close()
 
     def _write(self, line: bytes) -> None:
         self._writer.write(line)
