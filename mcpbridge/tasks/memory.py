@@ -34,7 +34,7 @@ class MemoryStore(TaskStore):
         for entry in list(self._entries.values()):
             self._forget(entry)
 
-    async def create(self, record: TaskRecord, inbox: TaskInbox) -> None:
+    async def create(self, record: TaskRecord, inbox: TaskInbox, call: Json | None = None) -> None:
         entry = self._entries[record.id] = _Entry(record, inbox)
         self._by_owner.setdefault(record.owner, {})[record.id] = entry
 

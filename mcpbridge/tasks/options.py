@@ -1,15 +1,21 @@
 """What `ToolServer(tasks=...)` and a config's `tasks` may say."""
 
 import math
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from importlib.util import find_spec
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.secrets.settings import Setting, adopted, resolved
+from mcpbridge.core.secrets.values import Secret
 from mcpbridge.core.text import shorten, suggest
 
 _MIB = 1024 * 1024
 _LONGEST_SECONDS = 365 * 24 * 3600
+_REDIS_SCHEMES = {"unix", *(tls + kind for tls in ("redis", "rediss") for kind in ("", "+sentinel", "+cluster"))}
 
 
 @dataclass(frozen=True)
@@ -32,21 +38,57 @@ class TaskOptions:
     """The largest result to keep, as JSON."""
     max_kept_bytes: int = 256 * _MIB
     """All that is kept in memory of tasks that have ended. Past it, whoever keeps most loses their oldest."""
+    redis: Setting | None = field(default=None, repr=False)
+    """The URL of a Redis or Valkey through which replicas share their tasks. It needs the extra `redis`."""
+    lost_after: float = 15
+    """With `redis`, the seconds of silence after which a replica's tasks count as lost."""
 
     def __post_init__(self) -> None:
         if type(self.enforce_required) is not bool:
             raise ConfigError("tasks.enforce_required must be true or false.")
         for name in ("max_running", "max_running_per_caller", "max_result_bytes", "max_kept_bytes"):
             _require_positive(name, getattr(self, name), (int,), math.inf, "a positive whole number")
-        for name in ("detach_after", "max_seconds", "keep_seconds"):
+        for name in ("detach_after", "max_seconds", "keep_seconds", "lost_after"):
             if name != "detach_after" or self.detach_after is not None:
                 wanted = "a positive number of seconds, up to a year"
                 _require_positive(name, getattr(self, name), (int, float), _LONGEST_SECONDS, wanted)
-        if self.max_result_bytes > self.max_kept_bytes:
+        if self.redis is not None:
+            self._check_for_redis()
+        elif self.lost_after != TaskOptions.lost_after:
+            raise ConfigError("tasks.lost_after is for replicas that share their tasks, so it needs tasks.redis.")
+        elif self.max_result_bytes > self.max_kept_bytes:
             raise ConfigError(
                 f"tasks.max_result_bytes ({self.max_result_bytes}) must not be more than tasks.max_kept_bytes "
                 f"({self.max_kept_bytes})."
             )
+
+    def _check_for_redis(self) -> None:
+        object.__setattr__(self, "redis", adopted("redis", self.redis))
+        if not isinstance(self.redis, str | Secret):
+            raise ConfigError("tasks.redis must be a URL, such as redis://localhost:6379/0.")
+        if self.lost_after < 2:
+            raise ConfigError("tasks.lost_after must be 2 seconds or more, or a busy replica would count as dead.")
+        if self.max_kept_bytes != TaskOptions.max_kept_bytes:
+            raise ConfigError("tasks.max_kept_bytes does not bound Redis. Remove it, and set maxmemory in Redis.")
+
+    def redis_url(self, environment: Mapping[str, str] = os.environ) -> str | None:
+        """With its references filled in, and its password masked from now on.
+
+        Raises:
+            ConfigError: It is no URL of Redis, a variable is not set, or the extra is not installed.
+        """
+        url = resolved("redis", self.redis, environment)
+        if url is None:
+            return None
+        url = adopted("redis", url.strip())
+        if not _is_redis_url(url):  # which is not quoted, since in a broken URL the password cannot be found
+            raise ConfigError(
+                "tasks.redis must be a URL such as redis://:PASSWORD@localhost:6379/0, or rediss:// for TLS, also for "
+                "Valkey. In the password, write / as %2F, ? as %3F and # as %23."
+            )
+        if find_spec("docket") is None:
+            raise ConfigError("tasks.redis needs an extra: pip install 'mcpbridge[redis]'")
+        return str(url)
 
     @classmethod
     def of(cls, given: Any) -> Self:
@@ -61,6 +103,18 @@ class TaskOptions:
                 hint = suggest(str(key), known) or f" The keys here are {', '.join(known)}."
                 raise ConfigError(f"tasks.{shorten(str(key))} is not a known key.{hint}")
         return cls(**{key: value for key, value in (given or {}).items() if value is not None})
+
+
+def _is_redis_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in _REDIS_SCHEMES or "@" in parts.path + parts.query or parts.fragment:
+            return False
+        if parts.scheme == "unix" or parts.scheme.endswith("+sentinel"):
+            return bool(parts.path)
+        return bool(parts.hostname) and parts.port != 0 and (parts.path.strip("/") or "0").isdigit()
+    except ValueError:
+        return False
 
 
 def _require_positive(name: str, value: Any, kinds: tuple[type, ...], most: float, wanted: str) -> None:

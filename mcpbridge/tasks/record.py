@@ -40,6 +40,11 @@ class TaskRecord:
     result: Json | None = None
     error: Json | None = None
     """A JSON-RPC error."""
+    caller_name: str | None = None
+    """For the audit log of a replica that finds it lost."""
+    awaits_rerun: bool = False
+    """Whether its replica is gone, and the next one that its caller asks about it is to run it again."""
+    reruns: int = 0
 
     @property
     def has_ended(self) -> bool:
@@ -54,6 +59,14 @@ class TaskRecord:
     def answered(self, responses: Json) -> Self:
         return self.asking({key: each for key, each in self.input_requests.items() if key not in responses})
 
+    def awaiting_rerun(self) -> Self:
+        message = "The server that was running the task has gone. It starts over when its caller next asks about it."
+        return self._changed(status="working", message=message, input_requests={}, awaits_rerun=True)
+
+    def running_again(self) -> Self:
+        message = "The task has started over, since the server that was running it has gone."
+        return self._changed(message=message, awaits_rerun=False, reruns=self.reruns + 1)
+
     def completed(self, result: Json) -> Self:
         return self._ended("completed", None, result=result)
 
@@ -66,7 +79,9 @@ class TaskRecord:
 
     def _ended(self, status: Status, message: str | None, **outcome: Json) -> Self:
         expires_at = time.time() + self.keep_seconds
-        return self._changed(status=status, message=message, input_requests={}, expires_at=expires_at, **outcome)
+        return self._changed(
+            status=status, message=message, input_requests={}, expires_at=expires_at, awaits_rerun=False, **outcome
+        )
 
     def _changed(self, **changes: Any) -> Self:
         """A task that has ended stays as it is."""

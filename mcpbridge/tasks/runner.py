@@ -31,15 +31,20 @@ class TaskNotFoundError(MCPBridgeError, LookupError):
         )
 
 
-def store_for(options: TaskOptions) -> TaskStore:
-    return MemoryStore(options.max_kept_bytes)
+def store_for(options: TaskOptions, name: str, on_lost: Callable[[TaskRecord], None]) -> TaskStore:
+    url = options.redis_url()
+    if url is None:
+        return MemoryStore(options.max_kept_bytes)
+    from mcpbridge.tasks.redis.store import RedisStore
+
+    return RedisStore(url, name, options.lost_after, on_lost)
 
 
 class TaskRunner:
     """For the server's loop."""
 
-    def __init__(self, options: TaskOptions) -> None:
-        self.options, self.store = options, store_for(options)
+    def __init__(self, options: TaskOptions, name: str = "") -> None:
+        self.options, self.store = options, store_for(options, name, self.on_lost)
         self._running: dict[LongCall, str] = {}
         self._running_by_owner: Counter[str] = Counter()
         self._is_stopping = False
@@ -47,6 +52,9 @@ class TaskRunner:
     @property
     def running(self) -> int:
         return len(self._running)
+
+    def on_lost(self, record: TaskRecord) -> None:
+        """This replica has failed a task because another died."""
 
     def admit(self, call: LongCall) -> None:
         caller, options = call.channel.caller, self.options
@@ -82,6 +90,9 @@ class TaskRunner:
         if self._is_stopping:
             return
         self._is_stopping = True
+        for call in self._running:
+            if call.may_rerun and call.record is not None and not call.record.has_ended:
+                self.store.hand_back(call.record.id)
         self.end_where(lambda *_: True, "The server shut down before the task ended. It may have partly run.")
         keeping = [call.keeping for call in self._running if call.keeping is not None]
         if keeping:

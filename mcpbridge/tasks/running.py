@@ -17,6 +17,7 @@ from mcpbridge.core.runtime.concurrency import mark_retrieved, run_on, running_l
 from mcpbridge.core.text import shorten
 from mcpbridge.tasks.options import TaskOptions
 from mcpbridge.tasks.record import TaskRecord, owner_of
+from mcpbridge.tasks.reruns import storable_call
 from mcpbridge.tasks.store import TaskStore, TaskStoreError
 from mcpbridge.tools.callers.channels import Overlay
 from mcpbridge.tools.outputs import json_text, json_value, text_of
@@ -54,6 +55,10 @@ class Terms:
     connection: str | None = None
     on_status: Callable[[TaskRecord], None] | None = None
     """Told of each new status, once a poll would show it."""
+    rerun_arguments: Json | None = None
+    """Given if the task may run again on another replica."""
+    takes_over: str | None = None
+    """The id of a task that this call runs again."""
 
 
 class LongCall:
@@ -72,6 +77,7 @@ class LongCall:
         self._message: str | None = None
         self._replies: dict[str, asyncio.Future[Json]] = {}
         self._asked = 0
+        self.may_rerun = False
 
     async def run(self, work: Coroutine[Any, Any, Json]) -> Json | TaskRecord:
         """The result of `work`, or the task that it has become. Until then, cancelling this cancels the work."""
@@ -111,8 +117,7 @@ class LongCall:
     async def _keep(self) -> None:
         """Create the record, and then save each change to it, one at a time."""
         try:
-            record = self._new_record()
-            await self._host.store.create(record, self)
+            record = await self._create()
         except Exception as error:
             refusal = error if isinstance(error, TaskStoreError) else TaskStoreError(describe(error))
             self._host.release(self)
@@ -134,6 +139,20 @@ class LongCall:
             deadline.cancel()
             self._host.release(self)
 
+    async def _create(self) -> TaskRecord:
+        store, terms = self._host.store, self.terms
+        if terms.takes_over is not None:
+            taken = await store.take_over(terms.takes_over, self)
+            if taken is None:
+                raise TaskStoreError("The task is running again already.")
+            self.may_rerun = True
+            return taken
+        record = self._new_record()
+        call = None if terms.rerun_arguments is None else storable_call(terms.tool, terms.rerun_arguments)
+        await store.create(record, self, call)
+        self.may_rerun = call is not None
+        return record
+
     def _new_record(self) -> TaskRecord:
         now, options, terms = time.time(), self._host.options, self.terms
         keep_seconds = min(options.keep_seconds, terms.keep_seconds or options.keep_seconds)
@@ -147,6 +166,7 @@ class LongCall:
             keep_seconds=keep_seconds,
             connection=terms.connection,
             message=self._message,
+            caller_name=self.channel.caller.name,
         )
 
     async def _save_changes(self, saved: TaskRecord) -> None:
@@ -215,6 +235,8 @@ class LongCall:
         """Show it to whoever polls the task, and wait for the answer."""
         self._asked += 1
         key = f"input-{self._asked}"
+        if self.record is not None and self.record.reruns:  # a caller ignores a key that it has answered before
+            key += f"-rerun-{self.record.reruns}"
         request = {"method": question.method, "params": json_value(question.params)}
         self._replies[key] = self.loop.create_future()
         self._change(lambda record: record.asking({**record.input_requests, key: request}))

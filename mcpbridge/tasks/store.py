@@ -35,8 +35,8 @@ class TaskStore(ABC):
         """Comes after this process's tasks have ended and been saved."""
 
     @abstractmethod
-    async def create(self, record: TaskRecord, inbox: TaskInbox) -> None:
-        """Returns once `get` would find it from anywhere."""
+    async def create(self, record: TaskRecord, inbox: TaskInbox, call: Json | None = None) -> None:
+        """Returns once `get` would find it from anywhere. With `call`, it may run again if this process dies."""
 
     @abstractmethod
     async def save(self, record: TaskRecord) -> None:
@@ -60,3 +60,15 @@ class TaskStore(ABC):
     @abstractmethod
     async def wait(self, seen: TaskRecord, seconds: float) -> TaskRecord | None:
         """The record as soon as it differs from `seen`, or as it is after `seconds`."""
+
+    # The rest matters only to a store that outlives the process.
+
+    def hand_back(self, task_id: str) -> None:  # noqa: B027
+        """This process is stopping. Leave the task to be run again, and ignore its further changes."""
+
+    async def call_to_rerun(self, task_id: str) -> Json | None:
+        return None
+
+    async def take_over(self, task_id: str, inbox: TaskInbox) -> TaskRecord | None:
+        """As `create`, for a task that awaits its rerun. None if another request was first."""
+        return None

@@ -44,6 +44,7 @@ class ToolOptions(TypedDict, total=False):
     icons: list[Any] | None
     meta: Json | None
     task: bool | Literal["required"]
+    rerun: bool
 
 
 class Tool(Lifecycle, Serializable, Changing):
@@ -67,6 +68,7 @@ class Tool(Lifecycle, Serializable, Changing):
         icons: MCP's icons.
         meta: MCP's `_meta`.
         task: Whether a server may run it as a task, which a caller polls. With "required" it must.
+        rerun: Whether its task may start over on another replica if its own dies. Its arguments then go to Redis.
 
     Raises:
         ValueError: A function is missing or of the wrong kind, a schema is invalid, or a mapping is malformed or
@@ -105,6 +107,7 @@ class Tool(Lifecycle, Serializable, Changing):
         icons: list[Any] | None = None,
         meta: Json | None = None,
         task: bool | Literal["required"] = False,
+        rerun: bool = False,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError("A tool needs a name.")
@@ -119,6 +122,7 @@ class Tool(Lifecycle, Serializable, Changing):
             "icons": icons,
             "meta": meta,
             "task": task,
+            "rerun": rerun,
         }
         try:
             self._tool_runner = self._make_runner(function, async_function)
@@ -135,7 +139,7 @@ class Tool(Lifecycle, Serializable, Changing):
         spelled: Callable[[Any], Any] = in_mcp_spelling if self._respells_hints else lambda hints: hints
         self.annotations: Json | None = spelled(options["annotations"])
         self.icons: list[Json] | None = spelled(options["icons"])
-        self.meta, self.task = options["meta"], options["task"]
+        self.meta, self.task, self.rerun = options["meta"], options["task"], options["rerun"]
         self.outputs_to_string, self.outputs_to_state = options["outputs_to_string"], options["outputs_to_state"]
         self.inputs_from_state = options["inputs_from_state"]
         self._declared: Json = {"parameters": parameters, "output_schema": options["output_schema"]}
@@ -159,6 +163,8 @@ class Tool(Lifecycle, Serializable, Changing):
     def _check_descriptions(self) -> None:
         if type(self.task) is not bool and self.task != "required":
             raise ValueError(f'task must be True, False or "required", not {self.task!r}.')
+        if type(self.rerun) is not bool:
+            raise ValueError(f"rerun must be True or False, not {self.rerun!r}.")
         kinds = {"description": str, "title": str, "annotations": dict, "icons": list, "meta": dict}
         for option, kind in kinds.items():
             if (value := getattr(self, option)) is not None:
@@ -400,7 +406,7 @@ class Tool(Lifecycle, Serializable, Changing):
     def _options(self) -> Json:
         names = ("outputs_to_string", "inputs_from_state", "outputs_to_state", "title", "annotations", "icons", "meta")
         options = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        return {**options, "task": self.task} if self.task else options
+        return options | {name: getattr(self, name) for name in ("task", "rerun") if getattr(self, name)}
 
     def _options_data(self) -> Json:
         """The optional arguments that every kind of tool takes, as JSON."""

@@ -12,8 +12,13 @@ from tests.support.processes import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 USED_THROUGH_ANOTHER = {"httptools": "uvicorn", "cryptography": "pyjwt", "socksio": "httpx2"}
-# Extras that only `make frameworks` installs, and whose package has another name.
-NOT_INSTALLED = {"agents": ["openai-agents"], "google": ["google-adk"], "pydantic_ai": ["pydantic-ai-slim"]}
+# Extras that are not always installed, and whose package has another name.
+NOT_INSTALLED = {
+    "agents": ["openai-agents"],
+    "docket": ["pydocket"],
+    "google": ["google-adk"],
+    "pydantic_ai": ["pydantic-ai-slim"],
+}
 
 
 def names(requirements):
@@ -49,7 +54,8 @@ def test_what_is_imported_is_declared_and_what_is_declared_is_used():
     providers = {**packages_distributions(), **NOT_INSTALLED}
     used = set(USED_THROUGH_ANOTHER)
     for path, package in imports():
-        allowed = plain | extras if "integrations" in path.parts or path.match("search/model.py") else plain
+        is_optional = "integrations" in path.parts or path.match("search/model.py") or path.match("tasks/redis/*")
+        allowed = plain | extras if is_optional else plain
         # One that is not installed here is for another platform.
         declared = allowed.intersection(map(canonicalize_name, providers.get(package, [package])))
         assert declared, f"{path} imports {package}, which pyproject.toml does not declare."

@@ -1,0 +1,1 @@
+"""Tasks that replicas share through Redis or Valkey. It needs the extra `redis`."""
