@@ -30,6 +30,7 @@ from mcpbridge.core.state import SessionValues
 from mcpbridge.protocol import hops
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.framing import dumps
+from mcpbridge.tasks.designs import declares_extension
 from mcpbridge.tools.outputs import json_value, text_of
 
 Request = ServerRequestContext[Any, Any]
@@ -76,6 +77,7 @@ class Peer:
         self.modern = self.version in MODERN_PROTOCOL_VERSIONS
         self.capabilities = hops.callers_capabilities(self.declared)
         self.extensions = hops.callers_extensions(self.declared)
+        self.takes_tasks = self.modern and declares_extension(self.declared)
 
 
 class WireChannel(Channel):

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import mcp_types as types
-from mcp import MCPError
+from mcp import MCPError, Method
 from mcp.server import NotificationOptions, Server
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.models import InitializationOptions
@@ -30,6 +30,7 @@ from mcpbridge.server.notifications import Notifier
 from mcpbridge.server.service import Handler, Service
 from mcpbridge.server.state.connection import Connection
 from mcpbridge.server.state.sole_channel import SoleChannel
+from mcpbridge.server.tasks.methods import TASK_METHODS, TaskMethods, require_extension
 
 CALLER = "mcpbridge.caller"
 """The key in an ASGI scope under which authorization leaves the verified Caller."""
@@ -72,6 +73,10 @@ class Handlers(Server[Any]):
         }
         for method, (params_type, handler) in methods.items():
             self.add_request_handler(method, params_type, partial(self._answer, handler))
+        self._task_methods = TaskMethods(service)
+        for method, name_param in TASK_METHODS.items():
+            declared = Method(method, types.RequestParams, types.Result, name_param=name_param)
+            self.add_method(declared, partial(self._answer, self._about_tasks))
 
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
         return super().create_initialization_options(NotificationOptions(True, True, True))
@@ -215,6 +220,13 @@ class Handlers(Server[Any]):
             channel.end()
         return result
 
+    async def _about_tasks(self, ctx: Request, _: Any) -> Json:
+        channel = SessionChannel(self.peer_of(ctx), ctx)
+        try:
+            return await self._task_methods.answer(ctx.method, dict(ctx.params or {}), channel)
+        finally:
+            channel.end()
+
     async def _list(self, ctx: Request, _: Any) -> Json:
         return (await self.listing(ctx.method, self.peer_of(ctx))).result
 
@@ -251,6 +263,8 @@ class Handlers(Server[Any]):
         if self.listen_streams >= self.service.limits.max_sessions:
             raise MCPError(types.INTERNAL_ERROR, self.service.limits.refusal("max_sessions"))
         peer, followed = self.peer_of(ctx), []
+        if (ctx.params or {})["notifications"].get("taskIds"):  # the acknowledgement says that none is followed
+            require_extension(peer, "taskIds")
         self.listen_streams += 1
         try:
             with ExitStack() as stops:

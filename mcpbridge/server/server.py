@@ -27,6 +27,7 @@ from mcpbridge.server.masking import MaskingInvoker, warn_of_unmasked
 from mcpbridge.server.service import Service
 from mcpbridge.server.state.lifespan import checked_lifespan
 from mcpbridge.server.state.lifetime import Lifetime
+from mcpbridge.tasks.options import TaskOptions
 
 if TYPE_CHECKING:
     from mcpbridge.server.auth.authenticator import Authenticator
@@ -64,9 +65,11 @@ class ToolServer(MemoryServer):
         lifespan: A function with no arguments that gives an async context manager. The server is inside it while it
             serves, and the mapping that it yields joins the state, uncopied.
         mask_errors: Show a caller only the errors that were raised for them. Log the rest with a traceback and an id.
+        tasks: How long calls are served, with the keys of a config's `tasks`. With `{"detach_after": 45}`, a call that
+            still runs after 45 seconds answers with an id for the tools `wait_for_task` and `cancel_task`.
 
     Raises:
-        ConfigError: `auth` is none of those.
+        ConfigError: `auth` is none of those, or `tasks` has a wrong key or value.
         TypeError: `tools` holds something that cannot be served, a middleware is not callable, or `lifespan` takes
             arguments.
         ValueError: Two tools have the same name.
@@ -87,8 +90,10 @@ class ToolServer(MemoryServer):
         state_keys: Sequence[str] | None = None,
         lifespan: Callable[[], Any] | None = None,
         mask_errors: bool = False,
+        tasks: Mapping[str, Any] | None = None,
     ) -> None:
         self.name, self.instructions, self.limits = name, instructions, limits or Limits()
+        self.tasks = TaskOptions.of(tasks)
         self.invoker = (MaskingInvoker if mask_errors else ToolInvoker)(tools, middlewares=middlewares)
         if mask_errors:
             warn_of_unmasked(self.invoker.tools)
@@ -179,7 +184,7 @@ class ToolServer(MemoryServer):
 
     @asynccontextmanager
     async def _service(self, audience: Audience) -> AsyncIterator[Service]:
-        service = Service(self.invoker, self.lifetime, self.limits, audience)
+        service = Service(self.invoker, self.lifetime, self.limits, audience, self.tasks)
         try:
             yield service
         finally:

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from mcpbridge.core.callers import Audience, Caller, Kind
@@ -34,6 +35,8 @@ from mcpbridge.server.limits import Limits
 from mcpbridge.server.masking import MaskingInvoker, is_for_the_caller, masked
 from mcpbridge.server.state.lifetime import Lifetime
 from mcpbridge.server.state.sessions import Sessions
+from mcpbridge.server.tasks.calls import ServedTasks
+from mcpbridge.tasks.options import TaskOptions
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
@@ -56,23 +59,30 @@ class _RelaysCompletion(Protocol):
 
 
 class Service:
-    def __init__(self, invoker: ToolInvoker, lifetime: Lifetime, limits: Limits, audience: Audience) -> None:
+    def __init__(
+        self, invoker: ToolInvoker, lifetime: Lifetime, limits: Limits, audience: Audience, tasks: TaskOptions
+    ) -> None:
         self.audience = audience
         self.invoker, self.tools, self.limits = invoker, invoker.tools, limits
         self._lifetime = lifetime
         self.sessions = Sessions(limits, audience)
+        self.tasks = ServedTasks(tasks, invoker, lifetime, self.as_protocol_error)
         self.in_flight = 0
         self.draining = False
         self.started = asyncio.Event()
 
     async def start(self) -> None:
         self.tools.serve_to(self.audience)
+        await self.tasks.store.start()
         await self._lifetime.start(self)
         self._lifetime.require_state()
         self.started.set()
 
     async def close(self) -> None:
-        await self._lifetime.leave(self, self.limits.shutdown_seconds)
+        try:
+            await self.tasks.close()
+        finally:
+            await self._lifetime.leave(self, self.limits.shutdown_seconds)
 
     async def described_for(self, caller: Caller) -> Toolset:
         """Give a handshake the chance to carry the instructions. One that cannot start is not answered at all."""
@@ -91,11 +101,12 @@ class Service:
         return protocol_error(error, params, modern=modern)
 
     async def drain(self, seconds: float) -> None:
-        """Refuse new calls, and give those in flight some time to end."""
+        """Refuse new calls, and give those in flight and the running tasks some time to end."""
         self.draining = True
         deadline = asyncio.get_running_loop().time() + seconds
-        while self.in_flight and asyncio.get_running_loop().time() < deadline:
+        while (self.in_flight or self.tasks.running) and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.02)
+        await self.tasks.stop()  # while those who wait for one can still be told
 
     async def run(self, handler: Handler, call_id: object, params: Json, channel: WireChannel) -> Json:
         """Run a request that reaches the user's code. Raises only MCPError and cancellation."""
@@ -123,11 +134,19 @@ class Service:
 
     async def call_tool(self, params: Json, context: Context, channel: WireChannel) -> Json:
         name, arguments, peer = params["name"], params.get("arguments") or {}, channel.peer
+        detached = self.tasks.detached
+        if detached is not None and name in detached.tools:
+            return await detached.call(name, arguments, context, peer)
         tool = self.invoker.find(name, channel.caller) or await self._resolve(name, channel.caller)
         if self.limits.is_too_deep(arguments):
             raise sdk.MCPError(sdk.INVALID_PARAMS, self.limits.refusal("max_depth"))
         if problem := non_finite_argument(arguments):
             raise sdk.MCPError(sdk.INVALID_PARAMS, f"Invalid arguments for {tool.name!r}: {problem}")
+        if self.tasks.concerns(tool, params, peer):
+            return await self.tasks.call(tool, params, context, peer, partial(self._result_of, tool, arguments, peer))
+        return await self._result_of(tool, arguments, peer, context)
+
+    async def _result_of(self, tool: Tool, arguments: Json, peer: Peer, context: Context) -> Json:
         message = await self.invoker.call(ToolCall(context.call_id, tool.name, arguments), context)
         if message.error is not None:
             message = _as_error_result(message, message.error, tool, peer)

@@ -6,6 +6,7 @@ from mcpbridge.core.version import __version__
 from mcpbridge.protocol import sdk
 from mcpbridge.server.answers import in_envelope
 from mcpbridge.server.service import Service
+from mcpbridge.tasks.designs import with_task_capability
 
 
 class Handshake:
@@ -32,7 +33,7 @@ class Handshake:
         }
         if extensions := tools.carried_extensions():
             capabilities["extensions"] = extensions
-        result: Json = {"capabilities": capabilities}
+        result: Json = {"capabilities": with_task_capability(capabilities, version)}
         if instructions := self._instructions or tools.instructions:
             result["instructions"] = instructions
         if version in sdk.MODERN_PROTOCOL_VERSIONS:

@@ -4,15 +4,18 @@ import json
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
-from mcpbridge.protocol import apps, wire
+from mcpbridge.protocol import apps, sdk, wire
 from mcpbridge.protocol.framing import dumps
 from mcpbridge.server.audience import StdioAudience
 from mcpbridge.server.service import ItemT, Service
+from mcpbridge.server.tasks.listing import encode_tool
+from mcpbridge.tasks.designs import declares_extension
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
@@ -26,7 +29,7 @@ LIST_METHODS = {
 """Each with the key of its result."""
 _RESOURCE = attrgetter("uri", "unknown_fields", *wire.RESOURCE_KEYS)
 _DESCRIPTION_OF = {
-    "tools": attrgetter("unknown_fields", *wire.TOOL_KEYS),
+    "tools": attrgetter("unknown_fields", "task", *wire.TOOL_KEYS),
     "prompts": attrgetter("unknown_fields", *wire.PROMPT_KEYS),
     "resources": _RESOURCE,
     "resourceTemplates": _RESOURCE,
@@ -69,7 +72,12 @@ class Listings:
             if not isinstance(service.audience, StdioAudience) and not _shows_apps(declared):
                 # Shared servers are told that Apps work. This caller would show a model what is only for their pages.
                 tools = [tool for tool in tools if tool.unknown_fields is None or tool.is_visible_to("model")]
-            return self._encoded(key, version, tools, wire.encode_tool)
+            takes_tasks = version in sdk.MODERN_PROTOCOL_VERSIONS and declares_extension(declared)
+            detached = None if takes_tasks else service.tasks.detached
+            if detached is not None:  # the names then differ, and so does what is kept
+                tools = detached.beside(tools)
+            encode = partial(encode_tool, service.tasks.options, detached is not None)
+            return self._encoded(key, version, tools, encode)
         if key == "prompts":
             return self._encoded(key, version, await service.listed("prompts", Prompt, caller), wire.encode_prompt)
         resources = await service.listed("resources", Resource, caller)
