@@ -1,14 +1,15 @@
 """What a server offers now: its listings, kept current, filtered, and held against the lock."""
 
+from __future__ import annotations
+
 import asyncio
 import re
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mcpbridge.client import lock
 from mcpbridge.client.connection.connection import Rejected
-from mcpbridge.client.connection.session import Session
 from mcpbridge.client.remote import RemotePrompt, RemoteResource, RemoteSource, RemoteTool
 from mcpbridge.core.callers import Kind
 from mcpbridge.core.content import Json
@@ -18,6 +19,9 @@ from mcpbridge.core.runtime.callbacks import tell
 from mcpbridge.core.schema.validation import dialect_of
 from mcpbridge.core.text import printable, shorten, suggest
 from mcpbridge.protocol import apps, hops
+
+if TYPE_CHECKING:
+    from mcpbridge.client.connection.session import Session
 
 logger = get_logger("mcpbridge.client")
 Updated = Callable[[str], Any]
@@ -289,7 +293,7 @@ class Catalog:
                 del self._followers[uri]
                 self._unfollow.pop(uri, lambda: None)()
 
-    def take_over(self, old: "Catalog") -> None:
+    def take_over(self, old: Catalog) -> None:
         """Keep up the subscriptions of the catalog that this one replaces. Only before it connects."""
         self._followers, self._unfollow = old._followers, old._unfollow
 

@@ -1,14 +1,13 @@
 """A server's tools, resources and prompts, as ours."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import fields, replace
-from typing import Any, Protocol
-
-from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
+from typing import TYPE_CHECKING, Any, Protocol
 
 from mcpbridge.client.connection.connection import Connection
-from mcpbridge.client.connection.session import Session
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.selection import MAPPINGS, Selection
 from mcpbridge.core.content import Json, ResourceContents, TextContent
@@ -23,12 +22,16 @@ from mcpbridge.core.schema.validation import DeferredValidator, Validator, non_f
 from mcpbridge.core.serialization import FORMAT_VERSION
 from mcpbridge.protocol import wire
 from mcpbridge.protocol.errors import RemoteError
+from mcpbridge.protocol.sdk import INVALID_PARAMS, METHOD_NOT_FOUND
 from mcpbridge.tools.changes import ChangeFeed
 from mcpbridge.tools.outputs import json_value
 from mcpbridge.tools.prompt import Prompt, PromptResult
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.running import Runner
 from mcpbridge.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from mcpbridge.client.connection.session import Session
 
 _LEGACY_NOT_FOUND = -32002
 

@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 from mcpbridge.client import lock as locks
 from mcpbridge.client.addressing import ServerObject, endpoint_for
 from mcpbridge.client.callbacks import Callbacks
-from mcpbridge.client.connection.session import Options, ProtocolMode
+from mcpbridge.client.connection.options import Options, ProtocolMode
 from mcpbridge.client.credentials import Credential
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.in_memory import InMemoryServerInfo

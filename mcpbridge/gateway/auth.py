@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from mcpbridge.client.oauth.descriptors import BrowserOAuth, ClientCredentials
 from mcpbridge.config.auth import ClientCredentialsSpec, OAuthSpec, ServingAuthSpec
 from mcpbridge.config.models import Config
 from mcpbridge.core.errors import ConfigError
@@ -16,14 +15,17 @@ from mcpbridge.core.secrets.personal import read_callers_file
 from mcpbridge.core.text import suggest
 
 if TYPE_CHECKING:
+    from mcpbridge.client.oauth.descriptors import BrowserOAuth, ClientCredentials
     from mcpbridge.server.auth.providers import JWTAuth, TokenAuth
     from mcpbridge.server.auth.rights import Role
 
 Provider: TypeAlias = "TokenAuth | JWTAuth"
 
 
-def client_auth(spec: OAuthSpec | ClientCredentialsSpec) -> BrowserOAuth | ClientCredentials:
+def client_auth(spec: OAuthSpec | ClientCredentialsSpec) -> "BrowserOAuth | ClientCredentials":
     """How to sign in to one server. It never opens a browser: that is `mcpbridge login`'s job."""
+    from mcpbridge.client.oauth.descriptors import BrowserOAuth, ClientCredentials  # httpx2 is slow to import
+
     options = spec.model_dump(exclude_unset=True, exclude={"type"})
     if isinstance(spec, OAuthSpec):
         return BrowserOAuth(open_browser=False, **options)

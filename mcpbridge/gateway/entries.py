@@ -17,7 +17,6 @@ from mcpbridge.core.secrets.settings import declared_ordinary, passed_on
 from mcpbridge.gateway.auth import client_auth
 from mcpbridge.gateway.python.contents import load_python
 from mcpbridge.gateway.recipes import BuildOptions, Recipe
-from mcpbridge.gateway.routing.api_upstream import ApiUpstream
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.tools.toolset import Toolset
 
@@ -92,6 +91,8 @@ def build_server(name: str, entry: ServerEntry | ApiEntry, base: Path, lock: Pat
             "lock": lock,
         }
         if isinstance(entry, ApiEntry):
+            from mcpbridge.gateway.routing.api_upstream import ApiUpstream  # slow to import
+
             return ApiUpstream(**options | _api_options(entry))
         return Upstream(build_endpoint(entry, base), **options)
     except ConfigError as error:

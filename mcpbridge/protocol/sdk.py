@@ -5,6 +5,7 @@ when it is first used, so write `sdk.MCPError`, and quote it in an annotation. `
 something has been raised.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,11 @@ HEADER_MISMATCH = -32020
 MISSING_REQUIRED_CLIENT_CAPABILITY = -32021
 UNSUPPORTED_PROTOCOL_VERSION = -32022
 URL_ELICITATION_REQUIRED = -32042
+
+
+def is_loaded() -> bool:
+    return "mcp" in sys.modules
+
 
 if TYPE_CHECKING:
     from mcp.shared.exceptions import (

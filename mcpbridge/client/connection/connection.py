@@ -1,31 +1,37 @@
 """A supervised connection: opened on demand, owned by one task, and reopened when it is lost."""
 
+from __future__ import annotations
+
 import asyncio
 import atexit
 import contextvars
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, ExitStack, suppress
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from weakref import WeakSet
 
 import anyio
 
-from mcpbridge.client.connection import failures
-from mcpbridge.client.connection.session import Options, ProtocolMode, Session
+from mcpbridge.client.connection.options import Options, ProtocolMode
 from mcpbridge.client.credentials import no_caller
-from mcpbridge.client.endpoints import SSEServerInfo
+from mcpbridge.client.endpoints import SSEServerInfo, StdioServerInfo
 from mcpbridge.client.in_memory import InMemoryServerInfo
+from mcpbridge.client.transports.process import HeadStart
 from mcpbridge.core.callers import Kind
 from mcpbridge.core.errors import MCPConnectionError, root_cause
 from mcpbridge.core.runtime.concurrency import background_loop, gather, mark_retrieved, run_on
 from mcpbridge.core.runtime.system import after_fork, wait_for
+from mcpbridge.protocol import sdk
+
+if TYPE_CHECKING:
+    from mcpbridge.client.connection.session import Session
 
 T = TypeVar("T")
 _LONGEST_BACKOFF = 5.0
 _STABLE_SECONDS = 10.0
 _CLOSING_SECONDS = 2.0
-_connections: WeakSet["Connection"] = WeakSet()
+_connections: WeakSet[Connection] = WeakSet()
 _exiting = False
 _in_exit_handler = contextvars.ContextVar("in_exit_handler", default=False)
 
@@ -159,18 +165,32 @@ class Connection:
                 owner.cancel()  # each time skips one more step, and the last kills the process
             await asyncio.sleep(0.01)
 
+    async def _head_start(self) -> HeadStart | None:
+        """A server on stdio meets its caller only once the SDK has loaded. Its own servers need not wait for that."""
+        options = self.options
+        if sdk.is_loaded() or options.take_slot is not None or not isinstance(options.endpoint, StdioServerInfo):
+            return None
+        if options.audience is not None:
+            await options.audience.sole_caller_as_declared()
+        return HeadStart(options.endpoint.bound_to(options.variables), options.name)
+
     def _new_session(self) -> Session:
+        from mcpbridge.client.connection.session import Session  # and with it the SDK
+
         make: Callable[..., Session] = self.options.endpoint.own_session or Session
         return make(self.options, self._listener.list_changed, self._listener.resource_updated, self.retire)
 
     async def _own(self, opening: asyncio.Future[Session], scope: anyio.CancelScope) -> None:
-        session = self._new_session()
+        session: Session | None = None
+        head_start: HeadStart | None = None
         error: BaseException | None = None
         slot = ExitStack()
         try:
             with scope:
-                audience = self.options.audience
+                audience, head_start = self.options.audience, await self._head_start()
                 caller = None if audience is None else await audience.sole_caller()
+                session = self._new_session()
+                session.head_start = head_start
                 await asyncio.sleep(self._failed_at + self._backoff() - time.monotonic())
                 if self.options.take_slot is not None:
                     slot.callback(await self.options.take_slot())
@@ -196,19 +216,24 @@ class Connection:
         except Exception as raised:
             error = root_cause(raised)
         finally:
-            failure: BaseException = self._closed_error()
+            failure = error if session is None and error is not None else self._closed_error()
             try:
-                if not opening.done() and self._opening is opening:
+                if session is not None and not opening.done() and self._opening is opening:
                     failure = await self._failure(session, error)
             finally:
                 try:
-                    await session.end()
+                    if session is not None:
+                        await session.end()
+                    if head_start is not None:
+                        await head_start.end()
                 finally:
                     slot.close()
                     if not opening.done():
                         opening.set_exception(failure)
 
     def _suggests_sse(self, error: BaseException) -> bool:
+        from mcpbridge.client.connection import failures
+
         may_fall_back = getattr(self.options.endpoint, "sse_fallback", False)
         return may_fall_back and failures.http_status(error) in (400, 404, 405)
 
@@ -243,6 +268,8 @@ class Connection:
         return MCPConnectionError(f"Cannot connect to {self.options.name}: the toolset was closed.")
 
     async def _failure(self, session: Session, error: BaseException | None) -> BaseException:
+        from mcpbridge.client.connection import failures
+
         name = self.options.name
         self._note_failure()
         self._mode = self.options.protocol

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import anyio
 from mcp import ClientSession
@@ -13,12 +13,12 @@ from mcp.shared.exceptions import RequestTimeoutError
 from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY, REQUEST_TIMEOUT
 
 from mcpbridge.client.connection.dispatcher import Dispatcher
+from mcpbridge.client.connection.options import ProtocolMode
 from mcpbridge.client.transports.errors import BadAnswer
 from mcpbridge.core.content import Json
 from mcpbridge.core.text import shorten
 from mcpbridge.core.version import __version__
 
-ProtocolMode = Literal["auto", "legacy"]
 CLIENT_INFO: Json = {"name": "mcpbridge", "version": __version__}
 _FEATURES = ("tools", "resources", "prompts", "logging", "completions", "extensions", "experimental")
 

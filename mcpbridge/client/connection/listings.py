@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from mcp.shared.inbound import find_invalid_x_mcp_header
-
 from mcpbridge.client.connection.results import drop_misfits, malformed
 from mcpbridge.core.content import Json
 from mcpbridge.core.schema.mending import mend_schema
 from mcpbridge.core.text import shorten
-from mcpbridge.protocol.framing import cleaned
+from mcpbridge.protocol.framing import cleaned, dumps
 
 # By method: the result's key, what an item is called, and the field that identifies it.
 _LISTS = {
@@ -77,9 +75,11 @@ class Listing(list[Json]):
         schema = mend_schema(schema)
         if schema.setdefault("type", "object") != "object":
             raise ValueError('the type of its inputSchema must be "object".')
-        fault = find_invalid_x_mcp_header(schema) if self._modern else None
-        if fault is not None:
-            raise ValueError(f"its x-mcp-header is not valid ({fault}).")
+        if self._modern and b"x-mcp-header" in dumps(schema):
+            from mcp.shared.inbound import find_invalid_x_mcp_header  # few schemas need the SDK
+
+            if fault := find_invalid_x_mcp_header(schema):
+                raise ValueError(f"its x-mcp-header is not valid ({fault}).")
         tool["inputSchema"] = schema
 
     def _mend_output_schema(self, tool: Json) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from mcpbridge.client.transports.errors import BadAnswer
 from mcpbridge.core.content import Json
 from mcpbridge.core.input_requests import CAPABILITY_OF
 from mcpbridge.protocol.framing import dumps
@@ -21,7 +20,9 @@ _OPTIONAL_IN_BLOCK = {**_OPTIONAL, "size": int}
 _SPELLINGS: dict[type, TypeAdapter[Any]] = {bool: TypeAdapter(bool), int: TypeAdapter(int)}
 
 
-def malformed(place: str, wanted: str) -> BadAnswer:
+def malformed(place: str, wanted: str) -> Exception:
+    from mcpbridge.client.transports.errors import BadAnswer  # a remembered listing is read before the SDK has loaded
+
     return BadAnswer(f"its answer does not follow the protocol: {place} must be {wanted}.")
 
 

@@ -2,9 +2,8 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -19,30 +18,29 @@ from mcp_types import (
 )
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from mcpbridge.client.callbacks import Callbacks
 from mcpbridge.client.connection import failures, tracing
 from mcpbridge.client.connection.dispatcher import Dispatcher, Headers, OnProgress
-from mcpbridge.client.connection.handshake import CLIENT_INFO, ProtocolMode, negotiate
+from mcpbridge.client.connection.handshake import CLIENT_INFO, negotiate
 from mcpbridge.client.connection.inbound import Inbound, capabilities_to_declare
 from mcpbridge.client.connection.listings import Listing
+from mcpbridge.client.connection.options import Options, ProtocolMode
 from mcpbridge.client.connection.results import mend_result
 from mcpbridge.client.connection.roots import DeferredRoots
 from mcpbridge.client.connection.server_requests import ServerRequestRouter
 from mcpbridge.client.connection.subscriptions import ACKNOWLEDGED, Subscriptions
-from mcpbridge.client.credentials import CallerCredentials
-from mcpbridge.client.endpoints import HttpServerInfo, ServerInfo, StdioServerInfo
+from mcpbridge.client.endpoints import HttpServerInfo, StdioServerInfo
 from mcpbridge.client.in_memory import InMemoryServerInfo
 from mcpbridge.client.transports.errors import HttpRefusal
 from mcpbridge.client.transports.http import HttpTransport
 from mcpbridge.client.transports.memory import MemoryTransport
+from mcpbridge.client.transports.process import HeadStart
 from mcpbridge.client.transports.reader import MessageReader
 from mcpbridge.client.transports.stdio import StdioTransport
-from mcpbridge.core.callers import Audience, Channel, Kind
+from mcpbridge.core.callers import Channel, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.secrets.personal import CallerVariables
-from mcpbridge.protocol.framing import MAX_MESSAGE_BYTES
 
 __all__ = ["KINDS", "Listing", "Options", "ProtocolMode", "Session"]
 
@@ -50,30 +48,6 @@ logger = get_logger("mcpbridge.client")
 KINDS: tuple[Kind, ...] = ("tools", "resources", "prompts")
 _LIST_CHANGES = {f"notifications/{kind}/list_changed": kind for kind in KINDS}
 _MOST_PAGES = 10_000
-
-
-@dataclass
-class Options:
-    """All that opening a session takes."""
-
-    endpoint: ServerInfo
-    name: str
-    timeout: float = 30
-    protocol: ProtocolMode = "auto"
-    max_message_bytes: int = MAX_MESSAGE_BYTES
-    callbacks: Callbacks = field(default_factory=Callbacks)
-    audience: Audience | None = None
-    """Set when the toolset is served. Callers may then answer the server's input requests."""
-    offers_elicitation: bool = False
-    """Set when an invoker pauses for the server's questions."""
-    names_caller: bool = True
-    """Whether the server is told a sole caller's name in place of ours."""
-    credentials: CallerCredentials | None = None
-    """On one caller's own connection, their latest. Each HTTP request takes them as it is sent."""
-    variables: CallerVariables | None = None
-    """On one caller's own connection, the latest values for `${caller:NAME}`. A session keeps those it began with."""
-    take_slot: Callable[[], Awaitable[Callable[[], object]]] | None = None
-    """In a pool, waits until there is room for a session, and returns the way to say that it has ended."""
 
 
 class Session:
@@ -89,6 +63,7 @@ class Session:
         self.lost = asyncio.Event()
         self.reason: str | None = None
         self.process: StdioTransport | None = None
+        self.head_start: HeadStart | None = None
         self._memory: MemoryTransport | None = None
         self.transport = self.version = ""
         self.modern = False
@@ -178,7 +153,9 @@ class Session:
         options, endpoint, dispatcher = self.options, self.options.endpoint.bound_to(self.variables), self._dispatcher
         name, limit = options.name, options.max_message_bytes
         if isinstance(endpoint, StdioServerInfo):
-            self.process = StdioTransport(endpoint, name, limit, dispatcher.receive, dispatcher.fail, self._on_lost)
+            self.process = StdioTransport(
+                endpoint, name, limit, dispatcher.receive, dispatcher.fail, self._on_lost, self.head_start
+            )
             dispatcher.transport = self.process
             return
         reader = MessageReader(name, limit, dispatcher.receive, dispatcher.fail)

@@ -1,17 +1,18 @@
 """A toolset behind a connection: opening it, listing and calling through it, and closing it."""
 
+from __future__ import annotations
+
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcpbridge.client import lock as locks
 from mcpbridge.client.catalog import Catalog
 from mcpbridge.client.connection.connection import Connection
-from mcpbridge.client.connection.exchange import Exchange
-from mcpbridge.client.connection.health import health_of
-from mcpbridge.client.connection.session import Options, Session
+from mcpbridge.client.connection.options import Options
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.client.in_memory import InMemoryServerInfo
 from mcpbridge.client.remote import RemoteResource
@@ -25,6 +26,10 @@ from mcpbridge.core.runtime.concurrency import can_wait_for, gather, is_held_up,
 from mcpbridge.protocol.memory import refuse_skipping_auth
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.toolset import Item, Toolset
+
+if TYPE_CHECKING:
+    from mcpbridge.client.connection.exchange import Exchange
+    from mcpbridge.client.connection.session import Session
 
 logger = get_logger("mcpbridge.client")
 T = TypeVar("T")
@@ -162,6 +167,8 @@ class ConnectedToolset(Toolset):
         return {self.name: {**report, "tools": tools, "withheld": withheld}}
 
     async def _health_report(self) -> Json:
+        from mcpbridge.client.toolsets.health import health_of  # which needs the SDK
+
         return await health_of(self.connection, may_sleep=bool(self.on_demand or self.idle_timeout))
 
     async def _on_connection(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -180,7 +187,7 @@ class ConnectedToolset(Toolset):
         timeout, extends = self.invocation_timeout, self.progress_extends_timeout
         if context.channel.timeout is not None:
             timeout = None
-        exchange = Exchange(self.connection, method, params, context, timeout, repeatable, guard, extends)
+        exchange = _exchange()(self.connection, method, params, context, timeout, repeatable, guard, extends)
         if self._needs_caller:
             await self._add_credentials(exchange)
         self._requests.add(mine := object())
@@ -289,3 +296,11 @@ class ConnectedToolset(Toolset):
 
     def single_tool_data(self, name: str, offered_as: str) -> Json:
         raise NotImplementedError
+
+
+@cache
+def _exchange() -> type[Exchange]:
+    """It needs the SDK, which a gateway loads only after its first listing."""
+    from mcpbridge.client.connection.exchange import Exchange
+
+    return Exchange

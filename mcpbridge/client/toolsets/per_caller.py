@@ -1,13 +1,14 @@
 """A connection, a session and a listing for each caller."""
 
+from __future__ import annotations
+
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from mcpbridge.client.connection.exchange import Exchange
 from mcpbridge.client.credentials import no_caller
 from mcpbridge.client.endpoints import StdioServerInfo
 from mcpbridge.client.toolsets.audience import OwnAudience
@@ -23,6 +24,9 @@ from mcpbridge.core.runtime.concurrency import gather, run_blocking
 from mcpbridge.core.secrets import settings
 from mcpbridge.core.secrets.personal import CallerVariables
 from mcpbridge.tools.callers.identity import require_same
+
+if TYPE_CHECKING:
+    from mcpbridge.client.connection.exchange import Exchange
 
 T = TypeVar("T")
 _HANDOVER_SECONDS = 2.5

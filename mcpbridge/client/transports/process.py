@@ -27,6 +27,26 @@ _GRACE_SECONDS = 1.0
 _LONGEST_STDERR_LINE = 16384
 
 
+class HeadStart:
+    """A server that is started before anything can talk to it, so that it loads while the SDK does."""
+
+    def __init__(self, endpoint: StdioServerInfo, name: str) -> None:
+        self._endpoint, self._name = endpoint, name
+        self._group: system.ProcessGroup | None = None
+        with suppress(ConfigError):  # starting it again will tell the same
+            self._group = _start(endpoint)
+
+    def take(self) -> system.ProcessGroup | None:
+        """The process, which is then the taker's to end."""
+        group, self._group = self._group, None
+        return group
+
+    async def end(self) -> None:
+        """End the process, unless it has been taken."""
+        if self._group is not None:
+            await ChildProcess(self._endpoint, self._name, 0, lambda _: None, lambda _: None, lambda: None, self).end()
+
+
 class ChildProcess:
     """A running server and its three pipes.
 
@@ -37,6 +57,7 @@ class ChildProcess:
         on_line: Gets each line of its stdout.
         on_too_long: Gets just the two ends of a line past `limit`.
         on_lost: Called, maybe more than once, when it exits or closes a pipe.
+        head_start: Where the process may be running already.
 
     Raises:
         ConfigError: The program cannot be started.
@@ -50,10 +71,11 @@ class ChildProcess:
         on_line: Callable[[bytes], None],
         on_too_long: Callable[[bytes], None],
         on_lost: Callable[[], None],
+        head_start: HeadStart | None = None,
     ) -> None:
         self._name, self._limit, self._lose = name, limit, on_lost
         self._loop = asyncio.get_running_loop()
-        self._group = _start(endpoint)
+        self._group = (head_start and head_start.take()) or _start(endpoint)
         self._popen = self._group.leader
         stdin, stdout, stderr = self._popen.stdin, self._popen.stdout, self._popen.stderr
         assert stdin and stdout and stderr

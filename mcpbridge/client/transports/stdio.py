@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 
 from mcpbridge.client.endpoints import StdioServerInfo
-from mcpbridge.client.transports.process import ChildProcess
+from mcpbridge.client.transports.process import ChildProcess, HeadStart
 from mcpbridge.client.transports.reader import MessageReader, RequestId
 from mcpbridge.core.content import Json
 from mcpbridge.protocol.framing import dumps
@@ -21,13 +21,14 @@ class StdioTransport:
         deliver: Callable[[Json], None],
         fail: Callable[[RequestId, Exception], None],
         on_lost: Callable[[], None],
+        head_start: HeadStart | None = None,
     ) -> None:
         def fail_soon(request_id: RequestId, error: Exception) -> None:
             # Not at once: a line that was cut off by the end of output is a lost connection, which is then told first.
             asyncio.get_running_loop().call_soon(fail, request_id, error)
 
         self._reader = MessageReader(name, limit, deliver, fail_soon)
-        self._child = ChildProcess(endpoint, name, limit, self._on_line, self._on_too_long, on_lost)
+        self._child = ChildProcess(endpoint, name, limit, self._on_line, self._on_too_long, on_lost, head_start)
 
     def send(self, message: Json, headers: Mapping[str, str] | None = None) -> None:
         self._child.write(dumps(message) + b"\n")

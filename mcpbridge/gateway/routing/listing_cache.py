@@ -1,14 +1,14 @@
 """What each server last said of itself, kept between runs so that it can be offered while the server starts."""
 
+from __future__ import annotations
+
 import json
 from contextlib import suppress
 from hashlib import sha256
+from typing import TYPE_CHECKING
 
 from mcpbridge.client.connection.listings import Listing
-from mcpbridge.client.connection.session import Session
 from mcpbridge.client.endpoints import HttpServerInfo, ServerInfo
-from mcpbridge.client.http_address import url_and_headers
-from mcpbridge.client.oauth.tokens import has_login
 from mcpbridge.client.toolset import MCPToolset
 from mcpbridge.core.callers import Channel, Kind
 from mcpbridge.core.content import Json
@@ -18,6 +18,9 @@ from mcpbridge.core.runtime.files import cache_folder, replace_file
 from mcpbridge.core.secrets.credentials import read_env_file
 from mcpbridge.core.version import __version__
 from mcpbridge.protocol import hops
+
+if TYPE_CHECKING:
+    from mcpbridge.client.connection.session import Session
 
 logger = get_logger("mcpbridge.gateway")
 
@@ -89,6 +92,9 @@ def _signs_in(endpoint: ServerInfo) -> bool:
     """With OAuth, the account can change while the settings stay the same."""
     if not isinstance(endpoint, HttpServerInfo):
         return False
+    from mcpbridge.client.http_address import url_and_headers  # httpx2 is slow to import
+    from mcpbridge.client.oauth.tokens import has_login
+
     url, _ = url_and_headers(endpoint.resolve())
     return endpoint.auth is not None or has_login(str(url))
 

@@ -12,7 +12,6 @@ from mcpbridge.client.transports.process import logger as stderr_logger
 from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.runtime.concurrency import gather
-from mcpbridge.gateway.routing.api_upstream import ApiUpstream
 from mcpbridge.gateway.routing.callers import PerCallerAggregate
 from mcpbridge.gateway.routing.listing_cache import ListingCache
 from mcpbridge.gateway.routing.sources import Source, logger
@@ -145,10 +144,10 @@ class SupervisedToolset(PerCallerAggregate):
         """Offer what the server listed in an earlier run, and keep what it lists in this one."""
         server = source.server
         try:
-            if server is None or isinstance(server, ApiUpstream):  # a description is read as fast as a cache
+            if server is None or server.server_info.own_session:  # an API's description is read as fast as a cache
                 return
             if self._audience is not None and not server.on_demand and not server.is_per_caller:
-                caller = await self._audience.sole_caller()
+                caller = await self._audience.sole_caller_as_declared()
                 with suppress(MCPBridgeError):  # starting it will tell the same
                     await server.read_lock()
                     cache = ListingCache(server, caller)

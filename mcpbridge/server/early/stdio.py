@@ -6,7 +6,6 @@ slow every answer, race with the imports of the user's code, and still be runnin
 
 import asyncio
 import os
-import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
+from mcpbridge.protocol import sdk
 from mcpbridge.protocol.framing import dumps
 from mcpbridge.protocol.pipes import LineReader, Writer
 from mcpbridge.server.audience import StdioAudience
@@ -116,7 +116,7 @@ class EarlyStdio:
         self._needs_sdk = True
 
     async def _wait_for_silence(self) -> None:
-        while not self._needs_sdk and "mcp" not in sys.modules:
+        while not self._needs_sdk and not sdk.is_loaded():
             await asyncio.sleep(_TICK_SECONDS)
             self._silent_ticks += 1
             waits_for_a_server = bool(self._unanswered) and self._audience.is_awaited

@@ -1,0 +1,38 @@
+"""A connection's settings."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from mcpbridge.client.callbacks import Callbacks
+from mcpbridge.client.credentials import CallerCredentials
+from mcpbridge.client.endpoints import ServerInfo
+from mcpbridge.core.callers import Audience
+from mcpbridge.core.secrets.personal import CallerVariables
+from mcpbridge.protocol.framing import MAX_MESSAGE_BYTES
+
+ProtocolMode = Literal["auto", "legacy"]
+
+
+@dataclass
+class Options:
+    """All that opening a session takes."""
+
+    endpoint: ServerInfo
+    name: str
+    timeout: float = 30
+    protocol: ProtocolMode = "auto"
+    max_message_bytes: int = MAX_MESSAGE_BYTES
+    callbacks: Callbacks = field(default_factory=Callbacks)
+    audience: Audience | None = None
+    """Set when the toolset is served. Callers may then answer the server's input requests."""
+    offers_elicitation: bool = False
+    """Set when an invoker pauses for the server's questions."""
+    names_caller: bool = True
+    """Whether the server is told a sole caller's name in place of ours."""
+    credentials: CallerCredentials | None = None
+    """On one caller's own connection, their latest. Each HTTP request takes them as it is sent."""
+    variables: CallerVariables | None = None
+    """On one caller's own connection, the latest values for `${caller:NAME}`. A session keeps those it began with."""
+    take_slot: Callable[[], Awaitable[Callable[[], object]]] | None = None
+    """In a pool, waits until there is room for a session, and returns the way to say that it has ended."""
