@@ -94,6 +94,7 @@ class ToolServer(MemoryServer):
     ) -> None:
         self.name, self.instructions, self.limits = name, instructions, limits or Limits()
         self.tasks = TaskOptions.of(tasks)
+        self.tasks.redis_url()  # so that a mistake shows now, and not at the first request
         self.invoker = (MaskingInvoker if mask_errors else ToolInvoker)(tools, middlewares=middlewares)
         if mask_errors:
             warn_of_unmasked(self.invoker.tools)
@@ -184,7 +185,7 @@ class ToolServer(MemoryServer):
 
     @asynccontextmanager
     async def _service(self, audience: Audience) -> AsyncIterator[Service]:
-        service = Service(self.invoker, self.lifetime, self.limits, audience, self.tasks)
+        service = Service(self.invoker, self.lifetime, self.limits, audience, self.tasks, self.name)
         try:
             yield service
         finally:

@@ -18,6 +18,7 @@ from mcpbridge.core.errors import (
     MCPToolNotFoundError,
     MissingCapabilityError,
     ResourceNotFoundError,
+    ToolRefusedError,
 )
 from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.core.redaction import get_logger
@@ -60,13 +61,19 @@ class _RelaysCompletion(Protocol):
 
 class Service:
     def __init__(
-        self, invoker: ToolInvoker, lifetime: Lifetime, limits: Limits, audience: Audience, tasks: TaskOptions
+        self,
+        invoker: ToolInvoker,
+        lifetime: Lifetime,
+        limits: Limits,
+        audience: Audience,
+        tasks: TaskOptions,
+        name: str,
     ) -> None:
         self.audience = audience
         self.invoker, self.tools, self.limits = invoker, invoker.tools, limits
         self._lifetime = lifetime
         self.sessions = Sessions(limits, audience)
-        self.tasks = ServedTasks(tasks, invoker, lifetime, self.as_protocol_error)
+        self.tasks = ServedTasks(tasks, name, invoker, lifetime, self.as_protocol_error, self._result_of_rerun)
         self.in_flight = 0
         self.draining = False
         self.started = asyncio.Event()
@@ -155,6 +162,12 @@ class Service:
             if message.extra is None or made_here.content:
                 require_valid("tools/call", peer.version, wire.encode_result(made_here, peer.version))
         return wire.encode_result(message, peer.version)
+
+    async def _result_of_rerun(self, call: Json, peer: Peer, context: Context) -> Json:
+        tool = await self._resolve(call["name"], context.caller)
+        if not tool.rerun:  # this replica has another release of it
+            raise ToolRefusedError("The task's server has gone. It may have run, and its tool may not run again.")
+        return await self._result_of(tool, call["arguments"], peer, context)
 
     async def _resolve(self, name: str, caller: Caller) -> Tool:
         """A served name, or else the name by which an App's page knows a tool."""

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from mcpbridge.core.callers import Caller
+from mcpbridge.core.callers import Caller, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError, ToolRefusedError
 from mcpbridge.core.input_requests import Question
@@ -43,7 +43,7 @@ def store_for(options: TaskOptions, name: str, on_lost: Callable[[TaskRecord], N
 class TaskRunner:
     """For the server's loop."""
 
-    def __init__(self, options: TaskOptions, name: str = "") -> None:
+    def __init__(self, options: TaskOptions, name: str) -> None:
         self.options, self.store = options, store_for(options, name, self.on_lost)
         self._running: dict[LongCall, str] = {}
         self._running_by_owner: Counter[str] = Counter()
@@ -114,13 +114,23 @@ class TaskRunner:
     async def cancel(self, record: TaskRecord) -> TaskRecord:
         return _found(record.id, await self.store.cancel(record.id))
 
+    async def rerun_if_due(self, record: TaskRecord, channel: Channel) -> TaskRecord:
+        """Start a task over here if it awaits that. `channel` is that of its owner's request."""
+        return record
+
     async def follow(
-        self, record: TaskRecord, ask: Ask, seconds: float = math.inf, on_message: Callable[[str], None] | None = None
+        self,
+        record: TaskRecord,
+        channel: Channel,
+        ask: Ask,
+        seconds: float = math.inf,
+        on_message: Callable[[str], None] | None = None,
     ) -> TaskRecord:
         """Wait for a task's end, or for `seconds`, and meanwhile put its input requests to `ask`."""
         clock = asyncio.get_running_loop().time
         deadline = clock() + seconds
         while not record.has_ended and (left := deadline - clock()) > 0:
+            record = await self.rerun_if_due(record, channel)
             if record.input_requests:
                 await self._relay_first_request(record, ask)
             before, record = record, await self._next(record, left)

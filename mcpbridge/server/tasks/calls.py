@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import secrets
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 from weakref import WeakKeyDictionary
 
 from mcpbridge.core.callers import Caller, Channel
@@ -32,7 +33,7 @@ from mcpbridge.tools.callers.channels import with_channel
 from mcpbridge.tools.tool import Tool
 
 if TYPE_CHECKING:
-    from mcpbridge.server.channel import Peer
+    from mcpbridge.server.channel import Peer, WireChannel
 
 logger = get_logger("mcpbridge.server")
 Work = Callable[[Context], Coroutine[Any, Any, Json]]
@@ -45,9 +46,16 @@ class AsProtocolError(Protocol):
 
 class ServedTasks(TaskRunner):
     def __init__(
-        self, options: TaskOptions, invoker: ToolInvoker, lifetime: Lifetime, as_protocol_error: AsProtocolError
+        self,
+        options: TaskOptions,
+        name: str,
+        invoker: ToolInvoker,
+        lifetime: Lifetime,
+        as_protocol_error: AsProtocolError,
+        result_of_rerun: Callable[[Json, Peer, Context], Coroutine[Any, Any, Json]],
     ) -> None:
-        super().__init__(options)
+        super().__init__(options, name)
+        self._result_of_rerun = result_of_rerun
         self._invoker, self._lifetime, self._as_protocol_error = invoker, lifetime, as_protocol_error
         self._loop = asyncio.get_running_loop()
         self._marks: WeakKeyDictionary[object, str] = WeakKeyDictionary()
@@ -110,7 +118,7 @@ class ServedTasks(TaskRunner):
         """In 2025-11-25 the caller asks for a task, and gets one before anything has run."""
         from mcpbridge.server.tasks.session_channel import TaskSessionChannel  # which needs the SDK
 
-        channel, terms = TaskSessionChannel(peer, params), self._terms(tool, peer, caller_takes_tasks=True)
+        channel, terms = TaskSessionChannel(peer, params), self._terms(tool, params, peer, caller_takes_tasks=True)
         terms.on_status = channel.tell_status
         ttl_ms = params["task"].get("ttl")
         if isinstance(ttl_ms, int) and ttl_ms > 0:
@@ -127,7 +135,7 @@ class ServedTasks(TaskRunner):
         return {"task": designs.built_in_task(record)}
 
     async def _if_long(self, tool: Tool, params: Json, context: Context, peer: Peer, work: Work) -> Json:
-        terms = self._terms(tool, peer, caller_takes_tasks=peer.takes_tasks)
+        terms = self._terms(tool, params, peer, caller_takes_tasks=peer.takes_tasks)
         terms.begin_after = self.options.detach_after
         if peer.takes_tasks and tool.task:
             terms.begin_after = min(terms.begin_after or _SECONDS_TO_REACH_THE_TOOL, _SECONDS_TO_REACH_THE_TOOL)
@@ -139,9 +147,32 @@ class ServedTasks(TaskRunner):
             return {"resultType": "task", **designs.extension_task(outcome)}
         return wire.encode_result(still_running(outcome), peer.version)
 
-    def _terms(self, tool: Tool, peer: Peer, *, caller_takes_tasks: bool) -> Terms:
+    async def rerun_if_due(self, record: TaskRecord, channel: Channel) -> TaskRecord:
+        """It runs as the request that asks about it, with the rights and credentials that its caller has now."""
+        stored = await self.store.call_to_rerun(record.id) if record.awaits_rerun else None
+        if stored is None:
+            return record
+        peer = cast("WireChannel", channel).peer
+        terms = Terms(record.tool, partial(self._as_error, record.tool, peer.modern), True, takes_over=record.id)
+        call = LongCall(self, channel, terms)
+        if channel.replay is not None:
+            call.channel.replay = Replay()  # the request's own belongs to its round trips
+
+        async def once_taken_over() -> Json:
+            await call.begin()
+            context = self._invoker.context_for(record.id, channel, self._lifetime.state_for_call())
+            return await self._to_its_end(call, context, partial(self._result_of_rerun, stored, peer))
+
+        with suppress(ToolRefusedError):  # another request was first, or there is no room here now
+            await call.run(once_taken_over())
+        return call.record or record
+
+    def _terms(self, tool: Tool, params: Json, peer: Peer, *, caller_takes_tasks: bool) -> Terms:
         as_error = partial(self._as_error, tool.name, peer.modern)
-        return Terms(tool.name, as_error, caller_takes_tasks, connection=self.mark_of(peer))
+        terms = Terms(tool.name, as_error, caller_takes_tasks, connection=self.mark_of(peer))
+        if tool.rerun and self.options.redis is not None:
+            terms.rerun_arguments = params.get("arguments") or {}
+        return terms
 
     async def _to_its_end(self, call: LongCall, context: Context, work: Work) -> Json:
         channel: Channel = call.channel

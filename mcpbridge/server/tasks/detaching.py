@@ -80,7 +80,7 @@ class DetachedCalls:
 
         record = await self._runner.get(task_id, context.caller)
         record = await self._runner.follow(
-            record, ask, self._seconds, lambda message: context.progress(next(steps), None, message)
+            record, context.channel, ask, self._seconds, lambda message: context.progress(next(steps), None, message)
         )
         if not record.has_ended:
             return still_running(record)

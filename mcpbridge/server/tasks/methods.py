@@ -70,8 +70,11 @@ class TaskMethods:
             raise MCPError(types.INVALID_PARAMS, "taskId must be a string.")
         return await self._tasks.get(params["taskId"], channel.caller)
 
+    async def _polled(self, params: Json, channel: WireChannel) -> TaskRecord:
+        return await self._tasks.rerun_if_due(await self._named(params, channel), channel)
+
     async def _get_detailed(self, params: Json, channel: WireChannel) -> Json:
-        return designs.detailed_task(await self._named(params, channel))
+        return designs.detailed_task(await self._polled(params, channel))
 
     async def _update(self, params: Json, channel: WireChannel) -> Json:
         record, given = await self._named(params, channel), params.get("inputResponses")
@@ -93,7 +96,7 @@ class TaskMethods:
         return {}
 
     async def _get(self, params: Json, channel: WireChannel) -> Json:
-        return designs.built_in_task(await self._named(params, channel))
+        return designs.built_in_task(await self._polled(params, channel))
 
     async def _cancel(self, params: Json, channel: WireChannel) -> Json:
         record = await self._named(params, channel)
@@ -122,7 +125,7 @@ class TaskMethods:
             raise MCPError(types.INTERNAL_ERROR, self._service.limits.refusal("max_calls"))
         self._waiting += 1
         try:
-            return await self._tasks.follow(record, ask)
+            return await self._tasks.follow(record, channel, ask)
         finally:
             self._waiting -= 1
 
