@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter
 from pydantic.json_schema import SkipJsonSchema
 
 from mcpbridge.chains.models import PipelineSpec
@@ -13,6 +13,7 @@ from mcpbridge.config.middleware import MiddlewareItem
 from mcpbridge.core.schema.sections import Name, Names, Section, Text, Value, as_json, not_a_flag
 from mcpbridge.core.secrets import personal
 from mcpbridge.core.secrets.settings import taken_from_callers
+from mcpbridge.tasks.options import TaskOptions
 
 
 def _described_by(shape: Any) -> PlainValidator:
@@ -157,6 +158,7 @@ class Config(Section):
     auth: Annotated[Any, _described_by(ServingAuthSpec)] = Field(default=None, repr=False)
     """Who may call the gateway over HTTP."""
     search: Annotated[SearchSpec | None, BeforeValidator(_switched, json_schema_input_type=SearchSpec | bool)] = None
+    tasks: Annotated[Any, _described_by(dict[str, Any])] = Field(default=None, repr=False)
 
     # What the reader adds.
     path: SkipJsonSchema[Path] = Path()
@@ -184,9 +186,18 @@ class Config(Section):
         return self.path.with_name(f"{self.path.name}.lock")
 
 
+def _tasks_schema() -> dict[str, Any]:
+    """TaskOptions checks itself, for a ToolServer too, so it is no Section."""
+    config = ConfigDict(extra="forbid", use_attribute_docstrings=True, arbitrary_types_allowed=True)
+    schema: dict[str, Any] = TypeAdapter(list[TaskOptions], config=config).json_schema()["$defs"]["TaskOptions"]
+    schema["properties"]["redis"]["anyOf"] = [{"type": "string"}, {"type": "null"}]  # a file holds no Secret
+    return {**schema, "description": TaskOptions.__doc__}
+
+
 def json_schema() -> dict[str, Any]:
     """The JSON Schema of a config file, for editors."""
     schema = Config.model_json_schema()
+    schema["properties"]["tasks"] = _tasks_schema()
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "mcpbridge config"}
 
 

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from mcpbridge.core.schema.sections import key_path, shown_key, validated
 from mcpbridge.core.secrets import personal
 from mcpbridge.core.secrets.settings import taken_from_callers
 from mcpbridge.core.text import printable, shorten
+from mcpbridge.tasks.options import TaskOptions
 
 _OUR_SECTIONS = ("local", "pipelines", "middleware", "auth")
 _SECTIONS = (*_OUR_SECTIONS, *dialects.SERVER_SECTIONS, "openapi", "middlewares")
@@ -63,6 +64,11 @@ def config_of(document: Json, path: Path) -> Config:
         raise ConfigError(printable(f"{path}: {error}")) from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
+
+
+def _has_our_task_keys(section: Any) -> bool:
+    """An editor's settings may have `tasks` of their own."""
+    return isinstance(section, dict) and any(each.name in section for each in fields(TaskOptions))
 
 
 class _SignInMistake(ConfigError):
@@ -119,8 +125,13 @@ class _Reader:
             ours["middleware"] = document["middlewares"]
         if self.client is None and "search" in document:  # an editor's settings may have a `search` of their own
             ours["search"] = document["search"]
+        if "tasks" in document and (self.client is None or _has_our_task_keys(document["tasks"])):
+            ours["tasks"] = document["tasks"]
         for key, value in ours.items():
             _refuse_repeats(value, key)
+        if ours.get("tasks") is not None:
+            ours["tasks"] = replace(self.variables, client=None).translated(ours["tasks"], "tasks")
+            TaskOptions.of(ours["tasks"])  # which refuses a wrong key or value
         if ours.get("auth") is not None:
             # Ours alone, so no client's rule makes an unset variable in it empty.
             ours["auth"] = replace(self.variables, client=None).translated(ours["auth"], "auth")

@@ -164,6 +164,8 @@ class _Ejection:
             yield f"Middleware cannot go back, so calls no longer pass through it: {listed}."
         if config.search is not None:
             yield "The search cannot go back, so every tool is listed."
+        if config.tasks:
+            yield "The section tasks cannot go back, so a long call lasts only as long as the client waits."
         if os.path.lexists(config.lock_path):
             yield "The lock file cannot go back, so a tool that changes is no longer withheld."
         for key in config.other_sections:

@@ -46,7 +46,7 @@ def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **default
         defaults: `MCPToolset`'s options, for each server that does not set them itself.
 
     Returns:
-        A gateway, whose `tools`, `middlewares` and `auth` go to a ToolServer.
+        A gateway, whose `tools`, `middlewares`, `auth` and `tasks` go to a ToolServer.
 
     Raises:
         ConfigError: The file or its lock file is broken, or a gateway on the same file started this process.
@@ -55,7 +55,7 @@ def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **default
 
 
 class Gateway:
-    """Pass `tools`, `middlewares` and `auth` to a ToolServer."""
+    """Pass `tools`, `middlewares`, `auth` and `tasks` to a ToolServer."""
 
     def __init__(self, path: str | os.PathLike[str], watch: bool, defaults: Mapping[str, Any]) -> None:
         self._code = UsersCode()
@@ -85,6 +85,11 @@ class Gateway:
             return self._auth.hand_out(self.config)
         except ConfigError as error:
             raise ConfigError(f"{self.config.path}: {error}") from None
+
+    @property
+    def tasks(self) -> Mapping[str, Any]:
+        """The config's `tasks`, which say how long calls are served."""
+        return dict(self.config.tasks or {})
 
     def listening_at(self, url: str) -> None:
         """Tell the gateway its own address, so that it refuses an entry with that URL."""
@@ -119,8 +124,9 @@ class Gateway:
             logger.info("Applied the changes to %s: %s.", name, printable("; ".join(changes.made)))
         if changes.guards_gone:
             logger.warning("%s: the edit removed a guard: %s.", name, printable("; ".join(changes.guards_gone)))
-        if config.search != before.config.search:
-            logger.warning("%s: the change to search takes effect only after a restart.", name)
+        for section in ("search", "tasks"):
+            if getattr(config, section) != getattr(before.config, section):
+                logger.warning("%s: the change to %s takes effect only after a restart.", name, section)
         if config.auth != before.config.auth and not self._auth.is_in_use:
             logger.warning("%s: auth has changed, and this server does not check it. It is for HTTP.", name)
         return True

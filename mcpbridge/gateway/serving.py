@@ -31,7 +31,8 @@ def server_for(
 
         gateway = open_gateway(target.path, watch=watch, **upstreams)
         auth = [*auth, *(gateway.auth or ())] if over_http else []
-        return ToolServer(gateway.tools, middlewares=gateway.middlewares, auth=auth or None), gateway.listening_at
+        server = ToolServer(gateway.tools, middlewares=gateway.middlewares, auth=auth or None, tasks=gateway.tasks)
+        return server, gateway.listening_at
     if target.kind in ("file", "module"):
         if watch:
             from mcpbridge.gateway.python.watched import WatchedTools

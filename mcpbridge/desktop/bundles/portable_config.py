@@ -23,6 +23,7 @@ from mcpbridge.desktop.paths import absolute, is_relative_path
 PYTHON_VARIABLE = "MCPBRIDGE_BUNDLE_PYTHON"
 LIBRARY_VARIABLE = "MCPBRIDGE_BUNDLE_LIBRARY"
 """The bundle's entry point sets these two: its interpreter, and the folder that has mcpbridge."""
+_OF_REPLICAS = ("redis", "lost_after")
 _APP = "${workspaceFolder}"
 _NOT_ASKED = (PYTHON_VARIABLE, LIBRARY_VARIABLE, "workspaceFolder", "userHome", "cwd")
 
@@ -68,6 +69,10 @@ class _Rewriting:
             document["search"] = {"pin": config.search.pin}
             if config.search.embeddings:
                 notes.append("search.embeddings is left out, since a bundle has no model. Words alone rank.")
+        if config.tasks is not None:
+            document["tasks"] = {key: value for key, value in config.tasks.items() if key not in _OF_REPLICAS}
+            if config.tasks.get("redis") is not None:
+                notes.append("tasks.redis is left out, since a bundle has no replicas. Its tasks live in its process.")
         for key in config.other_sections:
             if not key.startswith(("$", "x-")) and key != "inputs" and not config.is_clients_file:
                 notes.append(f"The section {key!r} is left out.")

@@ -17,6 +17,7 @@ from mcpbridge.protocol.memory import refuse_skipping_auth
 from mcpbridge.server.limits import Limits
 from mcpbridge.server.masking import is_for_the_caller, masked
 from mcpbridge.server.server import ToolServer
+from mcpbridge.tasks.options import TaskOptions
 from mcpbridge.tools.prompt import Prompt
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.tool import Tool
@@ -64,6 +65,8 @@ class ServerToolset(Toolset):
             refuse_skipping_auth(server.name, audience)
         if server.limits != Limits() and not self._is_fronted:
             logger.warning("The server %r runs inside another, whose limits apply instead of its own.", server.name)
+        if server.tasks != TaskOptions() and not self._is_fronted:
+            logger.warning("The server %r runs inside another, whose `tasks` apply instead of its own.", server.name)
         super().serve_to(audience)
 
     def is_cold(self) -> bool:

@@ -12,7 +12,7 @@ from mcpbridge.core.errors import ConfigError
 from mcpbridge.tools.toolset import Item, Toolset
 
 GUARDS = ("auth", "middlewares", "mask_errors", "limits")
-_SETTINGS = (*GUARDS, "lifespan", "state", "instructions")
+_SETTINGS = (*GUARDS, "lifespan", "state", "instructions", "tasks")
 _UNSET = ("None", "False", "[]", "()", "{}", "Limits()")
 
 

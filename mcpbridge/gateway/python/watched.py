@@ -28,6 +28,7 @@ class WatchedTools(Toolset):
         super().__init__([ServerToolset(server, is_fronted=True)])
         auth: Any = server.authenticator and server.authenticator.providers
         self.front = ToolServer(self, name=server.name, auth=auth, limits=server.limits, state_keys=server.state_keys)
+        self.front.tasks = server.tasks
         server.stop_with(self.front)
         self._audience = Audience()
         self._following: asyncio.Task[None] | None = None
@@ -73,8 +74,8 @@ class WatchedTools(Toolset):
         except BaseException:
             await close_once(tools)
             raise
-        if (server.name, server.limits) != (self._server.name, self._server.limits):
-            logger.warning("The change to the server's name or limits takes effect only after a restart.")
+        if (server.name, server.limits, server.tasks) != (self._server.name, self._server.limits, self._server.tasks):
+            logger.warning("The change to the server's name, limits or tasks takes effect only after a restart.")
         server.stop_with(self.front)
         old, self.members[0], self._server = self.members[0], tools, server
         self._retiring[old] = asyncio.create_task(self._retire(old))
