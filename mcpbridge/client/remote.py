@@ -18,7 +18,7 @@ from mcpbridge.core.redaction import redact_json
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.schema.reshaping import is_result_wrapper, without_properties
-from mcpbridge.core.schema.validation import DeferredValidator, Validator, non_finite_argument
+from mcpbridge.core.schema.validation import DeferredValidator, Validator, is_plain_json, non_finite_argument
 from mcpbridge.core.serialization import FORMAT_VERSION
 from mcpbridge.protocol import wire
 from mcpbridge.protocol.errors import RemoteError
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from mcpbridge.client.connection.session import Session
 
 _LEGACY_NOT_FOUND = -32002
+_PLAIN_LEVELS = 150
 
 
 class RemoteSource(Protocol):
@@ -82,9 +83,7 @@ class RemoteRunner(Runner):
 
     async def run(self, arguments: Json, context: Context) -> ToolResult:
         if self._fixed:
-            arguments.update(await self._toolset.fill_in(self._fixed))
-        if not all(map(_is_plain, arguments.values())):
-            arguments = json_value(arguments)
+            arguments.update(json_value(await self._toolset.fill_in(self._fixed)))
         params = {"name": self._name, "arguments": arguments}
         return wire.decode_result(
             await self._toolset.request("tools/call", params, context, self._repeatable, self._admit)
@@ -92,10 +91,6 @@ class RemoteRunner(Runner):
 
     def _admit(self, session: Session) -> Awaitable[None]:
         return self._toolset.admit(session, self._name)
-
-
-def _is_plain(value: Any) -> bool:
-    return type(value) in (int, bool) or (type(value) is str and value.isascii())
 
 
 class RemoteTool(Tool):
@@ -156,15 +151,21 @@ class RemoteTool(Tool):
                 result.value = result.structured["result"]
         return result
 
-    def _checked(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        if self._fixed:
-            arguments = {name: value for name, value in arguments.items() if name not in self._fixed}
+    def _converted(self, arguments: Mapping[str, Any]) -> Json:
+        """As plain JSON. Those that are so already, as a gateway's always are, are not copied."""
+        if type(arguments) is dict and is_plain_json(arguments, _PLAIN_LEVELS):
+            return super()._converted(arguments)
         try:
-            problem = non_finite_argument(arguments)
+            problem = non_finite_argument({name: each for name, each in arguments.items() if name not in self._fixed})
         except RecursionError:
             problem = "a value is nested too deeply, or holds itself."
         if problem:
-            raise ToolArgumentError(problem)
+            raise ToolArgumentError(f"Invalid arguments for {self.name!r}: {problem}")
+        return json_value(super()._converted(arguments))  # type: ignore[no-any-return]
+
+    def _checked(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self._fixed:
+            arguments = {name: value for name, value in arguments.items() if name not in self._fixed}
         try:
             return super()._checked(arguments)
         except ToolArgumentError:

@@ -11,7 +11,6 @@ from mcp_types import HEADER_MISMATCH, INVALID_PARAMS, LOG_LEVEL_META_KEY, URL_E
 
 from mcpbridge.client.connection import failures
 from mcpbridge.client.connection.connection import Connection
-from mcpbridge.client.connection.deadline import Deadline
 from mcpbridge.client.connection.results import drop_misfits
 from mcpbridge.client.connection.server_requests import InFlightCall, current_call
 from mcpbridge.client.connection.session import Session
@@ -22,6 +21,7 @@ from mcpbridge.core.context import Context
 from mcpbridge.core.errors import MCPConnectionError, ToolConnectionError, ToolInvocationError, ToolTimeoutError
 from mcpbridge.core.input_requests import InputRequired, Question
 from mcpbridge.core.runtime.callbacks import tell
+from mcpbridge.core.runtime.deadlines import Deadline
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.wire import decode_input_requests, encode_input_requests
 
@@ -160,7 +160,7 @@ class Exchange:
                 "held by another replica. It may have partly run."
             )
         try:
-            async with Deadline(self.timeout) as deadline:
+            with Deadline(self.timeout) as deadline:
                 result = await session.router.resume(token, answers, self.context.channel, deadline)
         except TimeoutError:
             raise self._timed_out() from None
@@ -181,7 +181,7 @@ class Exchange:
                 requests = encode_input_requests({"roots": Question.roots()})
                 return {"resultType": "input_required", "inputRequests": requests, "unsent": True}
             try:
-                async with Deadline(self.timeout) as deadline:
+                with Deadline(self.timeout) as deadline:
                     if self.guard is not None:
                         await self.guard(session)
                     return await self._send(session, params, deadline)

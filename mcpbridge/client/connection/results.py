@@ -17,6 +17,7 @@ _BLOCK_FIELDS = {
 }
 _OPTIONAL = {"_meta": dict, "annotations": dict, "icons": list, "title": str, "description": str, "mimeType": str}
 _OPTIONAL_IN_BLOCK = {**_OPTIONAL, "size": int}
+_ONLY_OBJECTS = {dict}
 _SPELLINGS: dict[type, TypeAdapter[Any]] = {bool: TypeAdapter(bool), int: TypeAdapter(int)}
 
 
@@ -45,7 +46,7 @@ def mend_result(method: str, params: Json, result: Json) -> Json:
     Raises:
         BadAnswer: Its meaning is not plain.
     """
-    if "_meta" in result:
+    if type(result.get("_meta", {})) is not dict:
         drop_misfits(result, {"_meta": dict})
     if result.get("resultType") == "input_required":
         return _input_required(result)
@@ -59,7 +60,7 @@ def _objects(holder: Json, key: str) -> list[Json]:
     value = holder.get(key)
     if isinstance(value, dict):
         value = [value] if value else []
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+    if not isinstance(value, list) or not _ONLY_OBJECTS.issuperset(map(type, value)):
         raise malformed(key, "a list of objects")
     holder[key] = value
     return value

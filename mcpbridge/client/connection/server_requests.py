@@ -14,13 +14,13 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from mcpbridge.client.connection.deadline import Deadline
 from mcpbridge.client.credentials import CallerCredentials
 from mcpbridge.core.callers import Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
 from mcpbridge.core.input_requests import Question
 from mcpbridge.core.runtime.concurrency import mark_retrieved
+from mcpbridge.core.runtime.deadlines import Deadline
 from mcpbridge.protocol.wire import encode_input_requests
 
 PARKED_SECONDS = 600.0

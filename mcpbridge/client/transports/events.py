@@ -18,7 +18,7 @@ class EventFilter:
     def __init__(self, reader: MessageReader, answering: RequestId | None) -> None:
         self._reader, self._answering = reader, answering
         self._line = _Bounded(reader.limit + len(b"data: "))
-        self._after_return = False
+        self._after_return = self.is_answered = False
         self._begin_event()
 
     def feed(self, chunk: bytes) -> bytes:
@@ -72,7 +72,7 @@ class EventFilter:
             read = self._reader.refuse_too_long if data.is_too_long else self._reader.read
             ended = read(data.value(), self._answering)
             if self._answering is not None and self._answering in ended:
-                fields[b"data"] = receipt(self._answering)
+                fields[b"data"], self.is_answered = receipt(self._answering), True
         if not fields:
             return b""
         return b"".join(name + b": " + value + b"\n" for name, value in fields.items()) + b"\n"

@@ -11,7 +11,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
-from mcp_types import CONNECTION_CLOSED, JSONRPCError
+from mcp_types import CONNECTION_CLOSED, JSONRPCError, JSONRPCRequest
 
 from mcpbridge.client.endpoints import HttpServerInfo
 from mcpbridge.client.http_address import url_and_headers
@@ -29,7 +29,7 @@ from mcpbridge.client.transports.http_client import (
 )
 from mcpbridge.client.transports.reader import MessageReader, RequestId
 from mcpbridge.core.content import Json
-from mcpbridge.protocol.framing import cleaned, typed_message
+from mcpbridge.protocol.framing import cleaned, dumps, typed_message
 
 
 class HttpTransport:
@@ -89,12 +89,15 @@ class HttpTransport:
 
     def send(self, message: Json, headers: Mapping[str, str] | None = None) -> None:
         """Never waits: the SDK sends in turn, and a frozen server must not hold a caller past its deadline."""
-        item = SessionMessage(typed_message(cleaned(message)), ClientMessageMetadata(headers=dict(headers or {})))
+        metadata = ClientMessageMetadata(headers=dict(headers or {}))
         if "method" in message and "id" in message:
-            posted = self._posted[message["id"]] = PostedRequest(message["id"])
+            item = SessionMessage(JSONRPCRequest(jsonrpc="2.0", id=message["id"], method=message["method"]), metadata)
+            posted = self._posted[message["id"]] = PostedRequest(message["id"], dumps(message))
             task = self._queued[posted.id] = self._start(self._hand_over(item, posted))
             task.add_done_callback(lambda _: self._queued.pop(message["id"]))
-        elif message.get("method") == "notifications/cancelled":
+            return
+        item = SessionMessage(typed_message(cleaned(message)), metadata)
+        if message.get("method") == "notifications/cancelled":
             self._hang_up(message["params"]["requestId"])
             self._start(self._hand_over(item, None, self._timeout))
         else:

@@ -1,6 +1,11 @@
-"""The HTTP client under the SDK's two transports. It reads every answer itself, and leaves the SDK a receipt."""
+"""The HTTP client under the SDK's two transports.
+
+Neither a request's params nor its answer pass through the SDK's models. The SDK is given a request's id and method,
+and this client puts the whole message in their place. It reads every answer itself, and leaves the SDK a receipt.
+"""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
@@ -18,13 +23,14 @@ from mcpbridge.protocol.framing import over_limit
 T = TypeVar("T")
 LatestCredentials = Callable[[], CallerCredentials | None]
 _EVENT_STREAM = "text/event-stream"
+_STREAM_END_SECONDS = 0.1
 
 
 class PostedRequest:
     """One request, on its way to the server or waiting for its answer."""
 
-    def __init__(self, request_id: RequestId) -> None:
-        self.id = request_id
+    def __init__(self, request_id: RequestId, body: bytes) -> None:
+        self.id, self.body = request_id, body
         self.accepted = False
         """Whether the server took it. A later failure to connect is then of the try to resume its answer."""
         self._cancelled = False
@@ -62,6 +68,11 @@ class StreamableClient(httpx2.AsyncClient):
         self._reader, self._credentials = reader, credentials
 
     def build_request(self, *arguments: Any, **options: Any) -> httpx2.Request:
+        posted = posted_request.get()
+        if posted is not None and options.get("json") is not None:
+            headers = httpx2.Headers(options.get("headers"))
+            headers["content-type"] = "application/json"
+            options |= {"json": None, "content": posted.body, "headers": headers}
         request = super().build_request(*arguments, **options)
         credentials = self._credentials()
         if credentials is not None:
@@ -168,6 +179,16 @@ class _Events(_Body):
             return self._filter.feed(chunk)
         self._ended = True
         return self._filter.finish()
+
+    async def aclose(self) -> None:
+        """A stream ends just after its answer. Hanging up before that would cost each call a new connection."""
+        try:
+            if self._filter.is_answered:
+                with anyio.move_on_after(_STREAM_END_SECONDS), suppress(httpx2.HTTPError):
+                    async for _ in self._chunks:
+                        pass
+        finally:
+            await super().aclose()
 
 
 class _Answer(_Body):

@@ -156,6 +156,28 @@ def require_json(value: Any) -> None:
     raise ValueError(f"it holds itself, or is nested more than {_DEEPEST} levels deep")
 
 
+def is_plain_json(container: dict[Any, Any] | list[Any], levels: int) -> bool:
+    """Whether it can be sent just as it is, and nests no deeper than that. One quick pass, which copies nothing."""
+    if not levels:
+        return False
+    try:
+        if isinstance(container, dict):
+            "".join(container).encode()
+        for value in container.values() if isinstance(container, dict) else container:
+            kind = type(value)
+            if kind is str:
+                if not value.isascii():
+                    value.encode()
+            elif kind is dict or kind is list:
+                if not is_plain_json(value, levels - 1):
+                    return False
+            elif kind not in _ALWAYS_FINITE and not (kind is float and math.isfinite(value)):
+                return False
+    except (TypeError, UnicodeEncodeError):  # a key that is no text, or half a character
+        return False
+    return True
+
+
 def non_finite_argument(arguments: Mapping[str, Any]) -> str | None:
     """Why the arguments cannot travel as JSON, if one holds NaN or infinity. `1e400` is read as the latter."""
     for name, value in arguments.items():

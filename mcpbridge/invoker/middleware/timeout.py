@@ -1,12 +1,11 @@
 """Giving up on a call that takes too long."""
 
-import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from mcpbridge.core.errors import ConfigError, ToolTimeoutError
+from mcpbridge.core.runtime.deadlines import Deadline
 from mcpbridge.invoker.messages import CallNext, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
 
@@ -39,9 +38,16 @@ class Timeout(ScopedMiddleware):
             self._require_number(f"per_tool[{glob!r}]", seconds)
 
     async def handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
-        seconds = next((own for glob, own in self.per_tool.items() if fnmatchcase(call.name, glob)), self.seconds)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+        seconds = self._seconds_for(call.name)
+        try:
+            with Deadline(seconds):
                 return await call_next(call)
-        reason = f"Tool {call.name!r} timed out after {seconds:g} s. It may have done some or all of its work."
+        except TimeoutError:
+            reason = f"Tool {call.name!r} timed out after {seconds:g} s. It may have done some or all of its work."
         return ToolMessage.failure(call, ToolTimeoutError(reason))
+
+    def _seconds_for(self, name: str) -> float:
+        for glob, seconds in self.per_tool.items():
+            if fnmatchcase(name, glob):
+                return seconds
+        return self.seconds
