@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, MutableMapping, Set
 from contextlib import suppress
 from contextvars import ContextVar
@@ -62,7 +61,7 @@ class Context:
         self.loop: asyncio.AbstractEventLoop | None = None
         self.path = ""
         self.writes: list[StateWrite] = []
-        self._counts: Counter[str] | None = None
+        self._counts: dict[str, int] | None = None
 
     @property
     def caller(self) -> Caller:
@@ -228,14 +227,14 @@ class Context:
         fork.path, fork.writes, fork._counts = self.path, self.writes, self._counter()
         return fork
 
-    def _counter(self) -> Counter[str]:
+    def _counter(self) -> dict[str, int]:
         if self._counts is None:
-            self._counts = Counter()
+            self._counts = {}
         return self._counts
 
     def _count(self, what: str) -> int:
         counts = self._counter()
-        counts[what] += 1
+        counts[what] = counts.get(what, 0) + 1
         return counts[what]
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:

@@ -7,6 +7,7 @@ rights, arguments, middleware and limits are never skipped. tests/server/test_di
 
 from collections.abc import Mapping
 from functools import lru_cache
+from time import monotonic
 from typing import Any
 
 import mcp_types as types
@@ -39,6 +40,7 @@ _ENVELOPE = (
     types.LOG_LEVEL_META_KEY,
 )
 _LONGEST_ENVELOPE = 8192  # of those that are remembered
+_TRACER_SECONDS = 1.0
 _NO_TRACER = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
 
 
@@ -46,6 +48,7 @@ class FastPath:
     def __init__(self, handlers: Handlers) -> None:
         self._handlers, self._service = handlers, handlers.service
         self._stamp = {types.SERVER_INFO_META_KEY: handlers.server_info_stamp}
+        self._untraced_until = 0.0
 
     def admit(
         self, message: Json, connection: Connection | None, verified: Caller | None, headers: Mapping[str, str]
@@ -57,7 +60,7 @@ class FastPath:
             or type(message.get("id")) not in (int, str)
             or message.get("jsonrpc") != "2.0"
             or (connection is not None and connection.version is None)
-            or type(trace.get_tracer_provider()) not in _NO_TRACER  # the SDK's path makes the spans
+            or (monotonic() > self._untraced_until and self._is_traced())
         ):
             return None
         modern = connection is None or connection.version in MODERN_PROTOCOL_VERSIONS
@@ -80,6 +83,13 @@ class FastPath:
         else:
             return None
         return peer if _are_ordinary(message.get("method"), params, peer) else None
+
+    def _is_traced(self) -> bool:
+        """Whether anyone records spans, which the SDK's path makes. Asking costs a twentieth of a call."""
+        if not isinstance(trace.get_tracer_provider(), _NO_TRACER):
+            return True
+        self._untraced_until = monotonic() + _TRACER_SECONDS
+        return False
 
     async def answer(self, message: Json, channel: WireChannel) -> tuple[bytes, int | None]:
         """Run an admitted request. Returns the response as the SDK would have shaped it, and its error code if any."""

@@ -23,7 +23,7 @@ from mcpbridge.core.errors import (
 from mcpbridge.core.input_requests import InputRequired
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.result import ToolResult
-from mcpbridge.core.schema.validation import non_finite_argument
+from mcpbridge.core.schema.validation import is_plain_json, non_finite_argument
 from mcpbridge.core.text import printable, shorten, suggest
 from mcpbridge.invoker.invoker import ToolInvoker
 from mcpbridge.invoker.messages import ToolCall, ToolMessage, error_as_shown
@@ -145,10 +145,11 @@ class Service:
         if detached is not None and name in detached.tools:
             return await detached.call(name, arguments, context, peer)
         tool = self.invoker.find(name, channel.caller) or await self._resolve(name, channel.caller)
-        if self.limits.is_too_deep(arguments):
-            raise sdk.MCPError(sdk.INVALID_PARAMS, self.limits.refusal("max_depth"))
-        if problem := non_finite_argument(arguments):
-            raise sdk.MCPError(sdk.INVALID_PARAMS, f"Invalid arguments for {tool.name!r}: {problem}")
+        if not is_plain_json(arguments, self.limits.max_depth):
+            if self.limits.is_too_deep(arguments):
+                raise sdk.MCPError(sdk.INVALID_PARAMS, self.limits.refusal("max_depth"))
+            if problem := non_finite_argument(arguments):
+                raise sdk.MCPError(sdk.INVALID_PARAMS, f"Invalid arguments for {tool.name!r}: {problem}")
         if self.tasks.concerns(tool, params, peer):
             return await self.tasks.call(tool, params, context, peer, partial(self._result_of, tool, arguments, peer))
         return await self._result_of(tool, arguments, peer, context)

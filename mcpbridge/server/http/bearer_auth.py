@@ -22,11 +22,13 @@ from mcpbridge.server.http.host_check import refusal
 from mcpbridge.server.http.shutdown import VERIFIED
 
 _METADATA = "/.well-known/oauth-protected-resource"
+_MOST_IDENTITIES = 256
 
 
 class BearerAuth:
     def __init__(self, authenticator: Authenticator) -> None:
         self.authenticator = authenticator
+        self._identities: dict[int, Scope] = {}
         authenticator.prepare()
         self.public_hosts = [urlsplit(self.public_url).hostname or ""] if self.public_url else []
 
@@ -56,19 +58,29 @@ class BearerAuth:
             await self._challenge(app, endpoint, scope, (), str(error))({**scope, "user": None}, receive, send)
             return
         caller, required = verified.caller, verified.required_scopes
-        # The token itself is left out, so that nothing behind this point can pass it on.
-        identity = AccessToken(
-            token="",
-            client_id=verified.client_id,
-            subject=caller.name,
-            scopes=list(caller.scopes),
-            claims={"iss": verified.issuer},
-        )
-        scope = {**scope, "user": AuthenticatedUser(identity), "auth": AuthCredentials(caller.scopes), CALLER: caller}
-        scope[VERIFIED] = verified
-        if not set(required).issubset(caller.scopes):
+        scope = {**scope, **self._identity_of(verified)}
+        if required and not set(required).issubset(caller.scopes):
             app = self._challenge(app, endpoint, scope, required)
         await AuthContextMiddleware(app)(scope, receive, send)
+
+    def _identity_of(self, verified: Verified) -> Scope:
+        """What a request's scope says of its caller. A static token is verified to the same object each time."""
+        identity = self._identities.get(id(verified))
+        if identity is None:
+            if len(self._identities) >= _MOST_IDENTITIES:
+                self._identities.clear()
+            caller, claims = verified.caller, {"iss": verified.issuer}
+            # The token itself is left out, so that nothing behind this point can pass it on.
+            token = AccessToken(
+                token="", client_id=verified.client_id, subject=caller.name, scopes=list(caller.scopes), claims=claims
+            )
+            identity = self._identities[id(verified)] = {
+                "user": AuthenticatedUser(token),
+                "auth": AuthCredentials(caller.scopes),
+                CALLER: caller,
+                VERIFIED: verified,  # which also keeps its id from being used again
+            }
+        return identity
 
     async def caller_of(self, scope: Scope) -> Caller | None:
         """Whom `admit` would let in."""

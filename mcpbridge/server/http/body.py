@@ -38,22 +38,24 @@ async def read_message(
         Unreadable: It is too large or deep, or is not JSON.
         ClientDisconnect: The caller left before it had sent it all.
     """
-    limit, size, chunks, head, tail = limits.max_message_bytes, 0, [], b"", b""
-    declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
+    limit, size = limits.max_message_bytes, 0
+    chunks: list[bytes] = []
+    declared = int(dict(scope["headers"]).get(b"content-length", 0))
     more = skim or declared <= limit
     while more:
         event = await receive()
         if event["type"] == "http.disconnect":
             raise ClientDisconnect
-        chunk = event.get("body", b"")
-        size += len(chunk)
-        head, tail = head + chunk[: END_BYTES - len(head)], (tail + chunk[-END_BYTES:])[-END_BYTES:]
-        if max(size, declared) <= limit:
-            chunks.append(chunk)
+        chunks.append(event.get("body", b""))
+        size += len(chunks[-1])
+        if size > limit or declared > limit:  # only its two ends are kept
+            kept = b"".join(chunks)
+            chunks = [kept[:END_BYTES], kept[END_BYTES:][-END_BYTES:]]
         more = event.get("more_body", False) and (skim or size <= limit)
-    if max(size, declared) > limit:
-        raise Unreadable(413, types.INVALID_REQUEST, limits.refusal("max_message_bytes"), head + tail)
     unread = [b"".join(chunks)]
+    chunks.clear()
+    if size > limit or declared > limit:
+        raise Unreadable(413, types.INVALID_REQUEST, limits.refusal("max_message_bytes"), unread[0])
     try:
         parsed: Any = from_json(unread[0])
     except ValueError as error:

@@ -16,6 +16,7 @@ logger = get_logger("mcpbridge.server")
 _SPARE_DESCRIPTORS = 64  # for those who are connected: the audit file, upstreams' pipes and sockets
 _REFUSED_SECONDS = 1.0
 _WARN_EVERY_SECONDS = 10.0
+_SMALL_BYTES = 65536
 
 
 class HttpConnection(HttpToolsProtocol):
@@ -29,6 +30,7 @@ class HttpConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.transport = _HeadWithBody(transport, self.loop)  # type: ignore[assignment]
         limit, socket = descriptor_limit(), transport.get_extra_info("socket")
         # The system gives out the lowest free number, so all below this one are taken.
         if limit is not None and socket is not None and socket.fileno() >= limit - min(_SPARE_DESCRIPTORS, limit // 4):
@@ -59,6 +61,37 @@ class HttpConnection(HttpToolsProtocol):
         headers = b"".join(b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
         self.parser = _Parser(self)
         return b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version.encode(), headers)
+
+
+class _HeadWithBody:
+    """Uvicorn writes a response's head and its body apart. As one packet they cost both ends a system call less."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self._head = transport, loop, b""
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._head and data.startswith(b"HTTP/1.1 200 "):
+            self._head = data
+            self._loop.call_soon(self._flush)  # a stream's first event may be long in coming
+        elif len(data) < _SMALL_BYTES:
+            data, self._head = self._head + data, b""
+            self._transport.write(data)
+        else:
+            self._flush()
+            self._transport.write(data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        head, self._head = self._head, b""
+        if head and not self.is_closing():
+            self._transport.write(head)
 
 
 class _Parser(httptools.HttpRequestParser):
