@@ -8,7 +8,7 @@ from mcpbridge.chains.tool import ChainTool
 from mcpbridge.core.callers import Caller, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.context import Context
-from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.errors import ConfigError, MCPBridgeError
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import gather
@@ -62,9 +62,16 @@ class Chains(Toolset):
         return (chain for _, chain in self._built.values())
 
     async def ensure_listed(self, kind: Kind, name: str | None = None) -> None:
+        async def find(tool: str) -> None:
+            try:
+                await self._source.ensure_listed("tools", tool)
+            except MCPBridgeError:
+                if name is not None or not self._is_copy:  # a server that one caller cannot reach costs only its chains
+                    raise
+
         wanted = [each for each in self.plans if kind == "tools" and name in (None, each)]
         if wanted:
-            await gather([self._source.ensure_listed("tools", tool) for tool in self._called_by(wanted)])
+            await gather([find(tool) for tool in self._called_by(wanted)])
             self.loaded()
         if self.is_per_caller:
             return  # a missing tool may be one that only callers have, so their copies tell

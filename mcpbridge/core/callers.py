@@ -63,6 +63,17 @@ class Caller:
             return False
         return any(fnmatchcase(name, glob) for glob in globs)
 
+    def may_use_any(self, kind: Kind, prefix: str) -> bool:
+        """False if all that a server with this prefix could offer of that kind is closed to them."""
+        if self.allowed is None:
+            return True
+        start = "" if kind == "resources" else prefix  # a URI has no prefix
+        if any(glob.endswith("*") and fnmatchcase(start, glob) for glob in _globs(self.denied or {}, kind)):
+            return False
+        globs = [*_globs(self.allowed, kind), *(_globs(self.allowed, READ_ONLY_TOOLS) if kind == "tools" else ())]
+        fixed_parts = [re.split(r"[*?\[]", glob)[0] for glob in globs]
+        return any(each.startswith(start) or start.startswith(each) for each in fixed_parts)
+
     @property
     def may_use_every_tool(self) -> bool:
         """Whether no tool, present or to come, is closed to them."""

@@ -1,9 +1,11 @@
 """A config file, made ready for a ToolServer, and kept in step with the file."""
 
+import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 from urllib.parse import urlsplit
 
@@ -24,6 +26,7 @@ from mcpbridge.gateway.recipes import BuildOptions
 from mcpbridge.gateway.reloading.changes import Changes
 from mcpbridge.gateway.reloading.env_files import EnvFiles
 from mcpbridge.gateway.reloading.live_auth import LiveAuth
+from mcpbridge.gateway.routing.known_callers import serve_one_user
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.routing.supervisor import SupervisedToolset
 from mcpbridge.gateway.routing.upstream import Upstream
@@ -35,6 +38,8 @@ from mcpbridge.tools.toolset import Toolset
 
 if TYPE_CHECKING:
     from mcpbridge.server.auth.providers import JWTAuth, TokenAuth
+
+_ENV_FILES_SECONDS = 0.5
 
 
 def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **defaults: Unpack[ToolsetOptions]) -> "Gateway":
@@ -70,6 +75,7 @@ class Gateway:
         self._tools = _GatewayTools(self._aggregate, self._on_start, self._auth)
         self._built = Built()
         self._port: int | None = None
+        self._prepare: Callable[[list[Toolset], Config], object] = lambda *_: None
         self._apply(build(config, self._options))
         self.tools = as_configured(self._tools, config)
         self.middlewares: Sequence[Middleware] = [self._current_middleware] if watch else self._built.middlewares
@@ -95,6 +101,19 @@ class Gateway:
         """Tell the gateway its own address, so that it refuses an entry with that URL."""
         self._port = urlsplit(url).port
         self._aggregate.set_sources([each for each in self._aggregate.sources if not self._is_own_url(each)])
+
+    def serve_one_user(self, caller: str | None = None) -> None:
+        """For stdio, before it starts: give each server that is per caller one connection.
+
+        Args:
+            caller: The token's holder or JWT's subject whose `${caller:NAME}` and `${caller.name}` the servers get.
+
+        Raises:
+            ConfigError: The config has no caller of that name.
+        """
+        self._prepare = partial(serve_one_user, name=caller)
+        self._prepare([each.toolset for each in self._built.sources], self.config)
+        self._aggregate.change_feed.lists_changed()
 
     async def reload(self) -> bool:
         """Apply the file as it is now. If it is broken, say why, and apply nothing but the revoking of tokens."""
@@ -141,7 +160,7 @@ class Gateway:
         logger.warning("%s. Any other change to auth waits until the file is mended.", printable(done))
 
     async def _apply_auth(self, providers: list[Provider]) -> None:
-        await self._auth.apply(providers)
+        await self._aggregate.disconnect_where(await self._auth.apply(providers))
 
     def _apply(self, built: Built) -> None:
         """All that can fail comes before the first change."""
@@ -153,6 +172,7 @@ class Gateway:
             self._aggregate.reserve(list(config.pipelines), [each for each in built.sources if each.server is None])
         except ConfigError as error:
             raise ConfigError(f"{config.path}: {error}") from None
+        self._prepare([each.toolset for each in built.sources], config)
 
         if built.lock != before.lock:
             for source in built.sources:
@@ -195,6 +215,7 @@ class Gateway:
         self._aggregate.spawn(self._review())
         if self._watch:
             self._aggregate.spawn(self._follow_edits())
+            self._aggregate.spawn(self._follow_callers_files())
 
     async def _review(self) -> None:
         """Tell of the chains and middleware that name a tool which no server has."""
@@ -210,6 +231,11 @@ class Gateway:
     async def _follow_edits(self) -> None:
         async for self._seen in edits(self._fingerprint, self._seen):  # noqa: B020
             await self.reload()
+
+    async def _follow_callers_files(self) -> None:
+        while True:
+            await asyncio.sleep(_ENV_FILES_SECONDS)
+            await self._aggregate.follow_env_files()
 
 
 class _GatewayTools(Toolset):
@@ -234,6 +260,8 @@ class _GatewayTools(Toolset):
         await self._aggregate.ensure_listed(kind, name)
 
     async def _open(self) -> None:
-        if not self._aggregate.running:
+        if self._is_copy:
+            await super()._open()
+        elif not self._aggregate.running:
             await self._aggregate.warm_up_async()
             self._on_start()

@@ -15,13 +15,20 @@ logger = get_logger("mcpbridge.gateway")
 
 
 def server_for(
-    target: Target, upstreams: dict[str, Any], *, watch: bool, over_http: bool, auth: Sequence[Any] = ()
+    target: Target,
+    upstreams: dict[str, Any],
+    *,
+    watch: bool,
+    over_http: bool,
+    auth: Sequence[Any] = (),
+    caller: str | None = None,
 ) -> tuple[ToolServer, Callable[[str], object]]:
     """The server, with all the guards that the target has, and what is to be told its URL.
 
     Args:
         upstreams: `MCPToolset`'s options, for the servers behind it.
         auth: The ways in that flags add.
+        caller: For a config on stdio, whose name and env file its servers get.
 
     Raises:
         ConfigError: The target cannot be loaded, or cannot be watched.
@@ -31,6 +38,12 @@ def server_for(
 
         gateway = open_gateway(target.path, watch=watch, **upstreams)
         auth = [*auth, *(gateway.auth or ())] if over_http else []
+        if not over_http:
+            gateway.serve_one_user(caller)
+        elif not auth:
+            for name, entry in gateway.config.enabled.items():
+                if entry.per_caller or entry.taken_from_callers:
+                    logger.warning("[%s] It is not offered, since it is per caller, and no auth says who calls.", name)
         server = ToolServer(gateway.tools, middlewares=gateway.middlewares, auth=auth or None, tasks=gateway.tasks)
         return server, gateway.listening_at
     if target.kind in ("file", "module"):

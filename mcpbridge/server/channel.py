@@ -71,6 +71,8 @@ class Peer:
     is_connected: bool = True
     """False over 2026-07-28 HTTP, where each request stands alone."""
     closed: bool = False
+    roots_version: object = None
+    """Replaced when a session says that its roots have changed."""
     subscriptions: dict[str, Callable[[], None]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -92,6 +94,7 @@ class WireChannel(Channel):
         self.caller, self.session, self._headers = peer.caller, peer.connection, peer.headers
         self.capabilities, self.extensions = peer.capabilities, peer.extensions
         self._session, self.log_level = peer.session, peer.log_level
+        self.roots_version = peer.roots_version or peer.caller.client
         self.wants_progress = self._token is not None
         if not hops.REQUEST_META.issuperset(meta):
             self.meta = {key: value for key, value in meta.items() if key not in hops.REQUEST_META}

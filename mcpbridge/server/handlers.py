@@ -28,6 +28,7 @@ from mcpbridge.server.discovery.handshake import Handshake
 from mcpbridge.server.discovery.listings import LIST_METHODS, Listing, Listings
 from mcpbridge.server.notifications import Notifier
 from mcpbridge.server.service import Handler, Service
+from mcpbridge.server.state.capabilities import ManyCallers
 from mcpbridge.server.state.connection import Connection
 from mcpbridge.server.state.sole_channel import SoleChannel
 from mcpbridge.server.tasks.methods import TASK_METHODS, TaskMethods, require_extension
@@ -60,6 +61,7 @@ class Handlers(Server[Any]):
         self.boundary = RequestStateBoundary(security, default_audience=name)
         self.middleware += [self._on_handshake, self.boundary, self._send_whole]
         self._sole_caller = service.audience if isinstance(service.audience, StdioAudience) else None
+        self._many_callers = service.audience if isinstance(service.audience, ManyCallers) else None
         methods: dict[str, tuple[Any, Callable[[Request, Any], Awaitable[Any]]]] = {
             **dict.fromkeys(LIST_METHODS, (types.PaginatedRequestParams, self._list)),
             "tools/call": (types.CallToolRequestParams, partial(self._run, service.call_tool)),
@@ -101,7 +103,7 @@ class Handlers(Server[Any]):
     async def _on_handshake(self, ctx: Request, call_next: CallNext) -> HandlerResult:
         """Meet the caller, and tell it what the servers behind us say of themselves."""
         if ctx.request_id is None:
-            self._on_notification(ctx.method)
+            self._on_notification(ctx.method, _connection_of(ctx))
             return await call_next(ctx)
         connection = _connection_of(ctx)
         if connection is not None and ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
@@ -130,8 +132,12 @@ class Handlers(Server[Any]):
     def _introduce(self, ctx: Request) -> None:
         if self._sole_caller is not None and self._sole_caller.is_waiting:
             self._sole_caller.introduce(SoleChannel(self.peer_of(ctx), ctx))
+        elif self._many_callers is not None and _verified(ctx) is not None:
+            self.peer_of(ctx)  # which meets them
 
-    def _on_notification(self, method: str) -> None:
+    def _on_notification(self, method: str, connection: Connection | None) -> None:
+        if method == "notifications/roots/list_changed" and connection is not None and connection.peer is not None:
+            connection.peer.roots_version = object()
         if self._sole_caller is None:
             return
         if method == "notifications/initialized":
@@ -154,6 +160,7 @@ class Handlers(Server[Any]):
             self._forget(connection.peer)
         caller, declared = Caller(client=_name_in(hello.get("clientInfo"))), hello.get("capabilities", {})
         connection.peer = Peer(ctx.session, connection, version, caller, declared, "debug", self.service.sessions.of)
+        connection.peer.roots_version = object()
         connection.on_end.callback(self._forget, connection.peer)
         return connection.peer
 
@@ -184,10 +191,11 @@ class Handlers(Server[Any]):
             peer = connection.peer
             if verified is not peer.verified:  # a refreshed token may allow other things
                 peer.caller, peer.verified = replace(verified or _UNVERIFIED, client=peer.caller.client), verified
+                self._meet(peer)
             peer.headers = headers
             return peer
         declared, level = envelope.get(types.CLIENT_CAPABILITIES_META_KEY), envelope.get(types.LOG_LEVEL_META_KEY)
-        return Peer(
+        peer = Peer(
             None,
             connection or object(),
             envelope[types.PROTOCOL_VERSION_META_KEY],
@@ -199,6 +207,12 @@ class Handlers(Server[Any]):
             headers,
             is_connected=connection is not None,
         )
+        self._meet(peer)
+        return peer
+
+    def _meet(self, peer: Peer) -> None:
+        if peer.verified is not None and self._many_callers is not None:
+            self._many_callers.meet(peer.verified, peer.capabilities, peer.extensions)
 
     def _forget(self, peer: Peer) -> None:
         peer.closed = True

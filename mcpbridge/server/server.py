@@ -25,6 +25,7 @@ from mcpbridge.server.limits import Limits
 from mcpbridge.server.main_loop import run_main
 from mcpbridge.server.masking import MaskingInvoker, warn_of_unmasked
 from mcpbridge.server.service import Service
+from mcpbridge.server.state.capabilities import ManyCallers
 from mcpbridge.server.state.lifespan import checked_lifespan
 from mcpbridge.server.state.lifetime import Lifetime
 from mcpbridge.tasks.options import TaskOptions
@@ -201,7 +202,7 @@ class ToolServer(MemoryServer):
 
     @asynccontextmanager
     async def _serving(self, audience: Audience | None = None) -> AsyncIterator["Handlers"]:
-        async with self._service(audience or Audience()) as service:
+        async with self._service(audience or ManyCallers()) as service:
             with self._handlers(service) as handlers:
                 yield handlers
 

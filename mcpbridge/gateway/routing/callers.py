@@ -29,7 +29,7 @@ class PerCallerAggregate(AggregateToolset):
         super().__init__(sources)
 
     def copy_for(self, caller: Caller) -> Toolset:  # type: ignore[override]  # its sources and names are not copied
-        own = self._callers_own.get(caller, 0, lambda caller: _OwnSources(self, caller))
+        own = self._callers_own.lasting(caller, lambda caller: _OwnSources(self, caller))
         own.follow(caller)
         return CallersSources(self, own, caller)
 
@@ -168,8 +168,9 @@ class CallersSources(Toolset):
             sources = [each for each in sources if each.name == prefixed_by(name)]
         elif (kind[:-1], name) in map(key_of, self._shared.loaded()):
             return
-        else:
-            sources = [each for each in sources if each.could_offer(name)]
+        else:  # whether a tool is read-only is not known before it is listed
+            may_use = self._caller.may_use(kind, name, read_only=True)
+            sources = [each for each in sources if may_use and each.could_offer(name)]
         await gather([self._own.list_one(each, kind, name) for each in sources])
 
     async def ensure_described(self) -> None:
@@ -178,7 +179,7 @@ class CallersSources(Toolset):
 
     def _of_use(self, kind: Kind) -> list[Source]:
         """Nothing is started for a caller who may use none of it."""
-        return list(self._own.sources)
+        return [each for each in self._own.sources if self._caller.may_use_any(kind, each.prefix)]
 
     def is_cold(self) -> bool:
         return self._shared.is_cold() or not self._own.was_listed

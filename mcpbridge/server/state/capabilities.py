@@ -14,7 +14,7 @@ class ManyCallers(Audience):
         self._declared: RecentCallers[list[Json]] = RecentCallers()
 
     def meet(self, caller: Caller, capabilities: Json, extensions: Json) -> None:
-        kept = self._declared.get(caller, 0, _nothing_yet)
+        kept = self._declared.lasting(caller, _nothing_yet)
         known = dict(kept[0]) if kept else {}
         for name, declared in capabilities.items():
             parts: Json = {part: {} for part in _PARTS.get(name, ()) if part in declared}
@@ -26,7 +26,7 @@ class ManyCallers(Audience):
         kept[:] = [known | {key: each for key, each in extensions.items() if each}]
 
     def capabilities_of(self, caller: Caller) -> Json | None:
-        kept = self._declared.get(caller, 0, _nothing_yet)
+        kept = self._declared.lasting(caller, _nothing_yet)
         return kept[0] if kept else None
 
 

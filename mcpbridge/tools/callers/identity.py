@@ -49,10 +49,17 @@ class RecentCallers(Generic[T]):
     """A value for each of the latest callers. Safe from any thread: a race only makes a value twice."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, tuple[int, T]] = OrderedDict()
+        self._kept: OrderedDict[str, tuple[object, T]] = OrderedDict()
 
     def get(self, caller: Caller, revision: int, make: Callable[[Caller], T]) -> T:
-        """The value that was made at this `revision`, or else a new one."""
+        """The value that was made at this `revision` and for these rights, or else a new one."""
+        return self._get(caller, (revision, caller.allowed, caller.denied), make)
+
+    def lasting(self, caller: Caller, make: Callable[[Caller], T]) -> T:
+        """The value that was made when the caller first came."""
+        return self._get(caller, None, make)
+
+    def _get(self, caller: Caller, revision: object, make: Callable[[Caller], T]) -> T:
         identity = identity_of(caller)
         kept = self._kept.pop(identity, None)
         if kept is None or kept[0] != revision:
