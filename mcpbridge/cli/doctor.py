@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mcpbridge.cli.logs import wants_traceback
 from mcpbridge.cli.options import BaseUrlOption, HeaderOption, JsonOption, TokenEnvOption
-from mcpbridge.cli.terminal import fail, print_json, spinner, target_of, wants_traceback
+from mcpbridge.cli.terminal import fail, print_json, spinner, target_of
 from mcpbridge.core.text import counted, printable
 
 if TYPE_CHECKING:

@@ -9,9 +9,10 @@ from typing import Annotated
 
 import typer
 
-from mcpbridge.cli import call, doctor, install, listing, lock, login, moving, pack, serve, servers
+from mcpbridge.cli import audit, call, doctor, install, listing, lock, login, moving, pack, serve, servers
 from mcpbridge.cli.help import add_command
-from mcpbridge.cli.terminal import fail, set_up_logging, wants_traceback
+from mcpbridge.cli.logs import wants_traceback
+from mcpbridge.cli.terminal import fail, set_up_logging
 from mcpbridge.core.runtime.streams import use_utf8_streams
 from mcpbridge.core.runtime.system import ending_signals
 from mcpbridge.core.version import __version__
@@ -30,6 +31,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "read": call.read,
     "prompt": call.prompt,
     "doctor": doctor.doctor,
+    "audit": audit.audit,
     "lock": lock.lock,
     "add": servers.add,
     "remove": servers.remove,

@@ -1,7 +1,5 @@
 """mcpbridge serve"""
 
-import logging
-import os
 import threading
 from dataclasses import fields
 from enum import StrEnum
@@ -9,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from mcpbridge.cli.logs import LogFormat, log_as_a_server
 from mcpbridge.cli.options import (
     BaseUrlOption,
     EmbeddingsModelOption,
@@ -17,7 +16,8 @@ from mcpbridge.cli.options import (
     TargetArgument,
     TimeoutOption,
 )
-from mcpbridge.cli.terminal import fail, target_of, wants_traceback
+from mcpbridge.cli.terminal import fail, target_of
+from mcpbridge.core.runtime.streams import exit_now, never_wait_for_readers
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.limits import Limits
 
@@ -80,12 +80,13 @@ def serve(
     ] = None,
     header: HeaderOption = None,
     base_url: BaseUrlOption = None,
+    log_format: Annotated[LogFormat, typer.Option(help="json writes each log entry as an object.")] = LogFormat.text,
 ) -> None:
     """Serve a target over MCP."""
     if transport is Transport.stdio:
         claim_stdio()  # before the user's file is imported, since that may print
-    if not wants_traceback.is_set():
-        logging.getLogger("mcpbridge").setLevel(logging.INFO)
+    never_wait_for_readers()
+    log_as_a_server(log_format)
     values = (max_message_bytes, max_depth, max_calls, max_sessions, shutdown_seconds, session_idle_seconds)
     limits: dict[str, Any] = {
         field.name: value for field, value in zip(fields(Limits), values, strict=True) if value is not None
@@ -141,6 +142,6 @@ def serve(
         on_listening=on_listening,
     )
     # The tools are closed. A thread that one of them left running must not keep the process alive.
-    deadline = threading.Timer(2, os._exit, [0])
+    deadline = threading.Timer(2, exit_now, [0])
     deadline.daemon = True
     deadline.start()

@@ -10,6 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from mcpbridge.cli.logs import LogFormat, formatter, wants_traceback
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.redaction import redact
 from mcpbridge.core.text import printable
@@ -22,19 +23,7 @@ if TYPE_CHECKING:
     from mcpbridge.desktop.changes import Change
     from mcpbridge.tools.toolset import Toolset
 
-wants_traceback = threading.Event()
 _SPINNER_DELAY = 0.4
-
-
-class _SafeFormatter(logging.Formatter):
-    """Covers libraries' records too. Their tracebacks are shown only on request."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        if not wants_traceback.is_set():
-            if record.exc_info and record.exc_info[1]:
-                record.msg, record.args = f"{record.getMessage().strip()}: {describe(record.exc_info[1])}", ()
-            record.exc_info = record.exc_text = None
-        return printable(redact(super().format(record)))
 
 
 def set_up_logging() -> None:
@@ -42,7 +31,7 @@ def set_up_logging() -> None:
     if os.environ.get("MCPBRIDGE_DEBUG"):
         wants_traceback.set()
     handler = logging.StreamHandler()
-    handler.setFormatter(_SafeFormatter("%(message)s"))
+    handler.setFormatter(formatter)
     logging.basicConfig(handlers=[handler])
     if wants_traceback.is_set():
         logging.getLogger("mcpbridge").setLevel(logging.DEBUG)
@@ -51,13 +40,17 @@ def set_up_logging() -> None:
 def fail(error: BaseException | str) -> NoReturn:
     """Print an error and exit with 1."""
     message = error if isinstance(error, str) else describe(error)
+    details = ""
     if not isinstance(error, str) and wants_traceback.is_set():
         import traceback
 
-        print(printable(redact("".join(traceback.format_exception(error)))), file=sys.stderr)
+        details = "".join(traceback.format_exception(error)) + "\n"
     elif not isinstance(error, str | MCPBridgeError):
         message += " (--debug shows the traceback)"
-    print(f"Error: {printable(redact(message))}", file=sys.stderr)
+    if formatter.log_format is LogFormat.json:
+        print(formatter.line(logging.CRITICAL, details + message), file=sys.stderr)
+    else:
+        print(printable(redact(f"{details}Error: {message}")), file=sys.stderr)
     sys.exit(1)
 
 

@@ -21,6 +21,7 @@ from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.core.text import printable
 from mcpbridge.gateway.auth import Provider
 from mcpbridge.gateway.building import Built, build, warn_of_unmatched
+from mcpbridge.gateway.middleware import CurrentMiddleware
 from mcpbridge.gateway.python.reloading import UNEDITED, UsersCode
 from mcpbridge.gateway.recipes import BuildOptions
 from mcpbridge.gateway.reloading.changes import Changes
@@ -29,11 +30,9 @@ from mcpbridge.gateway.reloading.live_auth import LiveAuth
 from mcpbridge.gateway.routing.known_callers import serve_one_user
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.routing.supervisor import SupervisedToolset
-from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.gateway.search import as_configured
 from mcpbridge.gateway.watch import config_fingerprint, edits, stays
-from mcpbridge.invoker.composition import compose
-from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
+from mcpbridge.invoker.messages import Middleware
 from mcpbridge.tools.toolset import Toolset
 
 if TYPE_CHECKING:
@@ -78,7 +77,8 @@ class Gateway:
         self._prepare: Callable[[list[Toolset], Config], object] = lambda *_: None
         self._apply(build(config, self._options))
         self.tools = as_configured(self._tools, config)
-        self.middlewares: Sequence[Middleware] = [self._current_middleware] if watch else self._built.middlewares
+        current = CurrentMiddleware(lambda: self._built.middlewares)
+        self.middlewares: Sequence[Middleware] = [current] if watch else self._built.middlewares
 
     @property
     def config(self) -> Config:
@@ -204,12 +204,6 @@ class Gateway:
         if is_own:
             logger.warning("%s: %s is not served: %s", self.config.path.name, source.name, ITSELF)
         return is_own
-
-    async def _current_middleware(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
-        """Stands for the middleware of the config as it was last applied."""
-        server = getattr(call.tool, "toolset", None)
-        with server.held() if isinstance(server, Upstream) else nullcontext():
-            return await compose(self._built.middlewares, call_next)(call)
 
     def _on_start(self) -> None:
         self._aggregate.spawn(self._review())

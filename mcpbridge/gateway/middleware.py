@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +21,8 @@ from mcpbridge.core.secrets.credentials import expand
 from mcpbridge.core.serialization import Serializable, deserialize_callable, serialize_callable
 from mcpbridge.core.text import suggest
 from mcpbridge.gateway.python.imports import import_source
+from mcpbridge.gateway.routing.upstream import Upstream
+from mcpbridge.invoker.composition import compose
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
 from mcpbridge.invoker.middleware import Timeout
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
@@ -47,6 +50,10 @@ class ImportedMiddleware(Serializable):
     async def __call__(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
         return await self.middleware(call, call_next)
 
+    @property
+    def stands_for(self) -> list[Middleware]:
+        return [self.middleware]
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ImportedMiddleware) and (self.use, self.options) == (other.use, other.options)
 
@@ -62,6 +69,22 @@ class ImportedMiddleware(Serializable):
     @classmethod
     def _from_data(cls, data: Json) -> Self:
         return cls(deserialize_callable(data.pop("use")), **settings.restored(data))
+
+
+class CurrentMiddleware:
+    """Stands for the middleware of a config as it was last applied."""
+
+    def __init__(self, current: Callable[[], Sequence[Middleware]]) -> None:
+        self._current = current
+
+    @property
+    def stands_for(self) -> Sequence[Middleware]:
+        return self._current()
+
+    async def __call__(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+        server = getattr(call.tool, "toolset", None)
+        with server.held() if isinstance(server, Upstream) else nullcontext():
+            return await compose(self._current(), call_next)(call)
 
 
 def build_middlewares(config: Config) -> list[Middleware]:

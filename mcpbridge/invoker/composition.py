@@ -7,6 +7,7 @@ from functools import partial
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError, ToolTimeoutError
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
+from mcpbridge.invoker.middleware.audit import Audit
 from mcpbridge.invoker.pausing.approvals import APPROVAL_KEY, carry_out, verdict_of
 from mcpbridge.tools.proxy import ProxyTool
 from mcpbridge.tools.running import as_failure
@@ -50,9 +51,20 @@ def compose(middlewares: Sequence[Middleware], innermost: CallNext = run_tool) -
     """The first is outermost. Each sees a failure further in as an error result."""
     call_next = innermost
     again = [each for each in middlewares[:-1] if getattr(each, "also_runs_last", False) is True]
-    for middleware in reversed([*middlewares, *again]):
+    for middleware in reversed([*_with_audits_outermost(middlewares), *again]):
         call_next = partial(_enter, middleware, call_next)
     return call_next
+
+
+def _with_audits_outermost(middlewares: Sequence[Middleware]) -> list[Middleware]:
+    """An audit that is not first would miss what those before it refuse, so part of it goes before them all."""
+    outer: list[Middleware] = []
+    inner = list(middlewares)
+    for index, middleware in enumerate(middlewares):
+        if index and isinstance(middleware, Audit) and (parts := middleware.in_two()):
+            outer.append(parts[0])
+            inner[index] = parts[1]
+    return outer + inner
 
 
 def error_result(call: ToolCall, error: BaseException) -> ToolMessage:

@@ -24,15 +24,19 @@ from mcpbridge.core.serialization import (
     serialize_callable,
 )
 from mcpbridge.core.state import CallerSessions, SessionValues, State
-from mcpbridge.core.text import shorten, suggest
 from mcpbridge.invoker.batch import Batch, Slots
 from mcpbridge.invoker.call_options import with_options
 from mcpbridge.invoker.composition import compose, error_result
 from mcpbridge.invoker.index import CallersIndexes, Index, index_of, is_behind_a_view
 from mcpbridge.invoker.inputs import Calls, arguments_text, calls_of, decode_arguments
 from mcpbridge.invoker.messages import Event, Message, Middleware, ToolCall, ToolMessage
+from mcpbridge.invoker.middleware.audit import audits_among
+from mcpbridge.invoker.missing import missing_tool_error
 from mcpbridge.invoker.pausing.checkpoint import load_checkpoint
 from mcpbridge.invoker.pausing.records import CallRecord, take_answers
+from mcpbridge.invoker.recording.events import CallEvent
+from mcpbridge.invoker.recording.meter import CallMeter
+from mcpbridge.invoker.recording.turned_away import turned_away
 from mcpbridge.invoker.streaming import blocking, events_of
 from mcpbridge.tools.callers.binding import CallerTool, acting_for
 from mcpbridge.tools.callers.identity import identity_of
@@ -66,6 +70,9 @@ class ToolInvoker(Lifecycle, Serializable):
         TypeError: A middleware or a handler is not callable, or `tools` holds something that is no tool.
         ValueError: Two tools have the same name, or an option is out of range.
     """
+
+    meter: CallMeter | None = None
+    """Counts its calls, once a server that has metrics has set it."""
 
     def __init__(
         self,
@@ -294,10 +301,7 @@ class ToolInvoker(Lifecycle, Serializable):
             raise
         index = self._index_afresh(caller)
         if (tool := self.find(name, caller)) is None:
-            if caller.may_use("tools", name) and (reason := seen.why_missing(name)):
-                raise MCPToolNotFoundError(f"The tool {shorten(name)!r} is not offered now. {reason}")
-            usable = [known for known, each in index.items() if each.usable_by(caller) and each.is_visible_to("model")]
-            raise MCPToolNotFoundError(f"There is no tool named {shorten(name)!r}.{suggest(name, usable)}")
+            raise missing_tool_error(name, self.aliases.get(name, name), caller, seen, index)
         return tool
 
     def _index_afresh(self, caller: Caller) -> Index:
@@ -321,15 +325,18 @@ class ToolInvoker(Lifecycle, Serializable):
 
     async def call(self, call: ToolCall, context: Context) -> ToolMessage:
         """Run one call. A failure is its error result; cancellation, `InputRequired` and control flow are raised."""
+        tool, caller = None, context.channel.caller
         try:
-            caller = context.channel.caller
             try:
                 tool = self.find(call.name, caller) or await self.resolve(call.name, caller)
             except MCPToolNotFoundError as unknown:
                 if self.unknown_tools_handler is None:
-                    return ToolMessage.failure(call, unknown)
-                answer = await call_either(self.unknown_tools_handler, call.name, arguments_text(call.arguments))
-                return ToolMessage.of(call, to_result(answer))
+                    message = ToolMessage.failure(call, unknown)
+                else:
+                    answer = await call_either(self.unknown_tools_handler, call.name, arguments_text(call.arguments))
+                    message = ToolMessage.of(call, to_result(answer))
+                self.record_turned_away(call, caller, unknown)
+                return message
             if type(tool) is CallerTool:  # so that the middleware sees its caller too
                 context = acting_for(tool.caller, context)
             if call.timeout is not None or call.progress_callback is not None:
@@ -345,9 +352,28 @@ class ToolInvoker(Lifecycle, Serializable):
                 arguments = tool.with_state(arguments, context.state)
             if self._middlewares:
                 arguments = tool.decoded(arguments)
-            return await self._chain(ToolCall(call.id, tool.name, arguments, tool=tool, context=context))
+        except BaseException as error:
+            self.record_turned_away(call, caller, error, tool)
+            return error_result(call, error)
+        ready = ToolCall(call.id, tool.name, arguments, tool=tool, context=context)
+        try:
+            if self.meter is None or tool.forwards:
+                return await self._chain(ready)
+            return await self.meter.timed(self._chain, ready)
         except BaseException as error:
             return error_result(call, error)
+
+    def record(self, event: CallEvent) -> None:
+        """Tell the audit logs and the meter of something that has passed no middleware."""
+        if self.meter is not None and event.name is not None:
+            self.meter.of(event.tool, event.upstream).outcomes[event.outcome] += 1
+        for audit in audits_among(self._middlewares):
+            audit.record(event)
+
+    def record_turned_away(
+        self, call: ToolCall, caller: Caller, error: BaseException, tool: Tool | None = None
+    ) -> None:
+        self.record(turned_away(call, caller, error, tool, self.tools))
 
     async def call_nested(self, name: str, arguments: Mapping[str, Any], context: Context) -> ToolMessage:
         return await self.call(ToolCall(context.call_id, name, arguments), context)

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 
-from mcpbridge.core.runtime.streams import use_utf8_streams
+from mcpbridge.core.runtime.streams import never_wait_for_readers, use_utf8_streams
 from mcpbridge.core.runtime.system import redirect
 
 
@@ -23,4 +23,5 @@ def claim_stdio() -> tuple[int, int]:
     use_utf8_streams()
     with suppress(AttributeError):  # a program may have put its own object there
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    never_wait_for_readers(stdout_is_stderr=True)
     return private

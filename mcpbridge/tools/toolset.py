@@ -237,6 +237,10 @@ class Toolset(Lifecycle, Serializable, Changing):
                 return reason
         return None
 
+    def upstream_for(self, name: str) -> str | None:
+        """The server that a tool of that name would belong to, whether or not it is offered."""
+        return next(filter(None, (part.upstream_for(name) for part in self._parts())), None)
+
     def serve_to(self, audience: Audience) -> None:
         """Prepare to pass servers' input requests on to callers. A server calls this before warming up."""
         for part in self._parts():

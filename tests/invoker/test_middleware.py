@@ -131,7 +131,18 @@ def test_audit_lines_hold_arguments_only_on_request_and_never_a_secret(tmp_path)
     for shown in (False, True):
         call(keyed, {"text": secret, "password": "pw"}, State({"key": "k"}), middlewares=[Audit(path, arguments=shown)])
     quiet, full = map(json.loads, path.read_text().splitlines())
-    assert quiet.keys() == {"time", "id", "caller", "client", "tool", "outcome", "error", "seconds"}
+    assert quiet.keys() == {
+        "time",
+        "id",
+        "caller",
+        "client",
+        "tool",
+        "upstream",
+        "outcome",
+        "error",
+        "reason",
+        "seconds",
+    }
     assert full["arguments"] == {"text": "***", "password": "***"}
     assert "not run" in call(echo, {"text": "a"}, middlewares=[Audit(tmp_path / "no" / "file")]).text
 

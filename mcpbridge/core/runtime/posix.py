@@ -29,6 +29,10 @@ DESKTOP_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 """The PATH of a program that is started from the desktop."""
 DESKTOP_VARIABLES = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
 """What every client passes to its servers unasked. The SDK has this list too, but takes a second to import."""
+APPEND_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
+"""For opening a log. A named pipe with no reader or no room then gives an error, and no wait."""
+RENAMES_OPEN_FILES = True
+"""Whether another program can move or delete a file that we hold open."""
 REUSE_ADDRESS = True
 """Whether a listener should set SO_REUSEADDR."""
 
@@ -172,6 +176,13 @@ def make_pollable(descriptor: int) -> bool:
         return False
     os.set_blocking(descriptor, False)
     return True
+
+
+def room_in(descriptor: int) -> int:
+    """How many bytes a pipe or socket is sure to take without a wait. It may be 0 even where there is room."""
+    watcher = select.poll()
+    watcher.register(descriptor, select.POLLOUT)
+    return select.PIPE_BUF if watcher.poll(0) else 0
 
 
 def redirect(source: int, standard: int) -> None:

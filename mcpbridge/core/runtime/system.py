@@ -7,8 +7,10 @@ if sys.platform == "win32":
 else:
     from mcpbridge.core.runtime import posix as _system
 
+APPEND_FLAGS = _system.APPEND_FLAGS
 DESKTOP_PATH = _system.DESKTOP_PATH
 DESKTOP_VARIABLES = _system.DESKTOP_VARIABLES
+RENAMES_OPEN_FILES = _system.RENAMES_OPEN_FILES
 REUSE_ADDRESS = _system.REUSE_ADDRESS
 ProcessGroup = _system.ProcessGroup
 after_fork = _system.after_fork
@@ -23,6 +25,7 @@ move_over = _system.move_over
 new_event_loop = _system.new_event_loop
 raise_descriptor_limit = _system.raise_descriptor_limit
 redirect = _system.redirect
+room_in = _system.room_in
 search_path = _system.search_path
 split_command = _system.split_command
 try_lock = _system.try_lock

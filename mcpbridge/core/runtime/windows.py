@@ -29,6 +29,8 @@ DESKTOP_VARIABLES = (
     *("PROGRAMDATA", "PROGRAMFILES", "PROGRAMFILES(X86)", "PROGRAMW6432", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP"),
     *("USERNAME", "USERPROFILE", "WINDIR"),
 )
+APPEND_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_BINARY
+RENAMES_OPEN_FILES = False
 REUSE_ADDRESS = False  # here it would let two servers take one port
 
 _PROGRAM_SUFFIXES = (".com", ".exe", *batch_files.SUFFIXES)
@@ -179,6 +181,10 @@ def after_fork(reset: Callable[[], object]) -> None:
 
 def make_pollable(descriptor: int) -> bool:
     return False
+
+
+def room_in(descriptor: int) -> int:
+    return 0  # a pipe does not tell
 
 
 def redirect(source: int, standard: int) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mcpbridge.core.callers import Audience
@@ -12,11 +12,26 @@ from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.gateway.python.reloading import UNEDITED, UsersCode
 from mcpbridge.gateway.python.server_toolset import ServerToolset
 from mcpbridge.gateway.watch import POLL_SECONDS, edits
+from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
 from mcpbridge.server.server import ToolServer
 from mcpbridge.tools.lifecycle import close_once
 from mcpbridge.tools.toolset import Toolset
 
 logger = get_logger("mcpbridge.gateway")
+
+
+class _FurtherIn:
+    """The code's own middleware runs further in. This lets its audit log hear of what the front turns away."""
+
+    def __init__(self, current: Callable[[], Sequence[Middleware]]) -> None:
+        self._current = current
+
+    @property
+    def stands_for(self) -> Sequence[Middleware]:
+        return self._current()
+
+    async def __call__(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
+        return await call_next(call)
 
 
 class WatchedTools(Toolset):
@@ -29,6 +44,7 @@ class WatchedTools(Toolset):
         auth: Any = server.authenticator and server.authenticator.providers
         self.front = ToolServer(self, name=server.name, auth=auth, limits=server.limits, state_keys=server.state_keys)
         self.front.tasks = server.tasks
+        self.front.invoker.middlewares = [_FurtherIn(lambda: self._server.invoker.middlewares)]
         server.stop_with(self.front)
         self._audience = Audience()
         self._following: asyncio.Task[None] | None = None

@@ -166,6 +166,10 @@ class AggregateToolset(Toolset):
         error = self.missing_caller()
         return None if error is None else str(error)
 
+    def upstream_for(self, name: str) -> str | None:
+        servers = [each for each in self.sources if each.prefix and each.could_offer(name)]
+        return max(servers, key=lambda each: len(each.prefix)).name if servers else None
+
     def claim_resource(self, uri: str) -> Resource | None:
         if source := self._named(prefixed_by(uri)):
             prefix = uri_prefix(source.name, uri)
