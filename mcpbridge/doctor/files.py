@@ -21,7 +21,7 @@ from mcpbridge.desktop.clients import Client
 from mcpbridge.doctor.python_targets import examine_python
 from mcpbridge.doctor.reports import DEADLINE_SECONDS, Report
 from mcpbridge.doctor.servers import check_path, examine_server
-from mcpbridge.doctor.settings import check_audit_files, check_auth, ignored_keys, unmatched_allowances
+from mcpbridge.doctor.settings import check_audit_files, check_auth, check_redis, ignored_keys, unmatched_allowances
 from mcpbridge.gateway.building import require_content
 from mcpbridge.gateway.entries import build_local, build_server, current_lock
 from mcpbridge.gateway.middleware import build_middlewares, unmatched_globs
@@ -117,6 +117,7 @@ class FileCheck:
         tools = {item.name: item for item in reversed(items) if isinstance(item, Tool)}
         middlewares = build_middlewares(config)
         check_audit_files(self.own, middlewares)
+        await check_redis(self.own, config)
         if all(report.status != "broken" for report in self.reports if report is not self.own):
             served = {
                 "tools": [*tools, *config.pipelines],

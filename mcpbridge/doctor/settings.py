@@ -1,4 +1,4 @@
-"""Checking the parts of a config that are no server: its audit files, its `auth` and its top-level keys."""
+"""Checking the parts of a config that are no server: its audit files, its `auth`, its Redis and its top-level keys."""
 
 import os
 import re
@@ -18,6 +18,7 @@ from mcpbridge.gateway.auth import auth_providers, by_kind
 from mcpbridge.gateway.source_kinds import SOURCE_KINDS
 from mcpbridge.invoker.messages import Middleware
 from mcpbridge.invoker.middleware import Audit
+from mcpbridge.tasks.options import TaskOptions
 
 if TYPE_CHECKING:
     from mcpbridge.server.auth.rights import Allowed
@@ -38,6 +39,20 @@ def check_audit_files(report: Report, middlewares: Sequence[Middleware]) -> None
             except OSError as error:
                 reason = error.strerror if path.parent.is_dir() else "its folder does not exist"
                 report.fail("audit", f"The audit file {path} cannot be written ({reason}), so calls would be refused.")
+
+
+async def check_redis(report: Report, config: Config) -> None:
+    """Fail `report` if the config shares its tasks through a Redis that cannot be used."""
+    try:
+        url = TaskOptions.of(config.tasks).redis_url()
+    except ConfigError as error:
+        report.fail("tasks", str(error))
+        return
+    if url is not None:
+        from mcpbridge.tasks.redis.link import problem_with
+
+        if problem := await problem_with(url):
+            report.fail("tasks", f"The Redis of tasks.redis cannot be used, so tasks would be refused: {problem}.")
 
 
 def check_auth(report: Report, config: Config) -> "dict[str, Allowed]":

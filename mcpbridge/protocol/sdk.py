@@ -51,7 +51,7 @@ if TYPE_CHECKING:
         JSONRPCRequest as JSONRPCRequest,
         JSONRPCResponse as JSONRPCResponse,
     )
-    from mcp_types.methods import validate_server_result as validate_server_result
+    from mcp_types.methods import SERVER_RESULTS as SERVER_RESULTS, validate_server_result as validate_server_result
 else:
     _MODULES = {
         "ConnectionClosedError": "mcp.shared.exceptions",
@@ -63,6 +63,7 @@ else:
         "JSONRPCNotification": "mcp_types",
         "JSONRPCRequest": "mcp_types",
         "JSONRPCResponse": "mcp_types",
+        "SERVER_RESULTS": "mcp_types.methods",
         "validate_server_result": "mcp_types.methods",
     }
 

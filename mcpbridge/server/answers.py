@@ -6,7 +6,7 @@ behind us sent goes on as it came. What was made here is checked against those m
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
@@ -49,8 +49,12 @@ def in_envelope(method: str, result: Json, stamp: Json) -> Json:
 
 def require_valid(method: str, version: str, made_here: Json) -> None:
     """Raises MCPError if a user's code has built something that the protocol does not allow."""
+    # Where the SDK also allows an InputRequiredResult, anything would pass as that.
+    allowed = sdk.SERVER_RESULTS[method, version]
+    surface = {(method, version): next(iter(get_args(allowed)), allowed)}
     try:
-        sdk.validate_server_result(method, version, cleaned({"resultType": "complete", **_UNCACHED, **made_here}))
+        result = cleaned({"resultType": "complete", **_UNCACHED, **made_here})
+        sdk.validate_server_result(method, version, result, surface=surface)
     except ValidationError:
         logger.exception("The result of %s is not valid.", method)
         raise sdk.MCPError(sdk.INTERNAL_ERROR, "Handler returned an invalid result") from None

@@ -23,6 +23,7 @@ from mcpbridge import (
     Pipeline,
     PipelineTool,
     SearchableToolset,
+    TextContent,
     ToolCall,
     ToolInvocationError,
     ToolInvoker,
@@ -334,3 +335,19 @@ def test_errors_that_were_raised_for_the_caller_are_shown(caplog):
             with pytest.raises(ToolInvocationError, match=r"Declined\.$"):
                 tools["decline"].invoke(how=how)
     assert "SELECT" not in caplog.text
+
+
+def test_an_invalid_result_does_not_reach_a_2026_caller():
+    invalid = TextContent("Done.", annotations={"priority": "high"})
+
+    @tool
+    def misbuilt() -> TextContent:
+        return invalid
+
+    @prompt
+    def misworded() -> TextContent:
+        return invalid
+
+    with serving([misbuilt, misworded]) as url:
+        for method, name in (("tools/call", "misbuilt"), ("prompts/get", "misworded")):
+            assert "invalid result" in post(f"{url}/mcp", method, {"name": name}).json()["error"]["message"]

@@ -34,6 +34,25 @@ def _log_as_debug(record: logging.LogRecord) -> bool:
     return not _is_our_docket.get()
 
 
+def _take_dockets_log() -> None:
+    """For this asyncio task, and those that it starts."""
+    _is_our_docket.set(True)
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith("docket."):
+            logging.getLogger(name).addFilter(_log_as_debug)
+
+
+async def problem_with(url: str) -> str | None:
+    """Why that Redis cannot be used now, if so. Nothing is written."""
+    _take_dockets_log()
+    try:
+        async with asyncio.timeout(_HEARTBEAT_DEADLINE), Docket(url=url) as docket, docket.redis() as redis:
+            await redis.eval("return redis.call('TIME')", 0)
+    except Exception as error:
+        return _reason(error)
+    return None
+
+
 class RedisLink:
     """Knows whether Redis answers, so that nobody waits for one that does not.
 
@@ -64,9 +83,6 @@ class RedisLink:
         return self._docket.key(":".join(parts))
 
     def start(self) -> None:
-        for name in list(logging.root.manager.loggerDict):
-            if name.startswith("docket."):
-                logging.getLogger(name).addFilter(_log_as_debug)
         self._keeper = asyncio.create_task(self._stay_connected(), name="mcpbridge-redis")
 
     async def close(self) -> None:
@@ -101,7 +117,7 @@ class RedisLink:
             self._deadlines.discard(deadline)
 
     async def _stay_connected(self) -> None:
-        _is_our_docket.set(True)
+        _take_dockets_log()
         keeper = asyncio.current_task()
         assert keeper is not None
         while not keeper.cancelling():
