@@ -1,7 +1,7 @@
 """What an item of a config's `middleware` may say. A built-in one's options are its own dataclass fields."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, create_model
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.schema.sections import Name, Names, Section, Value, not_a_flag
+from mcpbridge.core.text import suggest
 from mcpbridge.invoker import middleware
 
 
@@ -61,6 +62,17 @@ class MiddlewareEntry(Section):
     built_in: str | None = None
     use: str | None = None
     options: Json = Field(default={}, repr=False)
+
+
+def unknown_roles(entries: Sequence[MiddlewareEntry], auth: Any) -> Iterator[str]:
+    """A warning for each role that a rule names and nobody can have: misspelled, it leaves its holders unchecked."""
+    roles = auth.get("roles") if isinstance(auth, dict) else None
+    known = list(roles) if isinstance(roles, dict) else []
+    for index, entry in enumerate(entries):
+        named = [*entry.options.get("roles", ()), *entry.options.get("except_roles", ())] if entry.built_in else []
+        for role in named:
+            if role not in known:
+                yield f"middleware[{index}] has the role {role!r}, which is not in auth.roles.{suggest(role, known)}"
 
 
 def options_model(built_in: BuiltIn) -> type[ToolScope]:

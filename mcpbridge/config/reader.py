@@ -13,6 +13,7 @@ from mcpbridge.config.access import FileAccess, Unservable, require_servable, un
 from mcpbridge.config.auth import lacks_a_text
 from mcpbridge.config.descriptions import is_description_file
 from mcpbridge.config.documents import Repeating, read_document
+from mcpbridge.config.middleware import unknown_roles
 from mcpbridge.config.models import ApiEntry, Config, ServerEntry, SourceEntry
 from mcpbridge.config.recursion import ITSELF, starts_gateway
 from mcpbridge.config.variables import Variables, anchored, anchored_unless_url, literal
@@ -101,6 +102,8 @@ class _Reader:
             ours["mcpServers"] = self._servers()
         if self.document.get("openapi") is not None:
             ours["openapi"] = self._apis(ours.get("mcpServers", {}))
+        config = validated(Config, ours, "")
+        self.warnings += unknown_roles(config.middleware, config.auth)
         found = {
             "path": self.path,
             "base": self.base,
@@ -110,7 +113,7 @@ class _Reader:
             "broken": self.broken,
             "other_sections": {key: value for key, value in self.document.items() if key not in (*_SECTIONS, *ours)},
         }
-        return validated(Config, ours, "").model_copy(update=found)
+        return config.model_copy(update=found)
 
     def _our_sections(self) -> Json:
         document = self.document

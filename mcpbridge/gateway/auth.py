@@ -55,8 +55,10 @@ def auth_providers(config: Config) -> "list[TokenAuth | JWTAuth] | None":
     tokens = []
     for index, token in enumerate(spec.tokens):
         with _errors_at(f"auth.tokens[{index}]"):
-            own = None if token.roles is None else _named(token.roles, roles)
-            tokens.append(TokenAuth(**_options(token, config) | {"roles": own}))
+            options = _options(token, config)
+            if token.roles is not None:
+                options["roles"] = _named(token.roles, roles)
+            tokens.append(TokenAuth(**options))
         if path:
             tokens[-1].read_from(str(path), variables)
     if spec.jwt is None:

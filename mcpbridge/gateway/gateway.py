@@ -160,7 +160,9 @@ class Gateway:
         logger.warning("%s. Any other change to auth waits until the file is mended.", printable(done))
 
     async def _apply_auth(self, providers: list[Provider]) -> None:
-        await self._aggregate.disconnect_where(await self._auth.apply(providers))
+        is_revoked = await self._auth.apply(providers)
+        if self._aggregate.running:  # in the background, since a process may take its time to end
+            self._aggregate.spawn(self._aggregate.disconnect_where(is_revoked))
 
     def _apply(self, built: Built) -> None:
         """All that can fail comes before the first change."""

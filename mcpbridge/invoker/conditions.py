@@ -10,7 +10,7 @@ from jmespath.visitor import TreeInterpreter
 
 from mcpbridge.core.callers import Caller, climbs
 from mcpbridge.core.content import Json
-from mcpbridge.core.errors import ToolInvocationError
+from mcpbridge.core.errors import ConfigError, ToolInvocationError
 from mcpbridge.invoker.expressions import Expression, Functions
 
 _JSON_TYPES = {bool: "true or false", int: "a number", float: "a number", str: "text", list: "a list"}
@@ -54,6 +54,14 @@ class Condition(Expression):
 
     functions = _RuleFunctions
     example = "repo == 'website'"
+
+    def __init__(self, text: str, place: str) -> None:
+        super().__init__(text, place)
+        # JMESPath reads both as the name of an argument.
+        for word in self.names & {"true", "false", "null"}:
+            raise ConfigError(f"{place}: write {word} between backticks, as in force == `{word}`.")
+        if re.search(r'[=!]=\s*"', re.sub(r"'[^']*'|`[^`]*`", "", text)):
+            raise ConfigError(f"{place}: write text in single quotes, as in {self.example}.")
 
     @property
     def names(self) -> set[str]:

@@ -1,7 +1,7 @@
 """Telling callers of every protocol version that a list or a resource has changed."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -32,6 +32,7 @@ class Notifier:
         self.sessions: set[Peer] = set()
         """Callers from before 2026-07-28. Newer ones listen on the bus."""
         self._admitted: dict[Peer, ExitStack] = {}
+        self._listeners: dict[object, tuple[Caller, Notifier]] = {}
         self._listed: dict[type, list[Any]] = {}
         self._pending: set[str | None] = set()
         self._sending: dict[object, tuple[asyncio.Task[None], dict[events.ServerEvent, None]]] = {}
@@ -58,12 +59,26 @@ class Notifier:
     @contextmanager
     def for_caller(self, caller: Caller) -> Iterator["Notifier"]:
         """The notifier to listen to: where callers are offered different things, one that tells only of theirs."""
-        if not caller.name or not self._tools.is_per_caller:
-            yield self
-            return
-        own = Notifier(self._tools.for_caller(caller))
-        with own.running():
-            yield own
+        with ExitStack() as stack:
+            notifier = self
+            if caller.name and self._tools.is_per_caller:
+                notifier = Notifier(self._tools.for_caller(caller))
+                stack.enter_context(notifier.running())
+            self._listeners[stack] = (caller, notifier)
+            stack.callback(self._listeners.pop, stack)
+            yield notifier
+
+    def follow_rights(self, as_now: Callable[[Caller], Caller | None]) -> None:
+        """Have callers whose rights have changed list again, and end their sessions' subscriptions that are closed."""
+        for key, (caller, notifier) in list(self._listeners.items()):
+            now = as_now(caller)
+            if now is not None and (now.allowed, now.denied) != (caller.allowed, caller.denied):
+                self._listeners[key] = (now, notifier)
+                notifier._queue(list(_EVENTS.values()), None)
+        for peer in self._admitted:
+            if peer.subscriptions and (now := as_now(peer.caller)) is not None:
+                for uri in [each for each in peer.subscriptions if not now.may_use("resources", each)]:
+                    peer.subscriptions.pop(uri)()
 
     def admit(self, peer: Peer, caller: Caller) -> None:
         """Tell it of changes from now on. What happened before its handshake ended is no news to it."""
@@ -94,6 +109,9 @@ class Notifier:
             ]
         else:
             unsent_events = [events.ResourceUpdated(uri)]
+        self._queue(unsent_events, uri)
+
+    def _queue(self, unsent_events: list[events.ServerEvent], uri: str | None) -> None:
         for listener in (None, *(peer for peer in self.sessions if uri is None or uri in peer.subscriptions)):
             if unsent_events and listener not in self._sending:
                 self._sending[listener] = (asyncio.create_task(self._send(listener)), {})

@@ -65,6 +65,10 @@ class Authenticator:
             await end(is_revoked)
         return is_revoked
 
+    def as_now(self, caller: Caller) -> Caller | None:
+        """A caller who was admitted earlier, with their present rights. None if they have lost every way in."""
+        return _recognized(caller, self.providers)
+
     def current(self, verified: Verified) -> Caller | None:
         """The caller of a token that was verified earlier, with their present rights. None if it is revoked."""
         if verified.digest:
@@ -126,8 +130,9 @@ def _prepare(providers: Sequence[Provider], running: Sequence[Provider]) -> None
 
 
 def _recognized(caller: Caller, providers: Sequence[Provider]) -> Caller | None:
-    for provider in providers:
-        # A function cannot be asked again without the token, which is not kept.
-        if now := caller if isinstance(provider, FunctionAuth) else provider.recognize(caller):
-            return now
-    return None
+    # A function cannot be asked again without the token, which is not kept.
+    found = [caller if isinstance(each, FunctionAuth) else each.recognize(caller) for each in providers]
+    holders = [each for each in found if each is not None]
+    # One name may have several tokens, each with rights of its own.
+    unchanged = [each for each in holders if (each.allowed, each.denied) == (caller.allowed, caller.denied)]
+    return next(iter(unchanged or holders), None)

@@ -11,9 +11,11 @@ from mcpbridge.server.http.transports import HttpTransports
 if TYPE_CHECKING:
     from mcpbridge.server.auth.authenticator import Authenticator, IsRevoked
 
+_TASK_REVOKED = "The caller's access was revoked before the task ended. It may have partly run."
+
 
 class Revocation:
-    """Ends a revoked token's requests, streams and sessions. It is the server's `AuthControl`.
+    """Ends a revoked token's requests, streams and sessions, and a revoked caller's tasks.
 
     Args:
         authenticator: None for a server that admits everyone.
@@ -61,6 +63,8 @@ class Revocation:
         authenticator = self._authenticator
         assert authenticator is not None
         await self._transports.end_where(lambda verified: verified is None or authenticator.current(verified) is None)
+        self._handlers.service.tasks.end_where(lambda caller, _: is_revoked(caller), _TASK_REVOKED)
+        self._handlers.notifier.follow_rights(authenticator.as_now)
 
 
 def _is_unverified(caller: Caller) -> bool:
