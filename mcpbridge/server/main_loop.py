@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import signal
 import threading
 import time
@@ -11,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from mcpbridge.core.runtime import system
+from mcpbridge.core.runtime.streams import exit_now, never_wait_for_readers
 
 _STUCK_SECONDS = 3.0
 _excused_until = 0.0
@@ -36,6 +36,7 @@ def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_
         watched_input: The descriptor whose closing must end the process, even if a tool blocks the loop.
     """
     system.raise_descriptor_limit()
+    never_wait_for_readers()
     # Stdio servers run many to a machine, so they do without uvloop's 2 MB.
     loop = system.new_event_loop(in_background=False) if watched_input is None else asyncio.new_event_loop()
     main = loop.create_task(work)
@@ -88,4 +89,4 @@ def _exit_with_children() -> None:
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             child.kill()
-    os._exit(0)
+    exit_now(0)

@@ -174,15 +174,18 @@ class ToolServer(MemoryServer):
         Loopback hosts and origins are always allowed. With `auth`, so is any host, unless `allowed_hosts` names some.
         """
         from mcpbridge.server.http.app import HttpApp
+        from mcpbridge.server.monitoring.strangers import Strangers
 
+        strangers = Strangers(self.invoker.record)
         hosts, origins = as_globs(allowed_hosts, "allowed_hosts"), as_globs(allowed_origins, "allowed_origins")
         if self.authenticator is None:
-            return HttpApp(self._serving, hosts, origins, None)
+            return HttpApp(self._serving, hosts, origins, None, strangers)
         from mcpbridge.server.http.bearer_auth import BearerAuth
 
-        bearer_auth = BearerAuth(self.authenticator)
+        bearer_auth = BearerAuth(self.authenticator, strangers)
         # A rebound DNS name gains a web page nothing where it would also need a token.
-        return HttpApp(self._serving, [*hosts, *bearer_auth.public_hosts] if hosts else ["*"], origins, bearer_auth)
+        hosts = [*hosts, *bearer_auth.public_hosts] if hosts else ["*"]
+        return HttpApp(self._serving, hosts, origins, bearer_auth, strangers)
 
     @asynccontextmanager
     async def _service(self, audience: Audience) -> AsyncIterator[Service]:

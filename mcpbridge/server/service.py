@@ -7,7 +7,6 @@ import logging
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from mcpbridge.core.callers import Audience, Caller, Kind
@@ -50,6 +49,7 @@ logger = get_logger("mcpbridge.server")
 ItemT = TypeVar("ItemT", Tool, Resource, Prompt)
 Handler = Callable[[Json, Context, "WireChannel"], Coroutine[Any, Any, Json]]
 _HANDSHAKE_SECONDS = 5.0
+_STOPPING = "The server is shutting down. The call did not run."
 
 
 @runtime_checkable
@@ -117,10 +117,11 @@ class Service:
 
     async def run(self, handler: Handler, call_id: object, params: Json, channel: WireChannel) -> Json:
         """Run a request that reaches the user's code. Raises only MCPError and cancellation."""
-        if self.draining:
-            raise sdk.MCPError(sdk.INTERNAL_ERROR, "The server is shutting down. The call did not run.")
-        if self.in_flight >= self.limits.max_calls:
-            raise sdk.MCPError(sdk.INTERNAL_ERROR, self.limits.refusal("max_calls"))
+        if self.draining or self.in_flight >= self.limits.max_calls:
+            reason = _STOPPING if self.draining else self.limits.refusal("max_calls")
+            if handler == self.call_tool:
+                self._record_turned_away(str(call_id), params, channel.caller, ToolRefusedError(reason))
+            raise sdk.MCPError(sdk.INTERNAL_ERROR, reason)
         self.in_flight += 1
         try:
             if not self.started.is_set():
@@ -144,15 +145,42 @@ class Service:
         detached = self.tasks.detached
         if detached is not None and name in detached.tools:
             return await detached.call(name, arguments, context, peer)
-        tool = self.invoker.find(name, channel.caller) or await self._resolve(name, channel.caller)
-        if not is_plain_json(arguments, self.limits.max_depth):
-            if self.limits.is_too_deep(arguments):
-                raise sdk.MCPError(sdk.INVALID_PARAMS, self.limits.refusal("max_depth"))
-            if problem := non_finite_argument(arguments):
-                raise sdk.MCPError(sdk.INVALID_PARAMS, f"Invalid arguments for {tool.name!r}: {problem}")
+        try:
+            tool = self.invoker.find(name, channel.caller) or await self._resolve(name, channel.caller)
+            if not is_plain_json(arguments, self.limits.max_depth):
+                if self.limits.is_too_deep(arguments):
+                    raise sdk.MCPError(sdk.INVALID_PARAMS, self.limits.refusal("max_depth"))
+                if problem := non_finite_argument(arguments):
+                    raise sdk.MCPError(sdk.INVALID_PARAMS, f"Invalid arguments for {tool.name!r}: {problem}")
+        except BaseException as error:
+            self._record_turned_away(context.call_id, params, channel.caller, error)
+            raise
         if self.tasks.concerns(tool, params, peer):
-            return await self.tasks.call(tool, params, context, peer, partial(self._result_of, tool, arguments, peer))
+            return await self._call_that_may_be_a_task(tool, params, context, peer)
         return await self._result_of(tool, arguments, peer, context)
+
+    async def _call_that_may_be_a_task(self, tool: Tool, params: Json, context: Context, peer: Peer) -> Json:
+        has_begun = False
+
+        def work(context: Context) -> Coroutine[Any, Any, Json]:
+            nonlocal has_begun
+            has_begun = True
+            return self._result_of(tool, params.get("arguments") or {}, peer, context)
+
+        try:
+            return await self.tasks.call(tool, params, context, peer, work)
+        except Exception as error:
+            if not has_begun:
+                self._record_turned_away(context.call_id, params, context.caller, error)
+            raise
+
+    def _record_turned_away(self, call_id: str, params: Json, caller: Caller, error: BaseException) -> None:
+        """For a call that never reaches the invoker."""
+        if isinstance(error, sdk.MCPError):
+            error = ToolRefusedError(error.message)
+        call = ToolCall(call_id, params["name"], params.get("arguments") or {})
+        tool = None if isinstance(error, MCPToolNotFoundError) else self.invoker.find(call.name, caller)
+        self.invoker.record_turned_away(call, caller, error, tool)
 
     async def _result_of(self, tool: Tool, arguments: Json, peer: Peer, context: Context) -> Json:
         message = await self.invoker.call(ToolCall(context.call_id, tool.name, arguments), context)

@@ -165,6 +165,8 @@ class _Entry:
             if event.outcome != "ok" and isinstance(end, ToolMessage):
                 event.error = end.error
                 event.failure_text = end.text if end.error is None else describe(end.error)
+            if task_id := self._call.context.channel.task_id:
+                event.details = {"task": task_id}
             if self._shown is None and self._audit.arguments:
                 self._shown = shown(event)
             self._audit.destination.write(line_of(event, self._shown))

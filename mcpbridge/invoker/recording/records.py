@@ -17,7 +17,7 @@ from mcpbridge.tools.outputs import json_value
 
 _LONGEST_NAME = 256
 _STOCK_REASONS = {
-    "cancelled": "The caller cancelled it or went away, or the server stopped. It may have run.",
+    "cancelled": "Its caller gave up or lost access, or the server stopped it. It may have run.",
     "input_required": "It waits for the caller's answer to an input request.",
     "interrupted": "The agent framework paused or stopped the run.",
 }

@@ -7,17 +7,22 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from functools import partial
 from typing import TYPE_CHECKING
 
+from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mcpbridge.core.runtime.concurrency import mark_retrieved
+from mcpbridge.invoker.recording.meter import CallMeter
 from mcpbridge.server.handlers import Handlers
 from mcpbridge.server.http.health import Health, is_from_this_machine
 from mcpbridge.server.http.host_check import HostCheck, refusal
 from mcpbridge.server.http.revocation import Revocation
 from mcpbridge.server.http.signals import before_the_host
 from mcpbridge.server.http.transports import HttpTransports
+from mcpbridge.server.monitoring.strangers import Strangers
+from mcpbridge.server.service import Service
 
 if TYPE_CHECKING:
     from mcpbridge.server.auth.authenticator import Authenticator
@@ -25,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class HttpApp:
-    """Serves `/mcp`, `/sse` and `/health`, alone or mounted under any path.
+    """Serves `/mcp`, `/sse`, `/health` and `/metrics`, alone or mounted under any path.
 
     Mounted, it starts at the first request. Pass `lifespan` to the outer app to start early and close its tools.
     """
@@ -36,9 +41,10 @@ class HttpApp:
         allowed_hosts: Sequence[str],
         allowed_origins: Sequence[str],
         bearer_auth: "BearerAuth | None",
+        strangers: Strangers,
     ) -> None:
-        self._serving, self._bearer_auth = serving, bearer_auth
-        self._host_check = HostCheck(allowed_hosts, allowed_origins)
+        self._serving, self._bearer_auth, self._strangers = serving, bearer_auth, strangers
+        self._host_check = HostCheck(allowed_hosts, allowed_origins, strangers)
         self._routes: dict[str, ASGIApp] | None = None
         self._started_alone: asyncio.Future[None] | None = None
         self._router: ASGIApp = self._route
@@ -55,18 +61,20 @@ class HttpApp:
     async def running(self) -> AsyncIterator[HttpTransports]:
         """`lifespan`, for a host that leaves the signals to us."""
         async with self._serving() as handlers:
-            transports = HttpTransports(handlers)
+            transports, invoker = HttpTransports(handlers), handlers.service.invoker
+            invoker.meter = invoker.meter or CallMeter()
 
             def turn_on(authenticator: "Authenticator") -> None:
                 from mcpbridge.server.http.bearer_auth import BearerAuth
 
-                self._bearer_auth = BearerAuth(authenticator)
+                self._bearer_auth = BearerAuth(authenticator, self._strangers)
                 self._routes = self._routes_to(handlers, transports)
 
             authenticator = self._bearer_auth.authenticator if self._bearer_auth else None
             revocation = Revocation(handlers, transports, authenticator, turn_on)
             handlers.service.audience.auth_control = revocation
             async with AsyncExitStack() as stack:
+                stack.callback(self._strangers.end_window)
                 stack.enter_context(revocation.following())
                 await handlers.service.start()
                 await stack.enter_async_context(transports.running())
@@ -74,11 +82,13 @@ class HttpApp:
                 yield transports  # the routes outlast this, so that a late request is refused and starts nothing anew
 
     def _routes_to(self, handlers: Handlers, transports: HttpTransports) -> dict[str, ASGIApp]:
+        health = Health(handlers.service)
         return {
             "/mcp": self._guarded(transports.streamable, "mcp"),
             "/sse": self._guarded(transports.sse_stream, "sse"),
             "/messages": self._guarded(transports.sse_message, "sse"),
-            "/health": partial(self._health, Health(handlers.service)),
+            "/health": partial(self._health, health),
+            "/metrics": partial(self._metrics, health, handlers.service, transports),
             **(self._bearer_auth.metadata_routes() if self._bearer_auth else {}),
         }
 
@@ -116,12 +126,33 @@ class HttpApp:
         return partial(self._bearer_auth.admit, app, endpoint) if self._bearer_auth else app
 
     async def _health(self, health: Health, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._bearer_auth is None:
-            detail = is_from_this_machine(scope)
-        else:  # the detail names every upstream, so it is for those who may use every tool
-            caller = await self._bearer_auth.caller_of(scope)
-            detail = caller is not None and caller.may_use_every_tool
+        detail = await self._refusal_of_detail(scope) is None
         await (await health.response(detail=detail))(scope, receive, send)
+
+    async def _metrics(
+        self, health: Health, service: Service, transports: HttpTransports, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        response = await self._refusal_of_detail(scope)
+        if response is None:
+            from mcpbridge.server.monitoring.metrics import Metrics  # most servers are never scraped
+
+            upstreams = {} if service.draining else (await health.report()).get("upstreams", {})
+            metrics = Metrics(service, self._strangers, upstreams, transports.open_sessions)
+            response = metrics.response(Headers(scope=scope).get("accept", ""))
+        await response(scope, receive, send)
+
+    async def _refusal_of_detail(self, scope: Scope) -> Response | None:
+        """Detail names every upstream and tool, so it is for those who may use every tool."""
+        if self._bearer_auth is None:
+            if is_from_this_machine(scope):
+                return None
+            return refusal(403, "Without auth, this is only for requests from the server's own machine.")
+        caller = await self._bearer_auth.caller_of(scope)
+        if caller is not None and caller.may_use_every_tool:
+            return None
+        response = refusal(403 if caller else 401, "This needs a token that may use every tool.")
+        response.headers["WWW-Authenticate"] = "Bearer"
+        return response
 
 
 class _Cors(CORSMiddleware):

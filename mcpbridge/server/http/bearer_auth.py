@@ -20,14 +20,15 @@ from mcpbridge.server.auth.signing_keys import COOL_DOWN_SECONDS, KeysUnavailabl
 from mcpbridge.server.handlers import CALLER
 from mcpbridge.server.http.host_check import refusal
 from mcpbridge.server.http.shutdown import VERIFIED
+from mcpbridge.server.monitoring.strangers import Cause, Strangers
 
 _METADATA = "/.well-known/oauth-protected-resource"
 _MOST_IDENTITIES = 256
 
 
 class BearerAuth:
-    def __init__(self, authenticator: Authenticator) -> None:
-        self.authenticator = authenticator
+    def __init__(self, authenticator: Authenticator, strangers: Strangers) -> None:
+        self.authenticator, self._strangers = authenticator, strangers
         self._identities: dict[int, Scope] = {}
         authenticator.prepare()
         self.public_hosts = [urlsplit(self.public_url).hostname or ""] if self.public_url else []
@@ -50,17 +51,18 @@ class BearerAuth:
         try:
             verified = await self._verify(scope)
         except KeysUnavailable as error:
+            self._strangers.refused(scope, "keys_unavailable", str(error))
             response = refusal(503, str(error))
             response.headers["Retry-After"] = f"{COOL_DOWN_SECONDS:g}"
             await response(scope, receive, send)
             return
         except TokenRefused as error:
+            self._strangers.refused(scope, "token", str(error))
             await self._challenge(app, endpoint, scope, (), str(error))({**scope, "user": None}, receive, send)
             return
-        caller, required = verified.caller, verified.required_scopes
         scope = {**scope, **self._identity_of(verified)}
-        if required and not set(required).issubset(caller.scopes):
-            app = self._challenge(app, endpoint, scope, required)
+        if verified.required_scopes and not self._has_its_scopes(verified, scope):
+            app = self._challenge(app, endpoint, scope, verified.required_scopes)
         await AuthContextMiddleware(app)(scope, receive, send)
 
     def _identity_of(self, verified: Verified) -> Scope:
@@ -86,9 +88,18 @@ class BearerAuth:
         """Whom `admit` would let in."""
         try:
             verified = await self._verify(scope)
-        except (TokenRefused, KeysUnavailable):
+        except (TokenRefused, KeysUnavailable) as error:
+            if "authorization" in Headers(scope=scope):  # a balancer's probe has none, and guesses at none
+                cause: Cause = "token" if isinstance(error, TokenRefused) else "keys_unavailable"
+                self._strangers.refused(scope, cause, str(error))
             return None
-        return verified.caller if set(verified.required_scopes).issubset(verified.caller.scopes) else None
+        return verified.caller if self._has_its_scopes(verified, scope) else None
+
+    def _has_its_scopes(self, verified: Verified, scope: Scope) -> bool:
+        lacking = [each for each in verified.required_scopes if each not in verified.caller.scopes]
+        if lacking:
+            self._strangers.refused(scope, "scope", f"The token lacks the scope {lacking[0]!r}.", verified.caller)
+        return not lacking
 
     def metadata_routes(self) -> dict[str, ASGIApp]:
         paths = {"": "mcp", "/mcp": "mcp", "/sse": "sse"}

@@ -29,11 +29,14 @@ class Health:
     async def response(self, *, detail: bool) -> Response:
         if self._service.draining:
             return JSONResponse({"status": "stopping"}, 503)
-        if self._checking is None or (self._checking.done() and time.monotonic() >= self._fresh_until):
-            self._checking = asyncio.create_task(self._check(), context=contextvars.Context())
-        report = await asyncio.shield(self._checking)
+        report = await self.report()
         # Still 200 when degraded: replicas share their upstreams, so a balancer would drop them all at once.
         return JSONResponse(report if detail else {"status": report["status"]}, headers={"Cache-Control": "no-store"})
+
+    async def report(self) -> Json:
+        if self._checking is None or (self._checking.done() and time.monotonic() >= self._fresh_until):
+            self._checking = asyncio.create_task(self._check(), context=contextvars.Context())
+        return await asyncio.shield(self._checking)
 
     async def _check(self) -> Json:
         try:

@@ -11,6 +11,7 @@ from starlette.types import Scope
 from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.text import shorten
 from mcpbridge.protocol.framing import error_message
+from mcpbridge.server.monitoring.strangers import Strangers
 
 _INVALID_REQUEST = -32600
 
@@ -23,7 +24,8 @@ def refusal(status: int, reason: str, request_id: object = None, code: int = _IN
 class HostCheck:
     """Loopback is always allowed. Other hosts and origins are named, perhaps with `*` in them."""
 
-    def __init__(self, hosts: Iterable[str], origins: Iterable[str]) -> None:
+    def __init__(self, hosts: Iterable[str], origins: Iterable[str], strangers: Strangers) -> None:
+        self._strangers = strangers
         self._hosts = [host.lower() for host in hosts]
         self._origins = [origin.lower().rstrip("/") for origin in origins]
         self._check = lru_cache(maxsize=256)(self._check_header)
@@ -31,6 +33,7 @@ class HostCheck:
     def check(self, scope: Scope) -> Response | None:
         for name, value in scope["headers"]:
             if (name == b"host" or name == b"origin") and (refused := self._check(name, value)):
+                self._strangers.refused(scope, "host", refused[1])
                 return refusal(*refused)
         return None
 

@@ -41,6 +41,10 @@ class HttpTransports:
         self.sse_stream = partial(self._requests.serve, self._sse_stream)
         self.sse_message = partial(self._requests.serve, self._sse.message)
 
+    @property
+    def open_sessions(self) -> int:
+        return self._places
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Leaving it in good order lets the calls in flight finish, within the deadline."""
