@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     )
     from mcpbridge.client.oauth.descriptors import BrowserOAuth as BrowserOAuth, ClientCredentials as ClientCredentials
     from mcpbridge.client.single_tool import MCPTool as MCPTool
+    from mcpbridge.client.tasks.handle import TaskHandle as TaskHandle, TaskStatus as TaskStatus
     from mcpbridge.client.toolset import MCPToolset as MCPToolset
     from mcpbridge.components.component import component as component
     from mcpbridge.components.component_tool import ComponentTool as ComponentTool

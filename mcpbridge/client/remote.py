@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from mcpbridge.client.connection.session import Session
 
 _LEGACY_NOT_FOUND = -32002
+_TASK_OPTIONS = {"optional": True, "required": "required"}
 _PLAIN_LEVELS = 150
 
 
@@ -77,17 +78,20 @@ class RemoteSource(Protocol):
 class RemoteRunner(Runner):
     """Sends a call to its server, with the fixed arguments added."""
 
+    begins_task = True  # when the server has begun one
+
     def __init__(self, toolset: RemoteSource, name: str, fixed: Mapping[str, Any]) -> None:
         self._toolset, self._name, self._fixed = toolset, name, fixed
         self._repeatable = matches(name, toolset.selection.retry)
 
     async def run(self, arguments: Json, context: Context) -> ToolResult:
+        return wire.decode_result(await self.send(arguments, context))
+
+    async def send(self, arguments: Json, context: Context) -> Json:
         if self._fixed:
             arguments.update(json_value(await self._toolset.fill_in(self._fixed)))
         params = {"name": self._name, "arguments": arguments}
-        return wire.decode_result(
-            await self._toolset.request("tools/call", params, context, self._repeatable, self._admit)
-        )
+        return await self._toolset.request("tools/call", params, context, self._repeatable, self._admit)
 
     def _admit(self, session: Session) -> Awaitable[None]:
         return self._toolset.admit(session, self._name)
@@ -109,6 +113,7 @@ class RemoteTool(Tool):
                 **wire.attributes_from(definition, wire.TOOL_KEYS),
                 **{option: selection.of_tool(option, name) for option in MAPPINGS},
                 "name": selection.tool_name(name),
+                "task": _TASK_OPTIONS.get(str(definition.get("execution", {}).get("taskSupport")), False),
                 "description": definition.get("description") or "" if described is None else described,
                 "parameters": without_properties(definition["inputSchema"], self._fixed),
             }
@@ -136,7 +141,18 @@ class RemoteTool(Tool):
         return run_blocking(self.invoke_async(**arguments), self.toolset.blocking_loop())
 
     async def _run(self, arguments: Mapping[str, Any], context: Context) -> Any:
-        result: ToolResult = await super()._run(arguments, context)
+        return self._finished(await super()._run(arguments, context))
+
+    async def send(self, arguments: Mapping[str, Any], context: Context) -> Json:
+        """Check a call and send it. The answer is the server's JSON."""
+        runner = RemoteRunner(self.toolset, self.remote_name, self._fixed)
+        return await runner.send(self._converted(arguments), context)
+
+    def value_of(self, answer: Json) -> Any:
+        """What `invoke` makes of that answer."""
+        return self._plain(self._finished(wire.decode_result(answer)))
+
+    def _finished(self, result: ToolResult) -> ToolResult:
         if result.is_error:
             result.content = list(map(_masked, result.content))
             result.structured, result.meta, result.extra = map(

@@ -16,8 +16,8 @@ from mcpbridge.client.in_memory import InMemoryServerInfo
 from mcpbridge.client.options import ReadableOptions, SelectionAndCallbacks
 from mcpbridge.client.remote import RemotePrompt, RemoteResource
 from mcpbridge.client.selection import MAPPINGS, Selection
-from mcpbridge.client.toolsets.per_caller import PerCallerToolset
 from mcpbridge.client.toolsets.pool import MAX_CONNECTIONS
+from mcpbridge.client.toolsets.task_handles import TaskToolset
 from mcpbridge.core.content import Json, ResourceContents
 from mcpbridge.core.names import matches
 from mcpbridge.core.runtime.concurrency import run_blocking
@@ -32,7 +32,7 @@ _SELECTION = [each.name for each in fields(Selection)]
 _CALLBACKS = [each.name for each in fields(Callbacks)]
 
 
-class MCPToolset(ReadableOptions, PerCallerToolset):
+class MCPToolset(ReadableOptions, TaskToolset):
     """A server's tools. Nothing connects until they are warmed up, read or called, and only the endpoint is saved.
 
     Each option can be read back as an attribute. If the endpoint's token or a header is a function of the `Caller`,
@@ -44,8 +44,8 @@ class MCPToolset(ReadableOptions, PerCallerToolset):
             object, which then runs in memory, on the event loop that warms this toolset up.
         tool_names: Offer only these. It is an error if the server lacks one.
         connection_timeout: Seconds to start, connect and list.
-        invocation_timeout: Seconds for a call, not counting waits for a person's answer. None is no limit.
-        progress_extends_timeout: Each progress notification starts `invocation_timeout` again.
+        invocation_timeout: Seconds for a call and its task, not counting waits for a person. None is no limit.
+        progress_extends_timeout: Each progress notification, or answer about a task, starts that time again.
         eager_connect: Warm up now.
         name: What errors, logs and a lock file call the server.
         protocol: "legacy" skips the probe for 2026-07-28, for old servers that it upsets.

@@ -16,6 +16,7 @@ KINDS = ("tools", "resources", "prompts")
 READ_ONLY_TOOLS = "read_only_tools"
 EVERYTHING = {kind: ["*"] for kind in KINDS}
 _GATEWAY_PREFIXES = re.compile(r"\A(?:(?:mcpbridge:|ui:/mcpbridge)/[^/]+/)+")
+UpstreamTasks = Literal["always", "offered", "required"]
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 
@@ -138,6 +139,8 @@ class Channel:
     """Whether the call is going on after such a pause."""
     task_id: str | None = None
     """Set once the call has become a task. Input requests then wait for their answers, and end no round trip."""
+    upstream_tasks: UpstreamTasks = "offered"
+    """When a server's tool is run as a task. With "always", the call ends as soon as the task has begun."""
     wants_progress = False
     log_level: str | None = None
     roots_version: object = None

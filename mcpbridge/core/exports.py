@@ -36,6 +36,7 @@ _NAMES_BY_MODULE = {
     "invoker.search.toolset": "SearchableToolset",
     "client.endpoints": "SSEServerInfo StdioServerInfo StreamableHttpServerInfo",
     "client.single_tool": "MCPTool",
+    "client.tasks.handle": "TaskHandle TaskStatus",
     "client.toolset": "MCPToolset",
     "client.oauth.descriptors": "BrowserOAuth ClientCredentials",
     "openapi.endpoint": "OpenAPIServerInfo",

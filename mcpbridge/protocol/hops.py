@@ -13,13 +13,14 @@ REQUEST_META = frozenset(
         sdk.LOG_LEVEL_META_KEY,
         "io.modelcontextprotocol/subscriptionId",
         "io.modelcontextprotocol/related-task",
+        "io.modelcontextprotocol/relatedTaskIds",
     }
 )
 RESULT_FIELDS = frozenset({"resultType", "ttlMs", "cacheScope"})
 ERROR_CODES = frozenset({sdk.PARSE_ERROR, sdk.INVALID_REQUEST, sdk.HEADER_MISMATCH, sdk.UNSUPPORTED_PROTOCOL_VERSION})
 """These are about how a request was sent. Passed on, they would make a caller doubt its own connection."""
 
-# With these, a server would answer in ways that we cannot pass on, or they are about one hop's authorization.
+# Each hop has its own tasks and authorization. With skills, a server would answer in ways that we cannot pass on.
 _CALLERS_NOT_CARRIED = {
     "io.modelcontextprotocol/tasks",
     "io.modelcontextprotocol/skills",

@@ -85,6 +85,7 @@ class Peer:
 class WireChannel(Channel):
     """`send(method, params)` is called on the loop, and must not block."""
 
+    upstream_tasks = "required"  # a plain call brings progress and logs that a task would not
     _has_steps = _has_chunks = False
     _reached: float = 0
     _request_id: types.RequestId | None = None

@@ -59,6 +59,22 @@ def related_to(task_id: str, message: Json) -> Json:
     return {**message, "_meta": {**(message.get("_meta") or {}), RELATED_TASK: {"taskId": task_id}}}
 
 
+def related_task(message: Json) -> str | None:
+    """The id of the 2025-11-25 task that these params, or this result, belong to."""
+    meta = message.get("_meta")
+    label = meta.get(RELATED_TASK) if isinstance(meta, dict) else None
+    task_id = label.get("taskId") if isinstance(label, dict) else None
+    return task_id if isinstance(task_id, str) else None
+
+
+def without_related_task(message: Json) -> Json:
+    if related_task(message) is None:
+        return message
+    rest = {key: value for key, value in message.items() if key != "_meta"}
+    meta = {key: value for key, value in message["_meta"].items() if key != RELATED_TASK}
+    return {**rest, "_meta": meta} if meta else rest
+
+
 def _common(record: TaskRecord) -> Json:
     task = {"taskId": record.id, "status": record.status}
     if record.message is not None:

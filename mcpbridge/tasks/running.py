@@ -260,6 +260,8 @@ class TaskChannel(Overlay):
         self._call = call
         if call.terms.begin_after is not None:
             self.wants_progress = True
+        if call.terms.caller_takes_tasks:
+            self.upstream_tasks = "offered"
 
     async def begin_task(self) -> None:
         if self._call.terms.caller_takes_tasks:

@@ -26,6 +26,7 @@ PUBLIC_MEMBERS = """
     invoke log may_use messages notify_updated plain progress prompts read read_resource remove resolve_value resources
     roots run sample set shown_arguments stop stream subscribe text to_dict to_haystack tool_spec tools warm_up
     write_lock for_caller disconnect forwards handle headers session resume map_chunks search wait_indexed from_app
+    start_task get_task wait_for_task cancel_task has_ended
 """.split()  # noqa: SIM905
 INTERNAL = {"ToolInvoker.call", "Context", "HaystackTool", "HaystackToolset", "ConfigToolset", "CallerView"}
 """A class here is public, but only we construct it."""

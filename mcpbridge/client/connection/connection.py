@@ -69,6 +69,8 @@ class Connection:
         self.current: Session | None = None
         self._sessions: set[Session] = set()
         """The current one, and those that were retired and still have calls."""
+        self.last_requests: set[Callable[[Session], Coroutine[Any, Any, None]]] = set()
+        """Sent when the toolset is closed: the cancellations of the tasks that calls wait for."""
         self._opening: asyncio.Future[Session] | None = None
         self._owners: dict[asyncio.Task[None], anyio.CancelScope] = {}
         self._failures = 0
@@ -253,13 +255,15 @@ class Connection:
             self._mode = self.options.protocol if session.modern else "legacy"
             self.current, self.last_error = session, None
             opening.set_result(session)
-            opened_at = time.monotonic()
+            opened_at, closings = time.monotonic(), self.closings
             self._sessions.add(session)
             try:
                 await session.lost.wait()
             finally:
                 self._sessions.discard(session)
             scope.deadline = min(scope.deadline, anyio.current_time() + _CLOSING_SECONDS)
+            if closings != self.closings and (last := list(self.last_requests)):
+                await asyncio.wait([session.spawn(send(session)) for send in last], timeout=_CLOSING_SECONDS / 2)
             if self.current is session:
                 self._note_failure(after_stable_run=time.monotonic() - opened_at > _STABLE_SECONDS)
                 self.last_error = await session.why_lost()

@@ -159,7 +159,7 @@ class Dispatcher:
                 on_progress = self._progress.get(as_request_id(params.get("progressToken")))
                 if on_progress is not None:
                     on_progress(params)
-                return
+                    return
             if method == "notifications/cancelled":
                 self._stop_answering(as_request_id(params.get("requestId")))
             self._on_notification(method, params)

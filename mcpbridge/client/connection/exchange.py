@@ -11,9 +11,10 @@ from mcp_types import HEADER_MISMATCH, INVALID_PARAMS, LOG_LEVEL_META_KEY, URL_E
 
 from mcpbridge.client.connection import failures
 from mcpbridge.client.connection.connection import Connection
-from mcpbridge.client.connection.results import drop_misfits
+from mcpbridge.client.connection.results import mend_progress
 from mcpbridge.client.connection.server_requests import InFlightCall, current_call
 from mcpbridge.client.connection.session import Session
+from mcpbridge.client.connection.session_tasks import Send
 from mcpbridge.client.credentials import CallerCredentials
 from mcpbridge.client.transports.errors import HttpRefusal, NeverSent
 from mcpbridge.core.content import Json
@@ -56,6 +57,10 @@ class Exchange:
     """Runs in the caller's task once input requests have been answered, which may have taken a person long."""
     credentials: CallerCredentials | None = None
     """The caller's, for a session that all callers share."""
+    subject: str | None = None
+    """What errors call it, if its params do not say."""
+    session: Session | None = None
+    """Where it was last sent. A request about a task goes there while it can."""
     _closings: int = 0
 
     async def run(self) -> Json:
@@ -108,6 +113,8 @@ class Exchange:
 
     @property
     def _what(self) -> str:
+        if self.subject is not None:
+            return self.subject
         return f"{self.params.get('name') or self.params.get('uri') or self.method!r} on {self.connection.options.name}"
 
     def _with_answers(self, result: Json, answers: Json) -> Json:
@@ -124,7 +131,7 @@ class Exchange:
         if not requests:
             await asyncio.sleep(0.2)  # the server only wants to be called again
         try:
-            answers = await context.relay({key: each for key, each in requests.items() if self._is_for_caller(each)})
+            answers = await context.relay({key: each for key, each in requests.items() if self.is_for_caller(each)})
             for key in requests.keys() - answers.keys():
                 answers[key] = await self.connection.options.callbacks.answer(requests[key])
             if self.after_answers is not None:
@@ -141,7 +148,7 @@ class Exchange:
             raise
         return answers
 
-    def _is_for_caller(self, question: Question) -> bool:
+    def is_for_caller(self, question: Question) -> bool:
         """A batch pauses only for what no callback answers."""
         if self.context.channel.pauses and question.fits(self.connection.options.callbacks.capabilities):
             return False
@@ -163,7 +170,7 @@ class Exchange:
             with Deadline(self.timeout) as deadline:
                 result = await session.router.resume(token, answers, self.context.channel, deadline)
         except TimeoutError:
-            raise self._timed_out() from None
+            raise self.timed_out() from None
         except _SendAgain as again:
             raise again.failure from None
         self._note_elicitations(session, result)
@@ -174,7 +181,9 @@ class Exchange:
         sends = 0
         while True:
             sends += 1
-            session = self.connection.live or await self._new_session()
+            session = self.session
+            if session is None or session.is_over_http or session.lost.is_set() or "taskId" not in params:
+                session = self.session = self.connection.live or await self._new_session()
             if roots is not None:
                 await session.roots.hand_over(roots)
             elif session.roots.are_due and self.method in _MAY_ASK and self.context.can_ask(Question.roots()):
@@ -186,7 +195,7 @@ class Exchange:
                         await self.guard(session)
                     return await self._send(session, params, deadline)
             except TimeoutError:
-                raise self._timed_out() from None
+                raise self.timed_out() from None
             except _SendAgain as again:
                 if sends < _MOST_SENDS:
                     await asyncio.sleep(0.25 * (sends - 1))
@@ -201,7 +210,7 @@ class Exchange:
             failure.retry_after = self.connection.retry_after
             raise failure from error
 
-    def _timed_out(self) -> ToolTimeoutError:
+    def timed_out(self) -> ToolTimeoutError:
         silence = " without an answer or progress," if self.progress_extends_timeout else ""
         text = f"{self._what} timed out after {self.timeout:g} s{silence} and was cancelled. It may have run."
         if self.timeout_setting is not None:
@@ -212,13 +221,15 @@ class Exchange:
         channel, callbacks = self.context.channel, session.options.callbacks
         capabilities = {**callbacks.capabilities, **channel.capabilities}
         call = InFlightCall(params.get("name") or self.method, channel, capabilities, deadline)
-        call.credentials = self.credentials
+        call.credentials, call.task_id = self.credentials, params.get("taskId")
         meta = {**channel.meta, **params.get("_meta", {})}
         log_level = "debug" if callbacks.log_callback else channel.log_level
         if session.modern and log_level:
             meta[LOG_LEVEL_META_KEY] = log_level
         if meta:
             params = {**params, "_meta": meta}
+        if call.task_id is not None and not session.modern and self.method != "tasks/result":
+            return await self._request_about_task(session, call, params)
         may_be_parked = bool(capabilities) and not session.modern and not session.inbound.asks_directly
         if may_be_parked:
             await session.router.wait_for_turn(call)
@@ -232,6 +243,14 @@ class Exchange:
         result = await session.router.run(call, self._request(session, call, params))
         self._note_elicitations(session, result)
         return result
+
+    async def _request_about_task(self, session: Session, call: InFlightCall, params: Json) -> Json:
+        """It can ask nothing, so the router need not know of it."""
+        try:
+            return await session.request(self.method, params)
+        except Exception as error:
+            failure = error
+        raise await self._failure(failure, session, call)
 
     def _note_elicitations(self, session: Session, result: Json) -> None:
         if result.get("resultType") == "input_required":
@@ -248,7 +267,10 @@ class Exchange:
         answered = succeeded = False
         session.in_flight += 1
         try:
-            result = await session.request(self.method, params, on_progress, capabilities, self.context.call_id)
+            send: Send = session.request
+            if session.tasks.are_offered or call.task_id is not None or call.channel.upstream_tasks == "always":
+                send = partial(session.tasks.request, call.channel.upstream_tasks)
+            result = await send(self.method, params, on_progress, capabilities, self.context.call_id)
             answered, succeeded = True, not result.get("isError")
         except Exception as error:
             answered = failures.is_server_error(error)
@@ -266,11 +288,8 @@ class Exchange:
     def _on_progress(self, call: InFlightCall, params: Json) -> None:
         if self.progress_extends_timeout:
             call.deadline.restart()
-        if type(params.get("progress")) not in (int, float):
+        if not mend_progress(params):
             return
-        if type(params.get("total")) not in (int, float):
-            params.pop("total", None)
-        drop_misfits(params, {"message": str, "_meta": dict})
         call.channel.relay("notifications/progress", params)
         callback = self.connection.options.callbacks.progress_callback
         if callback is not None:

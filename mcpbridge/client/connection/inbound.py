@@ -18,6 +18,7 @@ from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.runtime.callbacks import tell
 from mcpbridge.core.text import printable, shorten
 from mcpbridge.protocol.errors import RemoteError
+from mcpbridge.tasks.designs import related_task, related_to, without_related_task
 
 logger = get_logger("mcpbridge.client")
 APPS_EXTENSION = {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}
@@ -73,14 +74,16 @@ class Inbound:
             return {}
         if method not in CAPABILITY_OF and not self.asks_directly:
             raise MCPError(METHOD_NOT_FOUND, "Method not found", method)
+        task_id = related_task(params)
         try:
-            return await self._ask(Question(method, params))
+            reply = await self._ask(Question(method, without_related_task(params)), task_id)
         except RemoteError as error:
             raise MCPError(error.code, error.reason, error.data) from None
         except MCPBridgeError as error:
             raise MCPError(INVALID_REQUEST, str(error)) from None
+        return reply if task_id is None else related_to(task_id, reply)
 
-    async def _ask(self, question: Question) -> Json:
+    async def _ask(self, question: Question, task_id: str | None) -> Json:
         caller = self._caller
         if caller is not None and self.asks_directly:
             if question.method not in CAPABILITY_OF or question.fits(caller.capabilities):
@@ -88,7 +91,7 @@ class Inbound:
             return await self._callbacks.answer(question)
         if caller is not None and question.method == "roots/list" and question.fits(caller.capabilities):
             return await self._deferred_roots(question)
-        reply = await self._router.ask(question)
+        reply = await self._router.ask(question, task_id)
         if reply is None:
             return await self._callbacks.answer(question)
         return reply
@@ -122,7 +125,7 @@ class Inbound:
             tell(callback, level, data)
         channel = self._router.listener() or self._caller
         if channel is not None and channel.log_level:
-            channel.relay("notifications/message", {**params, "level": level, "data": data})
+            channel.relay("notifications/message", {**without_related_task(params), "level": level, "data": data})
         elif callback is None:
             logger.info("[%s] %s: %s", self._name, level, printable(shorten(str(data), 1000)))
 

@@ -18,6 +18,7 @@ _BLOCK_FIELDS = {
 _OPTIONAL = {"_meta": dict, "annotations": dict, "icons": list, "title": str, "description": str, "mimeType": str}
 _OPTIONAL_IN_BLOCK = {**_OPTIONAL, "size": int}
 _ONLY_OBJECTS = {dict}
+_TASK_STATUSES = ("working", "input_required", "completed", "failed", "cancelled")
 _SPELLINGS: dict[type, TypeAdapter[Any]] = {bool: TypeAdapter(bool), int: TypeAdapter(int)}
 
 
@@ -50,10 +51,45 @@ def mend_result(method: str, params: Json, result: Json) -> Json:
         drop_misfits(result, {"_meta": dict})
     if result.get("resultType") == "input_required":
         return _input_required(result)
+    if (result.get("resultType") == "task" or "task" in params) and (created := _created(method, result)):
+        return created
     mend = _MENDERS.get(method)
     if mend is not None:
         mend(result, params)
     return result
+
+
+def mend_progress(params: Json) -> bool:
+    """Mends a progress notification in place. False if it has no progress."""
+    if type(params.get("total")) not in (int, float):
+        params.pop("total", None)
+    drop_misfits(params, {"message": str, "_meta": dict})
+    return type(params.get("progress")) in (int, float)
+
+
+def _created(method: str, result: Json) -> Json | None:
+    """A new task of either design, in the extension's shape. It ends with us, so it has only what we read."""
+    is_modern = result.get("resultType") == "task"
+    task = result.get("task", result if is_modern else None)
+    if task is None:  # the server has run it as a plain call
+        return None
+    if method != "tools/call":
+        raise malformed(f"the answer to {method}", "a result, and not a task")
+    if not isinstance(task, dict) or not isinstance(task.get("taskId"), str):
+        raise malformed("taskId", "text")
+    kept = task.keys() & {"taskId", "status", "statusMessage", "pollIntervalMs", "pollInterval", "ttlMs", "ttl"}
+    return {"resultType": "task", "modern": is_modern, **{key: task[key] for key in kept}}
+
+
+def _mend_task(result: Json, params: Json) -> None:
+    if result.get("status") not in _TASK_STATUSES:
+        raise malformed("a task's status", f"one of {', '.join(_TASK_STATUSES)}")
+    drop_misfits(result, {"statusMessage": str, "result": dict, "error": dict})
+    if result["status"] == "input_required":
+        result["inputRequests"] = _input_requests(result)
+    if "result" in result:
+        drop_misfits(result["result"], {"_meta": dict})
+        _mend_call(result["result"], params)
 
 
 def _objects(holder: Json, key: str) -> list[Json]:
@@ -138,12 +174,17 @@ def _mend_completion(result: Json, params: Json) -> None:
 
 def _input_required(result: Json) -> Json:
     """Only the protocol's own fields: this result ends with us, and we add fields of our own to its like."""
-    requests, state = result.get("inputRequests") or {}, result.get("requestState")
-    if not isinstance(requests, dict) or not all(map(_is_input_request, requests.values())):
-        raise malformed("inputRequests", f"an object of requests for {', '.join(CAPABILITY_OF)}")
+    requests, state = _input_requests(result), result.get("requestState")
     if not isinstance(state, str | None):
         raise malformed("requestState", "text")
     return {"resultType": "input_required", "inputRequests": requests, "requestState": state}
+
+
+def _input_requests(result: Json) -> Json:
+    requests = result.get("inputRequests") or {}
+    if not isinstance(requests, dict) or not all(map(_is_input_request, requests.values())):
+        raise malformed("inputRequests", f"an object of requests for {', '.join(CAPABILITY_OF)}")
+    return requests
 
 
 def _is_input_request(request: Any) -> bool:
@@ -154,6 +195,8 @@ def _is_input_request(request: Any) -> bool:
 
 _MENDERS: dict[str, Callable[[Json, Json], None]] = {
     "tools/call": _mend_call,
+    "tasks/get": _mend_task,
+    "tasks/result": _mend_call,
     "resources/read": _mend_read,
     "prompts/get": _mend_prompt,
     "completion/complete": _mend_completion,

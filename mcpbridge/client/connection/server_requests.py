@@ -4,6 +4,9 @@ Before 2026-07-28 a server's input request names no call, unless it comes on tha
 to a caller only when every call that could have asked is that caller's. To make that the usual case, calls that may
 ask take turns; a tool that has finished once without asking no longer waits. A server may ignore a cancellation, so
 a cancelled call stays under suspicion, and only a new connection is rid of it for certain.
+
+A task's input request must name its task. So a wait for a task takes no turn, and is a suspect only until the server
+has shown that it does so.
 """
 
 import asyncio
@@ -46,6 +49,7 @@ class InFlightCall:
         "input_requests",
         "name",
         "task",
+        "task_id",
         "woken",
     )
 
@@ -53,6 +57,8 @@ class InFlightCall:
         self.name, self.channel, self.capabilities, self.deadline = name, channel, capabilities, deadline
         self.abandoned = False
         self.credentials: CallerCredentials | None = None
+        self.task_id: str | None = None
+        """The server's task that it is about."""
         self.input_requests: list[tuple[Question, asyncio.Future[Json]]] = []
         self.woken: asyncio.Event
         self.task: asyncio.Task[Json]
@@ -67,6 +73,7 @@ class ServerRequestRouter:
         self._reconnect = reconnect
         self._labelled = labelled
         """Whether every input request so far has come on its own call's stream."""
+        self._names_tasks = False
         self._open: dict[InFlightCall, None] = {}
         self._asks: dict[str, bool] = {}
         self._parked: dict[str, InFlightCall] = {}
@@ -77,6 +84,8 @@ class ServerRequestRouter:
 
     def begin(self, call: InFlightCall) -> None:
         self._open[call] = None
+        if call.task_id is not None:
+            self._signal()
 
     def end(self, call: InFlightCall, *, answered: bool, succeeded: bool) -> None:
         if answered:
@@ -85,11 +94,15 @@ class ServerRequestRouter:
             self._forget(call)
         else:
             call.abandoned = True
-            if self._asks.get(call.name, True) and not call.input_requests:  # one that is asking hears that it is over
+            # One that is asking hears that it is over.
+            if self._asks.get(call.name, True) and not call.input_requests and self._is_suspect(call):
                 self._stray_caller = _SEVERAL if self._has_strays_besides(call) else call.channel.session
                 self._stray_until = time.monotonic() + _STRAY_SECONDS
             self._signal()
             asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, self._forget, call)
+
+    def _is_suspect(self, call: InFlightCall) -> bool:
+        return call.task_id is None or not self._names_tasks
 
     def _has_strays_besides(self, call: InFlightCall) -> bool:
         return time.monotonic() < self._stray_until and self._stray_caller is not call.channel.session
@@ -109,7 +122,7 @@ class ServerRequestRouter:
 
     async def wait_for_turn(self, call: InFlightCall) -> None:
         deadline = time.monotonic() + _FIRST_CALL_WAIT
-        while not self._labelled and self._asks.get(call.name, True):
+        while not self._labelled and call.task_id is None and self._asks.get(call.name, True):
             rivals = [each for each in self._open if self._is_rival(each, call)]
             certain = call.name in self._asks and any(self._asks.get(each.name) for each in rivals)
             if not rivals or (not certain and time.monotonic() >= deadline):
@@ -117,6 +130,8 @@ class ServerRequestRouter:
             await self._change(None if certain else deadline)
 
     def _is_rival(self, other: InFlightCall, call: InFlightCall) -> bool:
+        if other.task_id is not None:
+            return False
         if other.channel.session is call.channel.session:
             # A caller who answers by calling again sees each input request as one call's, so its calls must not mix.
             if call.channel.replay is None or not call.channel.capabilities:
@@ -182,9 +197,12 @@ class ServerRequestRouter:
         requests = encode_input_requests({"question": call.input_requests[0][0]})
         return {"resultType": "input_required", "inputRequests": requests, "requestState": token, "parked": True}
 
-    async def ask(self, question: Question) -> Json | None:
+    async def ask(self, question: Question, task_id: str | None = None) -> Json | None:
         """Put a server's input request to the caller that it is for. None if no call is in flight."""
-        call = current_call.get() or await self._attribute(question)
+        if task_id is None:
+            call = current_call.get() or await self._attribute(question)
+        else:
+            call = await self._waiter_for(task_id)
         if call is None:
             return None
         if call is current_call.get() or not any(self._asks.get(each.name) for each in self._open):
@@ -198,8 +216,21 @@ class ServerRequestRouter:
         call.woken.set()
         return await reply
 
+    async def _waiter_for(self, task_id: str) -> InFlightCall | None:
+        """A task may ask before the request for its result has gone out."""
+        self._names_tasks = True
+        deadline = time.monotonic() + _FIRST_CALL_WAIT
+        while True:
+            call = next((each for each in self._open if each.task_id == task_id and not each.abandoned), None)
+            if call is not None:
+                return call
+            if time.monotonic() >= deadline:
+                own = current_call.get()
+                return own if own in self._open else None
+            await self._change(deadline)
+
     async def _attribute(self, question: Question) -> InFlightCall | None:
-        suspects = list(self._open)
+        suspects = list(filter(self._is_suspect, self._open))
         if not suspects:
             return None
         self._labelled = False

@@ -18,7 +18,7 @@ from mcp_types import (
 )
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from mcpbridge.client.connection import failures, tracing
+from mcpbridge.client.connection import failures, session_tasks, tracing
 from mcpbridge.client.connection.dispatcher import Dispatcher, Headers, OnProgress
 from mcpbridge.client.connection.handshake import CLIENT_INFO, negotiate
 from mcpbridge.client.connection.inbound import Inbound, capabilities_to_declare
@@ -80,6 +80,7 @@ class Session:
         """Whether the server went away in a handshake that began with the probe for 2026-07-28."""
         self.roots = DeferredRoots(self._announce_roots, lambda: self.request("ping", {}))
         self._dispatcher = Dispatcher(self._on_request, self._on_notification, self._cancel_reason)
+        self.tasks = session_tasks.SessionTasks(self.request)
         self._subscriptions = Subscriptions(self._open_stream)
         self._mirrored: dict[str, dict[tuple[str, ...], str]] = {}
         """By tool, the arguments that are repeated in HTTP headers."""
@@ -180,6 +181,7 @@ class Session:
             raise
         self.version, self.modern = agreement.version, agreement.version in MODERN_PROTOCOL_VERSIONS
         self.capabilities, self.instructions = agreement.capabilities, agreement.instructions
+        self.tasks.agree(self.capabilities, modern=self.modern)
 
     def _on_lost(self, error: Exception | None = None) -> None:
         self.lose(None if error is None else failures.explain(error))
@@ -227,7 +229,7 @@ class Session:
         if not self.modern:
             return headers
         headers[http_rules.MCP_METHOD_HEADER] = method
-        name = params.get(http_rules.NAME_BEARING_METHODS.get(method, ""))
+        name = params.get(http_rules.NAME_BEARING_METHODS.get(method, "taskId"))
         if isinstance(name, str):
             headers[http_rules.MCP_NAME_HEADER] = http_rules.encode_header_value(name)
             if method == "tools/call" and name in self._mirrored:
@@ -253,6 +255,8 @@ class Session:
                 raise
         finally:
             self._listings -= 1
+        if method == "tools/list":
+            self.tasks.note_tools(listing)
         if method == "tools/list" and self.modern and self.is_over_http:
             self._mirrored = {tool["name"]: http_rules.x_mcp_header_map(tool["inputSchema"]) for tool in listing}
         return listing
@@ -261,7 +265,7 @@ class Session:
         cursors: set[str] = set()
         params: Json = {}
         while len(cursors) < _MOST_PAGES:
-            page = await self.request(method, params)
+            page = await self.request(method, params, None, self.tasks.for_listing(self.declared))
             listing.add_page(page)
             cursor = page.get("nextCursor")
             if cursor is None or repr(cursor) in cursors:
@@ -357,6 +361,8 @@ class Session:
             self._on_updated(str(params.get("uri")))
         elif method == "notifications/message":
             self.inbound.log(params)
+        elif method in session_tasks.NOTIFICATIONS:
+            self.tasks.notify(method, params)
         elif method == ACKNOWLEDGED:
             self._subscriptions.acknowledge(params)
         elif method != "notifications/cancelled":

@@ -194,7 +194,12 @@ class ConnectedToolset(Toolset):
         try:
             if not self._warm:
                 await self.connection.run(self.read_lock())
-            return await exchange.run()
+            result = await exchange.run()
+            if result.get("resultType") != "task" or context.channel.upstream_tasks == "always":
+                return result
+            from mcpbridge.client.tasks.waiting import finish_call
+
+            return await finish_call(exchange, result)
         finally:
             self._end_request(mine)
 

@@ -1,0 +1,1 @@
+"""A server's tasks: waiting for one as part of a call, and handles to them."""
