@@ -3,7 +3,7 @@
 import gc
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 from typing import Annotated
 
@@ -17,13 +17,6 @@ from mcpbridge.core.runtime.streams import use_utf8_streams
 from mcpbridge.core.runtime.system import ending_signals
 from mcpbridge.core.version import __version__
 
-app = typer.Typer(
-    help="Serve Python tools over MCP, call MCP servers, and put many servers behind one.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
 _COMMANDS: dict[str, Callable[..., None]] = {
     "serve": serve.serve,
     "list": listing.list_tools,
@@ -45,8 +38,6 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "login": login.login,
     "logout": login.logout,
 }
-for _name, _function in _COMMANDS.items():
-    add_command(app, _name, _function)
 
 
 def _show_version(wanted: bool) -> None:
@@ -55,7 +46,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _common(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks and more of the log.")] = False,
@@ -63,6 +53,23 @@ def _common(
     set_up_logging()
     for each in ending_signals():
         signal.signal(each, lambda number, _: sys.exit(128 + number))  # unwinding ends the servers that we started
+
+
+def _app_with(names: Iterable[str]) -> typer.Typer:
+    made = typer.Typer(
+        help="Serve Python tools over MCP, call MCP servers, and put many servers behind one.",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    made.callback()(_common)
+    for name in names:
+        add_command(made, name, _COMMANDS[name])
+    return made
+
+
+app = _app_with(_COMMANDS)
 
 
 def main() -> None:
@@ -73,7 +80,9 @@ def main() -> None:
     if "--debug" in takewhile("--".__ne__, arguments):  # it may stand anywhere but in another program's arguments
         wants_traceback.set()
         arguments.remove("--debug")
+    # Typer reads the options of every command that it has, which would add a tenth to a server's start.
+    needed = _app_with(arguments[:1]) if arguments and arguments[0] in _COMMANDS else app
     try:
-        app(arguments, prog_name="mcpbridge")
+        needed(arguments, prog_name="mcpbridge")
     except Exception as error:
         fail(error)

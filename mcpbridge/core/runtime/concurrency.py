@@ -108,8 +108,8 @@ async def gather(works: Iterable[Awaitable[T]]) -> list[T]:
     A failure does not cancel the others: work with side effects is not cut off for a sibling's sake.
     """
     pending = list(works)
-    if len(pending) == 1:
-        return [await pending[0]]
+    if len(pending) <= 1:  # needs no task group, whose backend is slow to import
+        return [await work for work in pending]
     results: list[Any] = [None] * len(pending)
     failures: dict[int, BaseException] = {}
 

@@ -21,7 +21,8 @@ def use_utf8_streams() -> None:
     """Print UTF-8. On Windows a pipe or a file otherwise gets the code page, which lacks most characters."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a program may have put its own object there
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+            with suppress(OSError):  # last of all it asks for its position, which a file that became a pipe has lost
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def never_wait_for_readers(*, stdout_is_stderr: bool = False) -> None:
