@@ -9,7 +9,8 @@ from mcpbridge.protocol import sdk
 
 def test_each_constant_is_the_sdks():
     ours = {name: value for name, value in vars(sdk).items() if name.isupper() and name[0] != "_"}
-    del ours["TYPE_CHECKING"]
+    for name in ("TYPE_CHECKING", *sdk._MODULES):  # those load on first use
+        ours.pop(name, None)
     theirs = vars(mcp_types) | vars(mcp_types.version)
     assert ours == {name: theirs[name] for name in ours}
 

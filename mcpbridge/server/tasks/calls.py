@@ -20,6 +20,7 @@ from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.replay import Replay
 from mcpbridge.core.runtime.concurrency import gather, run_on
 from mcpbridge.invoker.invoker import ToolInvoker
+from mcpbridge.invoker.recording.events import CallEvent
 from mcpbridge.protocol import sdk, wire
 from mcpbridge.server.state.lifetime import Lifetime
 from mcpbridge.server.tasks.detaching import DetachedCalls, still_running
@@ -66,6 +67,16 @@ class ServedTasks(TaskRunner):
         if not self.may_read(record, caller):
             raise TaskNotFoundError(task_id)
         return record
+
+    def on_lost(self, record: TaskRecord) -> None:
+        """Its own replica would have audited it at its end."""
+        caller, reason = Caller(record.caller_name), "Its replica stopped responding. It may have run."
+        tool, seconds = self._invoker.find(record.tool, caller), record.updated_at - record.created_at
+        self._invoker.record(
+            CallEvent(
+                record.id, caller, record.tool, "error", reason, tool=tool, seconds=seconds, began=record.created_at
+            )
+        )
 
     def may_read(self, record: TaskRecord, caller: Caller) -> bool:
         """False if its owner may no longer use its tool, or not with this token."""
