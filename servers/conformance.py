@@ -268,6 +268,56 @@ def test_input_required_result_capabilities(context: Context) -> str:
     return json.dumps(context.ask({key: each for key, each in questions.items() if context.can_ask(each)}))
 
 
+# Tasks
+
+
+@tool
+def greet(name: str) -> str:
+    """Answer at once, and never as a task."""
+    return f"Hello, {name}!"
+
+
+@tool(task=True)
+async def slow_compute(seconds: float, label: str = "The work") -> str:
+    """Take that long."""
+    await asyncio.sleep(seconds)
+    return f"{label} took {seconds:g} s."
+
+
+@tool(task="required")
+async def failing_job() -> str:
+    """Fail after a second."""
+    await asyncio.sleep(1)
+    raise RuntimeError("This job always fails.")
+
+
+@tool(task=True)
+def protocol_error_job() -> ToolResult:
+    """Return what the protocol does not allow, which is the server's failure and not the tool's."""
+    return ToolResult([TextContent("Done.", annotations={"priority": "high"})])
+
+
+@tool(task=True)
+def confirm_delete(filename: str, context: Context) -> str:
+    """Ask from within a task. Nothing is deleted."""
+    answer = context.elicit(f"Delete {filename}?", _form(confirm="boolean"))
+    return f"Deleted {filename}." if answer and answer.data["confirm"] else f"Kept {filename}."
+
+
+@tool(task=True)
+def multi_input(context: Context) -> str:
+    """Ask two things at once from within a task."""
+    return json.dumps(context.ask({"name": _ASK_NAME, "confirm": Question.form("Go on?", _form(confirm="boolean"))}))
+
+
+@tool
+async def test_tool_with_task(context: Context) -> ToolResult:
+    """Ask first. The call becomes a task only when it reaches a tool that runs as one."""
+    answer = await context.elicit_async("What is your name?", _form(name="string"), key="user_name")
+    label = f"Greeting {answer.data['name'] if answer else 'nobody'}"
+    return await slow_compute.call_async({"seconds": _PAUSE, "label": label}, context)
+
+
 # Lists that change while they are served
 
 changing = Toolset()

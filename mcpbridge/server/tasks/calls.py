@@ -71,7 +71,7 @@ class ServedTasks(TaskRunner):
     def on_lost(self, record: TaskRecord) -> None:
         """Its own replica would have audited it at its end."""
         caller, reason = Caller(record.caller_name), "Its replica stopped responding. It may have run."
-        tool, seconds = self._invoker.find(record.tool, caller), record.updated_at - record.created_at
+        tool, seconds = self._invoker.find(record.tool, Caller()), record.updated_at - record.created_at
         self._invoker.record(
             CallEvent(
                 record.id, caller, record.tool, "error", reason, tool=tool, seconds=seconds, began=record.created_at
