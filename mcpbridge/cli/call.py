@@ -6,7 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from mcpbridge.cli.options import BaseUrlOption, HeaderOption, JsonOption, TargetArgument, TimeoutOption, TokenEnvOption
+from mcpbridge.cli.options import (
+    AsOption,
+    BaseUrlOption,
+    HeaderOption,
+    JsonOption,
+    TargetArgument,
+    TimeoutOption,
+    TokenEnvOption,
+)
 from mcpbridge.cli.terminal import fail, opened, print_json, print_text, spinner
 
 Arguments = Annotated[
@@ -24,13 +32,16 @@ def call(
     header: HeaderOption = None,
     token_env: TokenEnvOption = None,
     base_url: BaseUrlOption = None,
+    caller: AsOption = None,
 ) -> None:
     """Call one tool and print its result.
 
     Where the tool takes no string, a value is JSON: 5, true, '["a"]'.
     """
     parsed = _parsed(arguments or [])
-    with opened(target, timeout, header, token_env, needed=("tools", tool), base_url=base_url) as toolset:
+    with opened(
+        target, timeout, header, token_env, needed=("tools", tool), base_url=base_url, caller=caller
+    ) as toolset:
         from mcpbridge.invoker.invoker import ToolInvoker
         from mcpbridge.invoker.messages import ToolCall
 
@@ -55,12 +66,16 @@ def read(
     timeout: TimeoutOption = None,
     header: HeaderOption = None,
     token_env: TokenEnvOption = None,
+    caller: AsOption = None,
 ) -> None:
     """Read one resource and print it.
 
     Binary contents are written as they are, so send them to a file.
     """
-    with opened(target, timeout, header, token_env, needed=("resources", uri)) as toolset, spinner("Reading..."):
+    with (
+        opened(target, timeout, header, token_env, needed=("resources", uri), caller=caller) as toolset,
+        spinner("Reading..."),
+    ):
         from mcpbridge.gateway.single_requests import read_resource
 
         contents = read_resource(toolset, uri)
@@ -89,10 +104,14 @@ def prompt(
     timeout: TimeoutOption = None,
     header: HeaderOption = None,
     token_env: TokenEnvOption = None,
+    caller: AsOption = None,
 ) -> None:
     """Fill in one prompt and print its messages."""
     parsed = _parsed(arguments or [])
-    with opened(target, timeout, header, token_env, needed=("prompts", name)) as toolset, spinner("Asking..."):
+    with (
+        opened(target, timeout, header, token_env, needed=("prompts", name), caller=caller) as toolset,
+        spinner("Asking..."),
+    ):
         from mcpbridge.gateway.single_requests import get_prompt
 
         result = get_prompt(toolset, name, parsed)

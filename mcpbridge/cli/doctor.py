@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mcpbridge.cli.logs import wants_traceback
-from mcpbridge.cli.options import BaseUrlOption, HeaderOption, JsonOption, TokenEnvOption
-from mcpbridge.cli.terminal import fail, print_json, spinner, target_of
+from mcpbridge.cli.options import AsOption, BaseUrlOption, HeaderOption, JsonOption, TokenEnvOption
+from mcpbridge.cli.terminal import fail, print_json, require_config_for, spinner, target_of
 from mcpbridge.core.text import counted, printable
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def doctor(
     header: HeaderOption = None,
     token_env: TokenEnvOption = None,
     base_url: BaseUrlOption = None,
+    caller: AsOption = None,
 ) -> None:
     """Start each server and say what is wrong with it.
 
@@ -45,7 +46,8 @@ def doctor(
         from mcpbridge.doctor.diagnosis import diagnose
 
         parsed = None if target is None else target_of(target, header, token_env, base_url)
-        diagnosis = diagnose(parsed, timeout=timeout)
+        require_config_for(caller, parsed)
+        diagnosis = diagnose(parsed, timeout=timeout, caller=caller)
     if as_json:
         print_json(diagnosis.to_dict())
     else:
@@ -75,4 +77,6 @@ def _figures(report: "Report") -> str:
     if report.tools is not None:
         tools = counted(report.tools, "tool")
         figures += [f"{report.start_seconds:.2f} s", tools, f"~{report.tokens:,} tokens"]
+    if report.caller is not None:
+        figures.append(f"as {report.caller}")
     return "  ".join(filter(None, figures))

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from textwrap import fill
 from typing import Any
 
-from mcpbridge.cli.options import BaseUrlOption, HeaderOption, JsonOption, TargetArgument, TimeoutOption, TokenEnvOption
+from mcpbridge.cli.options import (
+    AsOption,
+    BaseUrlOption,
+    HeaderOption,
+    JsonOption,
+    TargetArgument,
+    TimeoutOption,
+    TokenEnvOption,
+)
 from mcpbridge.cli.terminal import console, opened, print_json
 from mcpbridge.core.text import printable
 
@@ -19,9 +27,10 @@ def list_tools(
     header: HeaderOption = None,
     token_env: TokenEnvOption = None,
     base_url: BaseUrlOption = None,
+    caller: AsOption = None,
 ) -> None:
     """Show a target's tools, resources and prompts."""
-    with opened(target, timeout, header, token_env, base_url=base_url) as toolset:
+    with opened(target, timeout, header, token_env, base_url=base_url, caller=caller) as toolset:
         tools, resources, prompts = list(toolset), toolset.resources, toolset.prompts
         if as_json:
             from mcpbridge.protocol import wire

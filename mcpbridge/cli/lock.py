@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from mcpbridge.cli.options import ConfigArgument
-from mcpbridge.cli.terminal import spinner
+from mcpbridge.cli.options import AsOption, ConfigArgument
+from mcpbridge.cli.terminal import spinner, tell_whose
 from mcpbridge.core.text import counted, printable
 
 
@@ -15,6 +15,7 @@ def lock(
     only: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Just these served names. The rest stays as it was.")
     ] = None,
+    caller: AsOption = None,
 ) -> None:
     """Approve a config's tools as they are now.
 
@@ -24,7 +25,8 @@ def lock(
         from mcpbridge.gateway.locking import check_lock, lock_config
 
         run = check_lock if check else lock_config
-        report = run(config, only=only or None)
+        report = run(config, only=only or None, caller=caller)
+    tell_whose({} if caller else report.callers)
     for drift in report.drift:
         print(drift)
     tools = f"{counted(sum(report.tools.values()), 'tool')} of {counted(len(report.tools), 'server')}"

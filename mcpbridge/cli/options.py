@@ -44,6 +44,10 @@ ClientArgument = Annotated[
 ClientPathOption = Annotated[
     Path | None, typer.Option(metavar="PATH", help="The client's file to edit. By default, the user's own.")
 ]
+AsOption = Annotated[
+    str | None,
+    typer.Option("--as", metavar="NAME", help="For a config, the caller whose name and env file its servers get."),
+]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Print the diff and write nothing.")]
 EmbeddingsOption = Annotated[
     bool, typer.Option("--embeddings", help="With --search, rank by meaning too. Needs the extra of that name.")

@@ -9,6 +9,7 @@ import typer
 
 from mcpbridge.cli.logs import LogFormat, log_as_a_server
 from mcpbridge.cli.options import (
+    AsOption,
     BaseUrlOption,
     EmbeddingsModelOption,
     EmbeddingsOption,
@@ -16,7 +17,7 @@ from mcpbridge.cli.options import (
     TargetArgument,
     TimeoutOption,
 )
-from mcpbridge.cli.terminal import fail, target_of
+from mcpbridge.cli.terminal import fail, require_config_for, target_of
 from mcpbridge.core.runtime.streams import exit_now, never_wait_for_readers
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.limits import Limits
@@ -80,6 +81,7 @@ def serve(
     ] = None,
     header: HeaderOption = None,
     base_url: BaseUrlOption = None,
+    caller: AsOption = None,
     log_format: Annotated[LogFormat, typer.Option(help="json writes each log entry as an object.")] = LogFormat.text,
 ) -> None:
     """Serve a target over MCP."""
@@ -126,7 +128,10 @@ def serve(
         upstreams |= {"connection_timeout": timeout, "invocation_timeout": timeout}
     over_http = transport is not Transport.stdio
     parsed = target_of(target, header, None, base_url)
-    server, on_listening = server_for(parsed, upstreams, watch=watch, over_http=over_http, auth=auth)
+    require_config_for(caller, parsed)
+    if caller is not None and over_http:
+        fail("--as is for stdio. Over HTTP, each caller is who their token says.")
+    server, on_listening = server_for(parsed, upstreams, watch=watch, over_http=over_http, auth=auth, caller=caller)
     server.name, server.limits = name or server.name, server.limits.with_flags(limits)
     if search:
         from mcpbridge.gateway.search import behind_search

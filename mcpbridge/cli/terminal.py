@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -118,6 +118,17 @@ def target_of(text: str, headers: Sequence[str] | None, token_env: str | None, b
     return replace(target, credentials=credentials)
 
 
+def require_config_for(caller: str | None, target: "Target | None") -> None:
+    if caller is not None and (target is None or target.kind != "config"):
+        fail("--as is for a config file, whose auth names the callers.")
+
+
+def tell_whose(reached_as: Mapping[str, str]) -> None:
+    """Say whose credentials each server was listed with."""
+    for server, caller in reached_as.items():
+        print(printable(f"{server} is listed as {caller}. --as NAME chooses another caller."), file=sys.stderr)
+
+
 @contextmanager
 def opened(
     target: str,
@@ -126,6 +137,7 @@ def opened(
     token_env: str | None,
     needed: "tuple[Kind, str] | None" = None,
     base_url: str | None = None,
+    caller: str | None = None,
 ) -> Iterator["Toolset"]:
     """A target's tools, warmed up and then closed. Whatever they print goes to stderr, clear of our output.
 
@@ -145,10 +157,13 @@ def opened(
                     from mcpbridge.client.options import with_default_timeout
 
                     options = with_default_timeout(options)
-                if parsed.kind == "config" and needed is not None:
-                    from mcpbridge.gateway.config_toolset import load_config
+                require_config_for(caller, parsed)
+                if parsed.kind == "config":
+                    from mcpbridge.gateway.config_toolset import load_for_one_user
 
-                    toolset = load_config(parsed.path, **options).narrowed_to(*needed)
+                    whole, reached_as = load_for_one_user(parsed.path, caller, only_lists=needed is None, **options)
+                    toolset = whole if needed is None else whole.narrowed_to(*needed)
+                    tell_whose({} if caller else reached_as)
                 else:
                     toolset = load_toolset(parsed, **options)
                 toolset.warm_up()

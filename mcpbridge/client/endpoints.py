@@ -118,7 +118,8 @@ class ServerInfo(Serializable):
         return self._resolved(setting, key, value, self.environment())
 
     def _resolved(self, setting: str, key: str, value: Any, environment: Mapping[str, str]) -> Any:
-        return settings.resolved(key, value, environment, self._variables and partial(self._variables.fill, setting))
+        fill = None if self._variables is None else partial(self._variables.fill, setting)
+        return settings.resolved(key, value, environment, fill)
 
     def literal_credentials(self) -> list[str]:
         """The names of the credentials that are spelled out, and so keep this from being saved."""

@@ -113,6 +113,8 @@ class _Ejection:
         return free
 
     def _translated(self, name: str) -> ClientEntry:
+        if self._config.servers[name].taken_from_callers:
+            raise ConfigError("it takes values from each caller, which only a gateway can fill in.")
         written = self._source.servers.get(name, {})
         noted = self._noted.get(name)
         if noted is not None and noted["imported_as"] == written:

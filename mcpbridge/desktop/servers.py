@@ -85,13 +85,16 @@ def add_server(
     if name in alone.refused:
         raise ConfigError(f"{name} cannot be served: {alone.refused[name]}")
     after = file.read()
-    tools = f" ({counted(_tried(name, alone.servers[name], file), 'tool')})" if check else ""
+    needs_caller = bool(alone.servers[name].taken_from_callers)
+    tools = f" ({counted(_tried(name, alone.servers[name], file), 'tool')})" if check and not needs_caller else ""
     backup = None
     if not dry_run:
         with editing(path):
             file = edited()  # it may have been saved during the trial
             backup = file.save(backup=force)
     notes = [f"Its secrets are in {each}, which only you can read." for each in file.new_env_files]
+    if check and needs_caller:
+        notes.append("It is reached as each caller, so it was not tried. `mcpbridge doctor` tries it as one of them.")
     notes += [*lock_notes(after, [name]), *([] if dry_run else gateway_notes(after))]
     return Change(f"Added {name!r}{tools} to {path}", file.diff(), notes, backup)
 

@@ -11,6 +11,7 @@ from mcp.client.stdio import get_default_environment
 from mcpbridge.client.endpoints import StdioServerInfo
 from mcpbridge.client.toolset import MCPToolset
 from mcpbridge.config.models import ServerEntry
+from mcpbridge.core.callers import Caller
 from mcpbridge.core.errors import ConfigError, MCPBridgeError
 from mcpbridge.core.runtime.concurrency import gather, run_blocking
 from mcpbridge.core.runtime.system import DESKTOP_PATH, merge_environments
@@ -36,6 +37,8 @@ def try_servers(entries: Mapping[str, ServerEntry], base: Path) -> dict[str, int
     async def try_one(name: str, entry: ServerEntry) -> int | str:
         try:
             toolset = build_server(name, entry.model_copy(update={"on_demand": False}), base, None)
+            if toolset.is_per_caller:
+                toolset.serve_only(Caller("local"))
             async with toolset:
                 return len(toolset.catalog.items["tools"])
         except MCPBridgeError as error:

@@ -34,21 +34,24 @@ class Diagnosis:
         return {"ok": self.ok, "files": list(map(str, self.files)), "servers": servers}
 
 
-def diagnose(target: str | os.PathLike[str] | Target | None = None, *, timeout: float | None = None) -> Diagnosis:
+def diagnose(
+    target: str | os.PathLike[str] | Target | None = None, *, timeout: float | None = None, caller: str | None = None
+) -> Diagnosis:
     """Start each server, list its tools and stop it. What is wrong with one is reported, and not raised.
 
     Args:
         target: A Python file or module, a config, a description or a URL. By default, the installed clients' files.
         timeout: The seconds that each server gets. By default, its entry's own `connection_timeout`, or 30.
+        caller: For a config, as for `lock_config`.
 
     Raises:
         ConfigError: `target` is none of those.
     """
-    return run_blocking(diagnose_async(target, timeout=timeout))
+    return run_blocking(diagnose_async(target, timeout=timeout, caller=caller))
 
 
 async def diagnose_async(
-    target: str | os.PathLike[str] | Target | None = None, *, timeout: float | None = None
+    target: str | os.PathLike[str] | Target | None = None, *, timeout: float | None = None, caller: str | None = None
 ) -> Diagnosis:
     """The async variant of `diagnose`."""
     files: dict[Path, Client | None] = dict(clients.installed_files())
@@ -60,7 +63,7 @@ async def diagnose_async(
         files = {path: (files | clients.project_files()).get(path)}
     from mcpbridge.doctor.files import FileCheck  # a Python target does without the SDK
 
-    by_file = await gather([FileCheck(path, client, timeout).run() for path, client in files.items()])
+    by_file = await gather([FileCheck(path, client, timeout, caller).run() for path, client in files.items()])
     reports = [report for each in by_file for report in each]
     for path in clients.project_files() if target is None else ():
         reports.append(Report(path.name, str(path)))

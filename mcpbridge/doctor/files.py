@@ -18,6 +18,7 @@ from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.runtime.concurrency import gather
 from mcpbridge.desktop.changes import gateway_notes, installed_gateways
 from mcpbridge.desktop.clients import Client
+from mcpbridge.doctor.callers import choose_caller
 from mcpbridge.doctor.python_targets import examine_python
 from mcpbridge.doctor.reports import DEADLINE_SECONDS, Report
 from mcpbridge.doctor.servers import check_path, examine_server
@@ -26,6 +27,7 @@ from mcpbridge.gateway.building import require_content
 from mcpbridge.gateway.entries import build_local, build_server, current_lock
 from mcpbridge.gateway.middleware import build_middlewares, unmatched_globs
 from mcpbridge.gateway.recipes import BuildOptions
+from mcpbridge.gateway.routing.known_callers import caller_named
 from mcpbridge.gateway.routing.names import uri_prefix
 from mcpbridge.gateway.source_kinds import SOURCE_KINDS
 from mcpbridge.tools.prompt import Prompt
@@ -43,12 +45,16 @@ class FileCheck:
         path: The file.
         client: The desktop client that starts its servers, if any.
         timeout: The seconds that each server gets, in place of its own.
+        caller: Whom to reach a server as that takes values from its callers.
     """
 
-    def __init__(self, path: Path, client: Client | None, timeout: float | None) -> None:
+    def __init__(self, path: Path, client: Client | None, timeout: float | None, caller: str | None = None) -> None:
+        self._caller = caller
         self.path, self.client, self.timeout = path, client, timeout
         self.reports: list[Report] = []
         self.own = self._report(path.name)
+        self._is_incomplete = False
+        """Whether a server was left out, so that a name which matches nothing may be one of its own."""
         self._is_installed = client is None and any(installed_gateways(path))
 
     async def run(self) -> list[Report]:
@@ -91,6 +97,8 @@ class FileCheck:
         return configs
 
     async def _examine(self, config: Config) -> None:
+        if self._caller is not None:
+            caller_named(config, self._caller)
         for warning in config.warnings:
             if not any(f"{name} is not served: " in warning for name in config.broken):
                 self.own.warn("config", warning)
@@ -118,7 +126,8 @@ class FileCheck:
         middlewares = build_middlewares(config)
         check_audit_files(self.own, middlewares)
         await check_redis(self.own, config)
-        if all(report.status != "broken" for report in self.reports if report is not self.own):
+        is_whole = all(report.status != "broken" for report in self.reports if report is not self.own)
+        if is_whole and not self._is_incomplete:
             served = {
                 "tools": [*tools, *config.pipelines],
                 "prompts": [item.name for item in items if isinstance(item, Prompt)],
@@ -133,7 +142,8 @@ class FileCheck:
         chains = build_chains(config.pipelines, Toolset(tools.values()))
         chains.loaded()
         for name, problem in chains.problems.items():
-            self._report(name).fail("chain", problem)
+            report = self._report(name)
+            (report.warn if self._is_incomplete else report.fail)("chain", problem)
         if self.client is None:
             require_content(config)
 
@@ -162,6 +172,9 @@ class FileCheck:
             toolset = build_server(report.name, started, config.base, None)
         except ValueError as error:
             report.fail("config", str(error))
+            return []
+        if toolset.is_per_caller and not choose_caller(report, toolset, config, self._caller):
+            self._is_incomplete = True
             return []
         items = await examine_server(report, toolset, locked, client, also)
         if not self._is_installed:  # or else its clients' entries have a PATH, which has been checked

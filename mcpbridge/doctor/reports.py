@@ -35,6 +35,8 @@ class Report:
     tools: int | None = None
     tokens: int | None = None
     findings: list[Finding] = field(default_factory=list)
+    caller: str | None = None
+    """Whom it was reached as, if it takes `${caller:NAME}` or `${caller.name}`."""
 
     @property
     def status(self) -> Literal["ok", "warning", "broken"]:

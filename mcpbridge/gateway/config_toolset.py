@@ -11,10 +11,11 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPToolNotFoundError
 from mcpbridge.core.serialization import from_dict
 from mcpbridge.core.text import shorten
-from mcpbridge.gateway.building import build, warn_of_unmatched
+from mcpbridge.gateway.building import Built, build, warn_of_unmatched
 from mcpbridge.gateway.recipes import BuildOptions
 from mcpbridge.gateway.routing.api_upstream import ApiUpstream
 from mcpbridge.gateway.routing.callers import PerCallerAggregate
+from mcpbridge.gateway.routing.known_callers import serve_one_user
 from mcpbridge.gateway.routing.sources import Source
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.invoker.bound import MiddlewareToolset
@@ -103,7 +104,19 @@ class ConfigToolset(Toolset):
 
 
 def load_config(path: str | os.PathLike[str], **defaults: Any) -> ConfigToolset:
+    return _as_toolset(build(read_config(path), BuildOptions(defaults)))
+
+
+def load_for_one_user(
+    path: str | os.PathLike[str], caller: str | None, *, only_lists: bool, **defaults: Any
+) -> tuple[ConfigToolset, dict[str, str]]:
+    """For a command. Also returns whom each server is reached as; see `serve_one_user`."""
     built = build(read_config(path), BuildOptions(defaults))
+    reached_as = serve_one_user([each.toolset for each in built.sources], built.config, caller, only_lists=only_lists)
+    return _as_toolset(built), reached_as
+
+
+def _as_toolset(built: Built) -> ConfigToolset:
     for source in built.sources:
         source.report()  # of those that could not be built
     sources = {source.name: source.toolset for source in built.sources if not source.broken}

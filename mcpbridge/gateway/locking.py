@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcpbridge.client import lock
@@ -18,6 +18,7 @@ from mcpbridge.core.runtime.files import editing
 from mcpbridge.core.text import suggest
 from mcpbridge.gateway.building import read_for_use
 from mcpbridge.gateway.entries import build_servers
+from mcpbridge.gateway.routing.known_callers import serve_one_user
 from mcpbridge.gateway.routing.sources import Source
 
 
@@ -32,15 +33,21 @@ class LockReport:
     """How they differ from the lock file as it was. Empty if there was none."""
     other_drift: int = 0
     """With `only`, how many more differences the same servers have."""
+    callers: dict[str, str] = field(default_factory=dict)
+    """Whom each server that takes `${caller:NAME}` or `${caller.name}` was listed as."""
 
 
-def lock_config(path: str | os.PathLike[str], *, only: str | Sequence[str] | None = None) -> LockReport:
+def lock_config(
+    path: str | os.PathLike[str], *, only: str | Sequence[str] | None = None, caller: str | None = None
+) -> LockReport:
     """Approve the servers as they are now, in a lock file beside the config.
 
     Args:
         path: The config file, or an OpenAPI description.
         only: Globs of the served names to approve. The rest of the lock file stays as it is, and only the servers
             that could have such a name are started. A glob for all of a server's tools covers its instructions too.
+        caller: The name of the caller to list as, where a server takes `${caller:NAME}` or `${caller.name}`. By
+            default, the first in `auth.tokens` who has its variables.
 
     Raises:
         ConfigError: The config is broken, or the lock file cannot be written. With `only`, also if there is no lock
@@ -50,7 +57,7 @@ def lock_config(path: str | os.PathLike[str], *, only: str | Sequence[str] | Non
     config = _read(path)
     if only is not None:
         _require_lock(config)
-    listing = _Listing(config, only, "The lock file was not written")
+    listing = _Listing(config, only, caller, "The lock file was not written")
     with editing(config.lock_path):
         try:
             locked = lock.read_lock(config.lock_path)
@@ -63,12 +70,15 @@ def lock_config(path: str | os.PathLike[str], *, only: str | Sequence[str] | Non
     return listing.report(locked, approved)
 
 
-def check_lock(path: str | os.PathLike[str], *, only: str | Sequence[str] | None = None) -> LockReport:
+def check_lock(
+    path: str | os.PathLike[str], *, only: str | Sequence[str] | None = None, caller: str | None = None
+) -> LockReport:
     """Compare the servers with the config's lock file, and write nothing.
 
     Args:
         path: The config file.
         only: Globs of the served names to compare, as for `lock_config`.
+        caller: As for `lock_config`.
 
     Raises:
         ConfigError: The config is broken, or the lock file is missing or unreadable.
@@ -76,7 +86,7 @@ def check_lock(path: str | os.PathLike[str], *, only: str | Sequence[str] | None
     """
     config = _read(path)
     locked = lock.read_lock(config.lock_path)
-    listing = _Listing(config, only, "The lock file cannot be checked")
+    listing = _Listing(config, only, caller, "The lock file cannot be checked")
     return listing.report(locked, listing.applied_to(locked))
 
 
@@ -99,10 +109,11 @@ def _require_lock(config: Config) -> None:
 class _Listing:
     """What the servers that `only` needs say now."""
 
-    def __init__(self, config: Config, only: str | Sequence[str] | None, consequence: str) -> None:
+    def __init__(self, config: Config, only: str | Sequence[str] | None, caller: str | None, consequence: str) -> None:
         self._path = config.lock_path
         self._globs = None if only is None else as_globs(only, "only")
         self._servers = {name: each for name, each in build_servers(config).items() if self._needs(name, each)}
+        self._callers = serve_one_user(self._servers.values(), config, caller, only_lists=True)
         self.live = run_blocking(_list_all(self._servers, consequence))
 
     def applied_to(self, locked: lock.Servers) -> lock.Servers:
@@ -128,11 +139,12 @@ class _Listing:
             tools[name] = sum(self._is_chosen(name, tool) for tool in entry["tools"])
         others = lock.drift({name: approved[name] for name in self.live if name in approved}, self.live)
         if self._globs is None:
-            return LockReport(self._path, tools, lock.drift(locked, approved))
+            return LockReport(self._path, tools, lock.drift(locked, approved), callers=self._callers)
         pending = {(each.server, each.tool) for each in others}
         before = {name: locked[name] for name in self.live if name in locked}
         drift = [each for each in lock.drift(before, self.live) if (each.server, each.tool) not in pending]
-        return LockReport(self._path, {name: count for name, count in tools.items() if count}, drift, len(others))
+        tools = {name: count for name, count in tools.items() if count}
+        return LockReport(self._path, tools, drift, len(others), self._callers)
 
     def _needs(self, name: str, server: MCPToolset) -> bool:
         if self._globs is None:

@@ -2,6 +2,7 @@ import pytest
 
 from mcpbridge import StreamableHttpServerInfo
 from tests.support.accounts import Accounts, token_of
+from tests.support.teams import team  # noqa: F401
 
 
 @pytest.fixture

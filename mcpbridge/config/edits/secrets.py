@@ -6,12 +6,12 @@ from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from mcpbridge.core.errors import ConfigError
-from mcpbridge.core.secrets.credentials import literal_credentials, looks_generated
+from mcpbridge.core.secrets.credentials import callers_references, literal_credentials, looks_generated
 from mcpbridge.core.secrets.settings import map_leaves
 
 REFERENCE = re.compile(r"(?<!\$)\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 """`${NAME}` or `${NAME:-default}`, unless it is escaped."""
-_ESCAPED = re.compile(r"\$(\$\{[A-Za-z_]\w*(?::-[^}]*)?\})")
+_ESCAPED = re.compile(r"\$(\$\{(?:(?:caller:)?[A-Za-z_]\w*|caller\.name)(?::-[^}]*)?\})")
 _TOKEN = re.compile(r"[\w.~+=-]+", re.ASCII)
 
 
@@ -46,6 +46,10 @@ def references_in(value: Any) -> list[tuple[str, str | None]]:
 
     map_leaves("", value, collect)
     return found
+
+
+def _has_reference(text: str) -> bool:
+    return bool(REFERENCE.search(text) or callers_references(text))
 
 
 def unescaped(text: str) -> str:
@@ -88,7 +92,7 @@ class Extraction:
         result = {}
         for name, text in env.items():
             is_free = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and name not in self._taken
-            if is_free and not REFERENCE.search(text) and secrets_in(name, text, self._ordinary):
+            if is_free and not _has_reference(text) and secrets_in(name, text, self._ordinary):
                 self.values[name] = unescaped(text)
                 text = f"${{{name}}}"
             result[name] = text
@@ -113,7 +117,7 @@ class Extraction:
                 text = text.replace(secret, self._reference_to(name, secret))
             elif secret in leaf and secret not in text:
                 continue  # it was part of a longer one
-            elif not REFERENCE.search(leaf):
+            elif not _has_reference(leaf):
                 return self._reference_to(key, unescaped(leaf))
             else:
                 raise ConfigError(

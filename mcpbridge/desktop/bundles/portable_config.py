@@ -83,6 +83,8 @@ class _Rewriting:
 
     def _portable(self, name: str, checked: SourceEntry) -> Json:
         """The entry with references in the place of its secrets, which the bundle asks for."""
+        if checked.taken_from_callers:
+            raise ConfigError("It takes values from each caller, and a bundle has one user. Write ${NAME} for them.")
         entry = entry_data(checked)
         entry.pop("envFile", None)
         entry = self._without_env_file(name, entry, read_env_file(checked.env_file))

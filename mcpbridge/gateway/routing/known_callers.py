@@ -16,12 +16,12 @@ _ANYONE = Caller("local")
 
 
 def serve_one_user(
-    servers: Iterable[Upstream], config: Config, name: str | None, *, only_lists: bool = False
+    servers: Iterable[object], config: Config, name: str | None, *, only_lists: bool = False
 ) -> dict[str, str]:
     """Give each of them one connection. One that needs a caller, and has none, says so when it is started.
 
     Args:
-        servers: None has been started.
+        servers: Toolsets, of which none has been started.
         config: The one that they are from.
         name: Whose name and env file to use.
         only_lists: No tool is called, so without a `name` the first token's holder who has the variables will do.
@@ -35,7 +35,7 @@ def serve_one_user(
     named = None if name is None else caller_named(config, name)
     reached_as = {}
     for server in servers:
-        if not server.is_per_caller:
+        if not isinstance(server, Upstream) or not server.is_per_caller:
             continue
         if not server.taken_from_callers:
             server.serve_only(_ANYONE)
@@ -62,7 +62,11 @@ def caller_named(config: Config, name: str) -> Caller:
 
 def token_holders(config: Config) -> list[Caller]:
     """With only what a server gets of them. Raises ConfigError if `auth` is wrong."""
-    tokens = [each for each in auth_providers(config) or () if hasattr(each, "env_file")]
+    if config.auth is None:
+        return []
+    from mcpbridge.server.auth.providers import TokenAuth  # PyJWT is slow to import
+
+    tokens = [each for each in auth_providers(config) or () if isinstance(each, TokenAuth)]
     return [Caller(each.name, env_file=each.env_file) for each in tokens]
 
 
