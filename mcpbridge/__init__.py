@@ -78,16 +78,14 @@ if TYPE_CHECKING:
         ToolMessage as ToolMessage,
         ToolProgress as ToolProgress,
     )
-    from mcpbridge.invoker.middleware import (
-        Approval as Approval,
-        Audit as Audit,
-        RateLimit as RateLimit,
-        Retry as Retry,
-        Rules as Rules,
-        ScopedMiddleware as ScopedMiddleware,
-        SizeCap as SizeCap,
-        Timeout as Timeout,
-    )
+    from mcpbridge.invoker.middleware.approval import Approval as Approval
+    from mcpbridge.invoker.middleware.audit import Audit as Audit
+    from mcpbridge.invoker.middleware.base import ScopedMiddleware as ScopedMiddleware
+    from mcpbridge.invoker.middleware.rate_limit import RateLimit as RateLimit
+    from mcpbridge.invoker.middleware.retry import Retry as Retry
+    from mcpbridge.invoker.middleware.rules import Rules as Rules
+    from mcpbridge.invoker.middleware.size_cap import SizeCap as SizeCap
+    from mcpbridge.invoker.middleware.timeout import Timeout as Timeout
     from mcpbridge.invoker.pausing.records import BatchPaused as BatchPaused, PendingCall as PendingCall
     from mcpbridge.invoker.search.toolset import SearchableToolset as SearchableToolset
     from mcpbridge.openapi.endpoint import OpenAPIServerInfo as OpenAPIServerInfo

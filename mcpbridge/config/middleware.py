@@ -10,7 +10,14 @@ from pydantic import BeforeValidator, ConfigDict, Field, create_model
 from mcpbridge.core.content import Json
 from mcpbridge.core.schema.sections import Name, Names, Section, Value, not_a_flag
 from mcpbridge.core.text import suggest
-from mcpbridge.invoker import middleware
+from mcpbridge.invoker.middleware.approval import Approval
+from mcpbridge.invoker.middleware.audit import Audit
+from mcpbridge.invoker.middleware.base import ScopedMiddleware
+from mcpbridge.invoker.middleware.rate_limit import RateLimit
+from mcpbridge.invoker.middleware.retry import Retry
+from mcpbridge.invoker.middleware.rules import Rules
+from mcpbridge.invoker.middleware.size_cap import SizeCap
+from mcpbridge.invoker.middleware.timeout import Timeout
 
 
 @dataclass(frozen=True)
@@ -18,7 +25,7 @@ class BuiltIn:
     """A middleware that ships."""
 
     name: str
-    cls: type[middleware.ScopedMiddleware]
+    cls: type[ScopedMiddleware]
     description: str
     """For editors."""
     needs_tools: bool = False
@@ -30,13 +37,13 @@ class BuiltIn:
 
 
 _TABLE = (
-    BuiltIn("approval", middleware.Approval, "Asks the caller's user before a call, and refuses if it cannot."),
-    BuiltIn("audit", middleware.Audit, "Appends one JSON line per call to a file, or to stderr."),
-    BuiltIn("rate_limit", middleware.RateLimit, "Lets so many calls start in so many seconds."),
-    BuiltIn("retry", middleware.Retry, "Runs a failed call again, for tools that may run twice.", needs_tools=True),
-    BuiltIn("rules", middleware.Rules, "Runs a call only if JMESPath expressions are true of its arguments."),
-    BuiltIn("size_cap", middleware.SizeCap, "Cuts long results."),
-    BuiltIn("timeout", middleware.Timeout, "Cancels a call that takes too long."),
+    BuiltIn("approval", Approval, "Asks the caller's user before a call, and refuses if it cannot."),
+    BuiltIn("audit", Audit, "Appends one JSON line per call to a file, or to stderr."),
+    BuiltIn("rate_limit", RateLimit, "Lets so many calls start in so many seconds."),
+    BuiltIn("retry", Retry, "Runs a failed call again, for tools that may run twice.", needs_tools=True),
+    BuiltIn("rules", Rules, "Runs a call only if JMESPath expressions are true of its arguments."),
+    BuiltIn("size_cap", SizeCap, "Cuts long results."),
+    BuiltIn("timeout", Timeout, "Cancels a call that takes too long."),
 )
 BUILT_IN = {each.name: each for each in _TABLE}
 

@@ -1,6 +1,5 @@
 """Making text safe to send or show."""
 
-import difflib
 import unicodedata
 from collections.abc import Iterable
 
@@ -30,6 +29,8 @@ def counted(number: int, noun: str) -> str:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the known names nearest to `name`; empty if none is near."""
+    import difflib  # only errors need it
+
     folded = {candidate.lower(): candidate for candidate in known}
     wanted = name[:128].lower()
     prefixed = [candidate for candidate in folded if candidate.endswith(f"__{wanted}")]

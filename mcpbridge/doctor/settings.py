@@ -17,7 +17,7 @@ from mcpbridge.doctor.reports import Report
 from mcpbridge.gateway.auth import auth_providers, by_kind
 from mcpbridge.gateway.source_kinds import SOURCE_KINDS
 from mcpbridge.invoker.messages import Middleware
-from mcpbridge.invoker.middleware import Audit
+from mcpbridge.invoker.middleware.audit import Audit
 from mcpbridge.tasks.options import TaskOptions
 
 if TYPE_CHECKING:

@@ -24,8 +24,8 @@ from mcpbridge.gateway.python.imports import import_source
 from mcpbridge.gateway.routing.upstream import Upstream
 from mcpbridge.invoker.composition import compose
 from mcpbridge.invoker.messages import CallNext, Middleware, ToolCall, ToolMessage
-from mcpbridge.invoker.middleware import Timeout
 from mcpbridge.invoker.middleware.base import ScopedMiddleware
+from mcpbridge.invoker.middleware.timeout import Timeout
 
 _SHAPE = "`async def name(call, call_next)`"
 

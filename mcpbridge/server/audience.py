@@ -11,7 +11,7 @@ from mcpbridge.protocol import hops
 from mcpbridge.protocol.memory import MemoryLink
 
 if TYPE_CHECKING:
-    from mcpbridge.server.state.sole_channel import SoleChannel
+    from mcpbridge.server.channel import SoleChannel
 
 _MOST_REASONS = 256
 

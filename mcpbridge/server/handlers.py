@@ -23,14 +23,13 @@ from mcpbridge.core.version import __version__
 from mcpbridge.protocol.framing import cleaned
 from mcpbridge.server.answers import in_envelope, require_valid
 from mcpbridge.server.audience import StdioAudience
-from mcpbridge.server.channel import ANSWER_SECONDS, Peer, Request, SessionChannel
+from mcpbridge.server.channel import ANSWER_SECONDS, Peer, Request, SessionChannel, SoleChannel
 from mcpbridge.server.discovery.handshake import Handshake
 from mcpbridge.server.discovery.listings import LIST_METHODS, Listing, Listings
 from mcpbridge.server.notifications import Notifier
 from mcpbridge.server.service import Handler, Service
 from mcpbridge.server.state.capabilities import ManyCallers
 from mcpbridge.server.state.connection import Connection
-from mcpbridge.server.state.sole_channel import SoleChannel
 from mcpbridge.server.tasks.methods import TASK_METHODS, TaskMethods, require_extension
 
 CALLER = "mcpbridge.caller"

@@ -1,13 +1,27 @@
 """Checking a section of a config with a pydantic model. An error gives the key path, and never a value."""
 
+import ast
+import inspect
 import json
 import re
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
-from pydantic_core import ErrorDetails, PydanticCustomError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import CoreSchema, ErrorDetails, PydanticCustomError
 
+from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.text import shorten, suggest
 
@@ -58,11 +72,20 @@ Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | flo
 Globs = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
 
 
+def _attribute_docstrings(cls: type) -> Iterator[tuple[str, str]]:
+    try:
+        definition: Any = ast.parse(textwrap.dedent(inspect.getsource(cls))).body[0]
+    except OSError:  # it was made by `create_model`
+        return
+    for statement, following in pairwise(definition.body):
+        match statement, following:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(docstring))):
+                yield name, inspect.cleandoc(docstring)
+
+
 class Section(BaseModel):
     # No docstring, which would become the description of each subclass that has none.
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, hide_input_in_errors=True, defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
 
     null_has_a_meaning: ClassVar[tuple[str, ...]] = ()
     """Any other key with nothing after it, as when its lines are commented out, is as good as absent."""
@@ -73,6 +96,17 @@ class Section(BaseModel):
     def known_keys(cls) -> list[str]:
         """The keys as a file spells them."""
         return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> Json:
+        """A key's docstring describes it. `use_attribute_docstrings` would read them at import, and slow each start."""
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for owner in cls.__mro__[: cls.__mro__.index(Section)]:
+            for name, docstring in _attribute_docstrings(owner):
+                if name in cls.model_fields:
+                    properties.get(cls.model_fields[name].alias or name, {}).setdefault("description", docstring)
+        return schema
 
     @model_validator(mode="before")
     @classmethod
