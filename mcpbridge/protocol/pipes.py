@@ -145,6 +145,7 @@ class Writer:
         on_drained: Called whenever the other end has taken everything.
         on_broken: Called when the other end has closed.
         release: Called once the descriptor is out of use, to close it. It may run on another thread.
+        batch: Send as soon as there are this many writes, so that the other end can work on them meanwhile.
     """
 
     def __init__(
@@ -153,9 +154,10 @@ class Writer:
         on_drained: Callable[[], None],
         on_broken: Callable[[], None],
         release: Callable[[], None] = lambda: None,
+        batch: int | None = None,
     ) -> None:
         self._descriptor, self._on_drained, self._on_broken = descriptor, on_drained, on_broken
-        self._release = release
+        self._release, self._full_batch = release, batch
         self._loop = asyncio.get_running_loop()
         self._batch: list[bytes] = []
         self._unsent: deque[memoryview] = deque()
@@ -170,12 +172,14 @@ class Writer:
             ).start()
 
     def write(self, data: bytes) -> None:
-        """Send `data` at the end of this turn of the loop."""
+        """Send `data` by the end of this turn of the loop."""
         if not self._stopped:
             if not self._batch:
                 self._loop.call_soon(self.flush)
             self._batch.append(data)
             self.backlog += len(data)
+            if len(self._batch) == self._full_batch:
+                self.flush()
 
     def flush(self) -> None:
         """Start sending now what has been written."""

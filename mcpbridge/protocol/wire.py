@@ -146,8 +146,8 @@ def encode_result(result: ToolResult, version: str = LATEST_MODERN_VERSION) -> J
 
 
 def decode_result(data: Json) -> ToolResult:
-    content = [decode_block(block) for block in data["content"]]
-    extra = {key: value for key, value in data.items() if key not in _RESULT_KEYS}
+    content = list(map(decode_block, data["content"]))
+    extra = {} if _RESULT_KEYS.issuperset(data) else {key: data[key] for key in data if key not in _RESULT_KEYS}
     if data.get("isError") is False:
         extra["isError"] = False
     return ToolResult(content, data.get("structuredContent"), bool(data.get("isError")), _own_meta(data), extra=extra)
@@ -156,9 +156,9 @@ def decode_result(data: Json) -> ToolResult:
 def _own_meta(data: Json) -> Json | None:
     """A result's `_meta` without the stamp of the server that sent it, which belongs to that hop alone."""
     meta = data.get("_meta")
-    if not meta:
+    if not meta or (len(meta) == 1 and SERVER_INFO_META_KEY in meta):
         return None
-    return {key: value for key, value in meta.items() if key != SERVER_INFO_META_KEY} or None
+    return {key: value for key, value in meta.items() if key != SERVER_INFO_META_KEY}
 
 
 def encode_prompt_result(result: PromptResult, version: str = LATEST_MODERN_VERSION) -> Json:

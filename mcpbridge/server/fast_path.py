@@ -7,7 +7,6 @@ rights, arguments, middleware and limits are never skipped. tests/server/test_di
 
 from collections.abc import Mapping
 from functools import lru_cache
-from time import monotonic
 from typing import Any
 
 import mcp_types as types
@@ -15,13 +14,13 @@ from mcp import MCPError
 from mcp.shared.inbound import InboundModernRoute, classify_inbound_request
 from mcp_types.methods import validate_client_request
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from opentelemetry import trace
 from pydantic_core import from_json
 
 from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.protocol.framing import dumps, error_message
+from mcpbridge.protocol.tracing import TracerWatch
 from mcpbridge.server.answers import in_envelope
 from mcpbridge.server.channel import Peer, Request, WireChannel
 from mcpbridge.server.discovery.listings import LIST_METHODS
@@ -30,6 +29,7 @@ from mcpbridge.server.state.connection import Connection
 
 logger = get_logger("mcpbridge.server")
 NO_META: Json = {}
+_ID_TYPES = (int, str)
 _CALL_PARAMS = frozenset(("name", "arguments", "_meta"))
 _ANSWERING_CALL_PARAMS = _CALL_PARAMS | {"requestState", "inputResponses"}
 _LISTING_PARAMS = frozenset(("_meta",))
@@ -40,15 +40,13 @@ _ENVELOPE = (
     types.LOG_LEVEL_META_KEY,
 )
 _LONGEST_ENVELOPE = 8192  # of those that are remembered
-_TRACER_SECONDS = 1.0
-_NO_TRACER = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
 
 
 class FastPath:
     def __init__(self, handlers: Handlers) -> None:
         self._handlers, self._service = handlers, handlers.service
         self._stamp = {types.SERVER_INFO_META_KEY: handlers.server_info_stamp}
-        self._untraced_until = 0.0
+        self._tracer = TracerWatch()
 
     def admit(
         self, message: Json, connection: Connection | None, verified: Caller | None, headers: Mapping[str, str]
@@ -57,19 +55,19 @@ class FastPath:
         params = message.get("params", NO_META)
         if (
             type(params) is not dict
-            or type(message.get("id")) not in (int, str)
+            or type(message.get("id")) not in _ID_TYPES
             or message.get("jsonrpc") != "2.0"
             or (connection is not None and connection.version is None)
-            or (monotonic() > self._untraced_until and self._is_traced())
+            or self._tracer.is_on()  # the SDK's path makes the spans
         ):
             return None
         modern = connection is None or connection.version in MODERN_PROTOCOL_VERSIONS
         meta = params.get("_meta", NO_META)
-        if (
+        if meta is not NO_META and (
             type(meta) is not dict
-            or type(meta.get("progressToken", 0)) not in (int, str)
+            or type(meta.get("progressToken", 0)) not in _ID_TYPES
             or "traceparent" in meta
-            or modern != (types.PROTOCOL_VERSION_META_KEY in meta)
+            or (types.PROTOCOL_VERSION_META_KEY in meta and not modern)
         ):
             return None
         if not modern:
@@ -83,13 +81,6 @@ class FastPath:
         else:
             return None
         return peer if _are_ordinary(message.get("method"), params, peer) else None
-
-    def _is_traced(self) -> bool:
-        """Whether anyone records spans, which the SDK's path makes. Asking costs a twentieth of a call."""
-        if not isinstance(trace.get_tracer_provider(), _NO_TRACER):
-            return True
-        self._untraced_until = monotonic() + _TRACER_SECONDS
-        return False
 
     async def answer(self, message: Json, channel: WireChannel) -> tuple[bytes, int | None]:
         """Run an admitted request. Returns the response as the SDK would have shaped it, and its error code if any."""

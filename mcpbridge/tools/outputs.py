@@ -153,7 +153,11 @@ def to_result(value: Any, *, wrap: bool = False) -> ToolResult:
     if cls is int:
         return ToolResult([TextContent(str(value))], {"result": value}, value=value)
     if cls is str:
-        return ToolResult([TextContent(value)], {"result": json_value(value)} if wrap else None, value=value)
+        return ToolResult(
+            [TextContent(value)],
+            {"result": value if value.isascii() else json_value(value)} if wrap else None,
+            value=value,
+        )
     if isinstance(value, ToolResult):
         result = _checked(value)
         if wrap and not isinstance(result.structured, dict | None):
@@ -176,6 +180,8 @@ def fitting_result(name: str, value: Any, keys: ResultKeys, schema: Validator | 
     Raises:
         ToolInvocationError: The value does not fit the output schema.
     """
+    if type(value) in (str, int) and (schema is None or (wrap and schema.accepts(value))):
+        return to_result(value, wrap=wrap)
     keyed = with_result_keys(value, keys)
     result = to_result(keyed, wrap=wrap)
     problems = _misfits(result, keyed, schema, wrap)

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import aclosing, closing
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
 from mcpbridge.core.adapters import adapter_for, as_ours, is_control_flow
@@ -19,6 +20,8 @@ from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.tools.signatures.annotations import is_array, streams
 from mcpbridge.tools.signatures.signature import Signature
+
+_FINISHED = frozenset((str, int, float, bool, dict, list, type(None)))
 
 
 class Runner:
@@ -109,14 +112,14 @@ async def run_function(
     call = signature.bind(function, arguments, context)
     try:
         value = call() if on_loop else await in_thread(call, calling=function)
-        if inspect.iscoroutine(value):
+        if type(value) is CoroutineType:
             value = await value
         elif inspect.isasyncgen(value):
             value = await drain_async(value, context, signature.returns)
         elif inspect.isgenerator(value):
             context = context if signature.context_names else context.fork()
             value = await in_thread(partial(drain, value, context, signature.returns), calling=function)
-        return _returned(value, signature.returns)
+        return value if type(value) in _FINISHED else _returned(value, signature.returns)
     except asyncio.CancelledError:
         context.cancel()
         raise

@@ -41,6 +41,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.secrets.personal import CallerVariables
+from mcpbridge.protocol.tracing import TracerWatch
 
 __all__ = ["KINDS", "Listing", "Options", "ProtocolMode", "Session"]
 
@@ -85,6 +86,7 @@ class Session:
         self._mirrored: dict[str, dict[tuple[str, ...], str]] = {}
         """By tool, the arguments that are repeated in HTTP headers."""
         self._listings = 0
+        self._tracer = TracerWatch(0) if options.audience is None else TracerWatch()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def lose(self, reason: str | None = None) -> None:
@@ -208,7 +210,7 @@ class Session:
         if self.modern:
             params = self._stamped(params, capabilities)
         headers = self._headers(method, params) if self.is_over_http else None
-        if tracing.is_traced():
+        if tracing.is_traced(self._tracer):
             send = partial(self._dispatcher.request, method, headers=headers, on_progress=on_progress, call_id=call_id)
             result = await tracing.send_traced(method, params, send)
         else:

@@ -7,15 +7,17 @@ from opentelemetry import propagate, trace
 
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import describe
+from mcpbridge.protocol.tracing import TracerWatch
 
 _tracer = trace.get_tracer("mcpbridge")
 
 
-def is_traced() -> bool:
+def is_traced(tracer: TracerWatch) -> bool:
     """Whether spans are recorded, or there is a trace to carry on."""
-    if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+    if tracer.is_on():
         return True
-    return trace.get_current_span().get_span_context().is_valid
+    span = trace.get_current_span()
+    return span is not trace.INVALID_SPAN and span.get_span_context().is_valid
 
 
 async def send_traced(method: str, params: Json, send: Callable[[Json], Awaitable[Json]]) -> Json:

@@ -47,6 +47,9 @@ class HeadStart:
             await ChildProcess(self._endpoint, self._name, 0, lambda _: None, lambda _: None, lambda: None, self).end()
 
 
+_BATCH = 8  # requests: with more, a gateway and its server would wait for each other in turn
+
+
 class ChildProcess:
     """A running server and its three pipes.
 
@@ -81,7 +84,7 @@ class ChildProcess:
         assert stdin and stdout and stderr
         self._stderr: deque[bytes] = deque(maxlen=10)
         self._exited, self._silent = asyncio.Event(), asyncio.Event()
-        self._writer = Writer(stdin.fileno(), lambda: None, self._lose, stdin.close)
+        self._writer = Writer(stdin.fileno(), lambda: None, self._lose, stdin.close, _BATCH)
         self._readers = (
             LineReader(stdout.fileno(), limit, on_line, on_too_long, self._lose, stdout.close),
             LineReader(

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import cached_property, partial
@@ -160,11 +160,15 @@ def is_plain_json(container: dict[Any, Any] | list[Any], levels: int) -> bool:
     """Whether it can be sent just as it is, and nests no deeper than that. One quick pass, which copies nothing."""
     if not levels:
         return False
+    values: Iterable[Any] = container
     try:
-        if isinstance(container, dict):
+        if type(container) is dict:
             "".join(container).encode()
-        for value in container.values() if isinstance(container, dict) else container:
+            values = container.values()
+        for value in values:
             kind = type(value)
+            if kind is int:
+                continue
             if kind is str:
                 if not value.isascii():
                     value.encode()
