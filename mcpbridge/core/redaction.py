@@ -25,18 +25,23 @@ _tokens: tuple[str, ...] = ()
 _SecretsAndGuesses = tuple[tuple[str, ...], tuple[str, ...]]
 _in_use: dict[object, _SecretsAndGuesses] = {}
 _last_used: deque[_SecretsAndGuesses] = deque(maxlen=_KEPT_TOKENS)
+_revision = object()
+"""Replaced after each change to those."""
+_gathered: tuple[object, _SecretsAndGuesses] = (_revision, ((), ()))
 
 
 def remember_secret(value: str) -> None:
     """Mask `value` from now on, wherever it stands."""
     global _secrets
     _secrets = _with_spellings(_secrets, value)
+    _note_change()
 
 
 def remember_guess(value: str) -> None:
     """Mask `value`, which may be no secret, from now on where it stands as a whole token."""
     global _guesses
     _guesses = _with_spellings(_guesses, value)
+    _note_change()
 
 
 def remember_token(token: str) -> None:
@@ -44,6 +49,7 @@ def remember_token(token: str) -> None:
     global _tokens
     if len(token) >= _SHORTEST_SECRET and token not in _tokens:
         _tokens = (token, *_tokens)[:_KEPT_TOKENS]
+        _note_change()
 
 
 def mask_while_alive(owner: object, secrets: Iterable[str], guesses: Iterable[str]) -> None:
@@ -52,14 +58,29 @@ def mask_while_alive(owner: object, secrets: Iterable[str], guesses: Iterable[st
     def release() -> None:
         _last_used.append(_in_use[key])
         del _in_use[key]
+        _note_change()
 
     key = object()
     nothing: tuple[str, ...] = ()
     _in_use[key] = (reduce(_with_spellings, secrets, nothing), reduce(_with_spellings, guesses, nothing))
+    _note_change()
     weakref.finalize(owner, release).atexit = False
 
 
+def _note_change() -> None:
+    global _revision
+    _revision = object()
+
+
 def _remembered() -> _SecretsAndGuesses:
+    global _gathered
+    revision, gathered = _revision, _gathered
+    if gathered[0] is not revision:
+        gathered = _gathered = (revision, _gather())
+    return gathered[1]
+
+
+def _gather() -> _SecretsAndGuesses:
     secrets, guesses = [*_tokens, *_secrets], list(_guesses)
     # Copied in one step each, since any thread, and the garbage collector, may change them.
     for more_secrets, more_guesses in [*_in_use.copy().values(), *_last_used.copy()]:
@@ -85,6 +106,8 @@ def redact(text: str, *, guesses: bool = True) -> str:
             would in a schema.
     """
     all_secrets, all_guesses = _remembered()
+    if not (_holds_any(text, all_secrets) or _holds_any(text, all_guesses)):
+        return text
     known = _found_in(text, all_secrets)
     guessed = _found_in(text, all_guesses) if guesses else []
     for secret in known:
@@ -94,6 +117,13 @@ def redact(text: str, *, guesses: bool = True) -> str:
     for guess in guessed:
         text = _as_token(guess).sub(MASK, text)
     return text
+
+
+def _holds_any(text: str, values: Iterable[str]) -> bool:
+    for value in values:  # noqa: SIM110 - twice as quick, and each audited call comes here
+        if value in text:
+            return True
+    return False
 
 
 def _found_in(text: str, values: Iterable[str]) -> list[str]:

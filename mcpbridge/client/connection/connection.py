@@ -21,6 +21,7 @@ from mcpbridge.client.transports.process import HeadStart
 from mcpbridge.core.callers import Kind
 from mcpbridge.core.errors import MCPConnectionError, root_cause
 from mcpbridge.core.runtime.concurrency import background_loop, gather, mark_retrieved, run_on
+from mcpbridge.core.runtime.restarts import count_restart
 from mcpbridge.core.runtime.system import after_fork, wait_for
 from mcpbridge.protocol import sdk
 
@@ -75,6 +76,8 @@ class Connection:
         self._owners: dict[asyncio.Task[None], anyio.CancelScope] = {}
         self._failures = 0
         self._failed_at = 0.0
+        self._has_failed = False
+        """Since it was last open."""
         self._mode: ProtocolMode = self.options.protocol
 
     @property
@@ -254,6 +257,9 @@ class Connection:
             # A server that ignores the probe for 2026-07-28 costs ten seconds, so it is probed only once.
             self._mode = self.options.protocol if session.modern else "legacy"
             self.current, self.last_error = session, None
+            if self._has_failed:
+                self._has_failed = False
+                count_restart(self.options.name)
             opening.set_result(session)
             opened_at, closings = time.monotonic(), self.closings
             self._sessions.add(session)
@@ -292,7 +298,7 @@ class Connection:
 
     def _note_failure(self, *, after_stable_run: bool = False) -> None:
         self._failures = 1 if after_stable_run else self._failures + 1
-        self._failed_at = time.monotonic()
+        self._failed_at, self._has_failed = time.monotonic(), True
 
     def _backoff(self) -> float:
         if self._failures < 2:

@@ -175,7 +175,7 @@ class _Entry:
 
     def _event(self) -> CallEvent:
         call = self._call
-        event = CallEvent(call.id, call.context.caller, call.name, "started", began=self._began)
+        event = CallEvent(call.id, call.context.channel.caller, call.name, "started", began=self._began)
         event.tool, event.upstream, event.arguments = call.tool, upstream_of(call.tool), call.arguments
         return event
 

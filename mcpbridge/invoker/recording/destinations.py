@@ -30,6 +30,7 @@ class FileDestination:
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._backlog, self._unwritten = Backlog("audit", lost_line), b""
+        """The backlog is empty unless the line before it is unwritten."""
         self._fault: str | None = None
 
     def obstacle(self) -> str | None:
@@ -44,7 +45,7 @@ class FileDestination:
 
     def write(self, line: bytes) -> None:
         with self._lock:
-            if self._unwritten or self._backlog:
+            if self._unwritten:
                 self._backlog.add(line)
             else:
                 self._unwritten = line
@@ -53,8 +54,7 @@ class FileDestination:
     def write_now(self, line: bytes) -> str | None:
         """Write `line` or forget it. Returns why it was not written."""
         with self._lock:
-            if self._unwritten or self._backlog:
-                self._catch_up()
+            self._catch_up()
             if not self._unwritten:
                 self._unwritten = line
                 self._catch_up()
@@ -66,7 +66,7 @@ class FileDestination:
 
     def give_up(self) -> None:
         """One last try, at exit."""
-        if (self._unwritten or self._backlog) and self._lock.acquire(timeout=1):
+        if self._unwritten and self._lock.acquire(timeout=1):
             self._catch_up()
             lost = self._backlog.lines + bool(self._unwritten)
             self._backlog.clear()
@@ -77,8 +77,7 @@ class FileDestination:
                 logger.error("Lost %s, since %s cannot be written to.", counted(lost, "audit record"), self._path)
 
     def _catch_up(self) -> None:
-        while self._unwritten or self._backlog:
-            self._unwritten = self._unwritten or self._backlog.take()
+        while self._unwritten:
             try:
                 self._unwritten = self._file.append(self._unwritten)
             except OSError as error:
@@ -87,10 +86,14 @@ class FileDestination:
             if self._unwritten:
                 self._note_fault("It took only part of a line")
                 return
-        if self._fault is not None:
-            self._fault = None
-            _waiting.discard(self)
-            logger.warning("The audit file %s is being written again.", self._path)
+            if self._fault is None:
+                return
+            if self._backlog:
+                self._unwritten = self._backlog.take()
+            else:
+                self._fault = None
+                _waiting.discard(self)
+                logger.warning("The audit file %s is being written again.", self._path)
 
     def _note_fault(self, fault: str | None) -> None:
         """It is logged once, and not for each call."""

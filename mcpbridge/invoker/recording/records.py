@@ -25,15 +25,15 @@ _STOCK_REASONS = {
 
 def line_of(event: CallEvent, shown_arguments: Any = None) -> bytes:
     """The record, in ASCII. It holds `shown_arguments` unless they are None, and otherwise no argument at all."""
-    names = (event.id, event.caller.name, event.caller.client, event.name, event.upstream)
-    together = "\0".join([str(name) for name in names if name is not None])
+    caller = event.caller
+    call_id, names = event.id, (caller.name, caller.client, event.name, event.upstream)
+    together = f"{call_id}\0{caller.name}\0{caller.client}\0{event.name}\0{event.upstream}"
     if len(together) > _LONGEST_NAME or redact(together) != together:  # one search for secrets, not five
-        names = tuple(name and shorten(redact(str(name)), _LONGEST_NAME) for name in names)  # type: ignore[assignment]
-    call_id, caller, client, tool, upstream = [quoted(name) if type(name) is str else _json(name) for name in names]
-    # Put together by hand, which takes a third of the time of json.dumps.
+        call_id, names = _fit(call_id), (_fit(names[0]), _fit(names[1]), _fit(names[2]), _fit(names[3]))
+    # Put together by hand, in a fraction of the time that json.dumps takes.
     line = (
-        f'{{"time": "{timestamp(event.began)}", "id": {call_id}, "caller": {caller}, "client": {client}, '
-        f'"tool": {tool}, "upstream": {upstream}, "outcome": "{event.outcome}", "seconds": {event.seconds:.6f}'
+        f'{{"time": "{timestamp(event.began)}", "id": {quoted(call_id) if type(call_id) is str else _json(call_id)}, '
+        f'{_who_and_what(names)}, "outcome": "{event.outcome}", "seconds": {event.seconds:.6f}'
     )
     if event.outcome == "ok" and shown_arguments is None and event.details is None:
         return f"{line}}}\n".encode()
@@ -69,17 +69,25 @@ def shown(event: CallEvent) -> Any:
 
 
 def timestamp(seconds: float) -> str:
-    milliseconds = int(seconds * 1000)
-    return f"{_to_the_second(milliseconds // 1000)}.{milliseconds % 1000:03}+00:00"
+    return _timestamp(int(seconds * 1000))
 
 
 @lru_cache(maxsize=8)
-def _to_the_second(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+def _timestamp(milliseconds: int) -> str:
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(milliseconds // 1000))}.{milliseconds % 1000:03}+00:00"
+
+
+@lru_cache(maxsize=1024)
+def _who_and_what(names: tuple[str | None, ...]) -> str:
+    return _json(dict(zip(("caller", "client", "tool", "upstream"), names, strict=True)))[1:-1]
+
+
+def _fit(name: str | None) -> str | None:
+    return name and shorten(redact(str(name)), _LONGEST_NAME)
 
 
 def _json(value: Any) -> str:
-    return "null" if value is None else json.dumps(value, default=str)
+    return json.dumps(value, default=str)
 
 
 def _reason(event: CallEvent, *, shows_arguments: bool) -> str | None:
