@@ -13,7 +13,7 @@ import typer
 from mcpbridge.cli.logs import wants_traceback
 from mcpbridge.cli.options import AsOption, BaseUrlOption, HeaderOption, JsonOption, TokenEnvOption
 from mcpbridge.cli.terminal import fail, print_json, require_config_for, spinner, target_of
-from mcpbridge.core.text import counted, printable
+from mcpbridge.core.text import counted, printable, shorten
 
 if TYPE_CHECKING:
     from mcpbridge.doctor.diagnosis import Diagnosis
@@ -67,9 +67,16 @@ def _text(diagnosis: "Diagnosis", with_files: bool) -> str:
         for report in reports:
             lines.append(f"{report.status:7}  {report.name:{width}}  {_figures(report)}".rstrip())
             lines += [indent(finding.message, " " * 9) for finding in report.findings]
+            if report.requiring_tasks:
+                lines.append(indent(_note_on_tasks(report), " " * 9))
         lines.append("")
     counts = Counter(report.status for report in diagnosis.servers)
     return "\n".join([*lines, f"{counts['ok']} ok, {counts['warning']} with warnings, {counts['broken']} broken"])
+
+
+def _note_on_tasks(report: "Report") -> str:
+    way = "tasks.detach_after" if report.transport == "python" else "a gateway, which waits for it"
+    return f"Only as a task: {shorten(', '.join(report.requiring_tasks), 200)}. A client that lacks tasks needs {way}."
 
 
 def _figures(report: "Report") -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from textwrap import fill
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mcpbridge.cli.options import (
     AsOption,
@@ -15,6 +15,9 @@ from mcpbridge.cli.options import (
 )
 from mcpbridge.cli.terminal import console, opened, print_json
 from mcpbridge.core.text import printable
+
+if TYPE_CHECKING:
+    from mcpbridge.tools.tool import Tool
 
 _NARROWEST_DESCRIPTION = 24
 _TABLE_MARGINS = 8
@@ -36,12 +39,12 @@ def list_tools(
             from mcpbridge.protocol import wire
 
             listing = {
-                "tools": [wire.encode_tool(each) for each in tools],
+                "tools": [{**_execution(each), **wire.encode_tool(each)} for each in tools],
                 "resources": [wire.encode_resource(each) for each in resources if not each.is_template],
                 "resourceTemplates": [wire.encode_resource(each) for each in resources if each.is_template],
                 "prompts": [wire.encode_prompt(each) for each in prompts],
             }
-        rows = [(each.name, _parameters(each.parameters), each.description) for each in tools]
+        rows = [(each.name, _parameters(each.parameters), _description(each)) for each in tools]
     if as_json:
         print_json(listing)
         return
@@ -56,6 +59,17 @@ def list_tools(
     )
     if not (tools or resources or prompts):
         print("It offers no tools, resources or prompts.")
+
+
+def _execution(tool: "Tool") -> dict[str, Any]:
+    """A server's tool has its own."""
+    if not tool.task or tool.unknown_fields is not None:
+        return {}
+    return {"execution": {"taskSupport": "required" if tool.task == "required" else "optional"}}
+
+
+def _description(tool: "Tool") -> str:
+    return f"(Only as a task.) {tool.description.strip()}" if tool.task == "required" else tool.description
 
 
 def _show(headings: Sequence[str], rows: Sequence[Sequence[str | None]]) -> None:

@@ -6,6 +6,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mcpbridge.client import lock
@@ -42,6 +43,8 @@ class Catalog:
         self.instructions: str | None = None
         self.extensions: Json = {}
         """The server's, as far as we can carry them."""
+        self.has_unlisted_tasks = False
+        """Whether the server may answer any call with a task. Each tool is then offered as one that may be."""
         self.app_tools: set[str] = set()
         """If it is an MCP App, the names of all its tools, offered or not."""
         self.on_listed: Callable[[Session, str, list[Json]], None] = lambda *_: None
@@ -57,10 +60,13 @@ class Catalog:
     async def session_opened(self, session: Session) -> None:
         definitions = await self._listed(session, "tools/list")
         self.extensions = hops.servers_extensions(session.capabilities)
+        self.has_unlisted_tasks = session.tasks.are_unlisted
         try:
             self.set_tools(definitions, session.instructions, first="tools" not in self.items)
         except (ValueError, MCPToolNotFoundError) as error:
             raise Rejected from error
+        for warning in session.tasks.warnings(self.offered):
+            self._warn(warning)
         for kind in self.items.keys() - {"tools"}:
             self.list_changed(session, kind)
         for uri in self._followers:
@@ -203,7 +209,7 @@ class Catalog:
             self._warn("Withheld its instructions, which differ from the lock file.")
             instructions = None
         self.instructions = instructions
-        self._set("tools", approved, RemoteTool, first)
+        self._set("tools", approved, partial(RemoteTool, may_be_task=self.has_unlisted_tasks), first)
 
     def _fault(self, definition: Json) -> str | None:
         error = self._schema_error(definition, "inputSchema")
@@ -249,6 +255,8 @@ class Catalog:
         for name, definition in definitions.items():
             try:
                 unchanged = name in known and known[name].definition == definition
+                if unchanged and kind == "tools":
+                    unchanged = known[name].may_be_task == self.has_unlisted_tasks
                 items[name] = known[name] if unchanged else make(self._toolset, definition)
             except ValueError as error:
                 if strict:

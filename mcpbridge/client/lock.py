@@ -104,7 +104,13 @@ def _held(definition: Json, entry: Json | None = None) -> Json:
     free = {"_meta"}
     if entry is not None and _LOCKED_BY in entry and "icons" not in entry:
         free.add("icons")
-    return {key: value for key, value in definition.items() if key not in free}
+    held = {key: value for key, value in definition.items() if key not in free}
+    # No model reads `taskSupport`, and a server or a gateway changes it as it gains tasks.
+    if isinstance(execution := held.get("execution"), dict):
+        held["execution"] = {key: value for key, value in execution.items() if key != "taskSupport"}
+        if not held["execution"]:
+            del held["execution"]
+    return held
 
 
 def _as_format_1_saw_it(definition: Json, entry: Json) -> Json:

@@ -23,6 +23,7 @@ from mcpbridge.core.serialization import FORMAT_VERSION
 from mcpbridge.protocol import wire
 from mcpbridge.protocol.errors import RemoteError
 from mcpbridge.protocol.sdk import INVALID_PARAMS, METHOD_NOT_FOUND
+from mcpbridge.tasks.designs import task_support
 from mcpbridge.tools.changes import ChangeFeed
 from mcpbridge.tools.outputs import json_value
 from mcpbridge.tools.prompt import Prompt, PromptResult
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from mcpbridge.client.connection.session import Session
 
 _LEGACY_NOT_FOUND = -32002
-_TASK_OPTIONS = {"optional": True, "required": "required"}
+_TASK_OPTIONS: dict[str | None, bool | str] = {"forbidden": False, "optional": True, "required": "required"}
 _PLAIN_LEVELS = 150
 
 
@@ -101,8 +102,9 @@ class RemoteTool(Tool):
     _checks_patterns = False  # the server reads them in its own regex dialect
     _respells_hints = False  # they are passed on as they came
 
-    def __init__(self, toolset: RemoteSource, definition: Json) -> None:
-        self.toolset, self.definition = toolset, definition
+    def __init__(self, toolset: RemoteSource, definition: Json, may_be_task: bool = False) -> None:
+        """`may_be_task` counts where the definition says nothing of tasks."""
+        self.toolset, self.definition, self.may_be_task = toolset, definition, may_be_task
         self.remote_name: str = definition["name"]
         name = self.remote_name
         selection = toolset.selection
@@ -113,7 +115,7 @@ class RemoteTool(Tool):
                 **wire.attributes_from(definition, wire.TOOL_KEYS),
                 **{option: selection.of_tool(option, name) for option in MAPPINGS},
                 "name": selection.tool_name(name),
-                "task": _TASK_OPTIONS.get(str(definition.get("execution", {}).get("taskSupport")), False),
+                "task": _TASK_OPTIONS.get(task_support(definition), may_be_task),
                 "description": definition.get("description") or "" if described is None else described,
                 "parameters": without_properties(definition["inputSchema"], self._fixed),
             }

@@ -35,6 +35,8 @@ class Report:
     tools: int | None = None
     tokens: int | None = None
     findings: list[Finding] = field(default_factory=list)
+    requiring_tasks: list[str] = field(default_factory=list)
+    """The names of the tools that run only as a task."""
     caller: str | None = None
     """Whom it was reached as, if it takes `${caller:NAME}` or `${caller.name}`."""
 
@@ -55,5 +57,7 @@ class Report:
 
     def measure(self, tools: Iterable[Tool]) -> None:
         """Count these tools, and roughly the tokens that they cost."""
+        tools = list(tools)
+        self.requiring_tasks = [tool.name for tool in tools if tool.task == "required"]
         specs = [json.dumps(tool.tool_spec, ensure_ascii=False, separators=(",", ":")) for tool in tools]
         self.tools, self.tokens = len(specs), sum(map(len, specs)) // _CHARACTERS_PER_TOKEN

@@ -7,6 +7,8 @@ from mcpbridge.core.content import Json
 from mcpbridge.tasks.record import TaskRecord
 
 EXTENSION = "io.modelcontextprotocol/tasks"
+LISTS_TASK_SUPPORT = "mcpbridge/taskSupport"
+"""An extension of ours: the server lists `execution.taskSupport` in 2026-07-28 too, which has dropped that field."""
 BUILT_IN_VERSION = "2025-11-25"
 RELATED_TASK = "io.modelcontextprotocol/related-task"
 TASK_ID_META = "mcpbridge/taskId"
@@ -17,7 +19,8 @@ _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.25, 5.0
 def with_task_capability(capabilities: Json, version: str) -> Json:
     """A server always declares tasks, since a tool that has them may be listed only later."""
     if version > BUILT_IN_VERSION:
-        return {**capabilities, "extensions": {**capabilities.get("extensions", {}), EXTENSION: {}}}
+        extensions = {**capabilities.get("extensions", {}), EXTENSION: {}, LISTS_TASK_SUPPORT: {}}
+        return {**capabilities, "extensions": extensions}
     if version == BUILT_IN_VERSION:
         return {**capabilities, "tasks": {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}}
     return capabilities
@@ -26,6 +29,13 @@ def with_task_capability(capabilities: Json, version: str) -> Json:
 def declares_extension(capabilities: Json) -> bool:
     extensions = capabilities.get("extensions")
     return type(extensions) is dict and EXTENSION in extensions
+
+
+def task_support(definition: Json) -> str | None:
+    """What a tool's definition says of tasks."""
+    execution = definition.get("execution")
+    support = execution.get("taskSupport") if isinstance(execution, dict) else None
+    return support if isinstance(support, str) else None
 
 
 def extension_task(record: TaskRecord) -> Json:

@@ -11,16 +11,11 @@ from mcpbridge.client.connection.dispatcher import OnProgress
 from mcpbridge.core.callers import UpstreamTasks
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
-from mcpbridge.tasks.designs import EXTENSION, TASK_ID_META
+from mcpbridge.tasks.designs import EXTENSION, LISTS_TASK_SUPPORT, TASK_ID_META, task_support
 
 NOTIFICATIONS = frozenset({"notifications/progress", "notifications/tasks", "notifications/tasks/status"})
 Send = Callable[[str, Json, OnProgress | None, Json | None, str], Awaitable[Json]]
 Listener = Callable[[str, Json], None]
-
-
-def task_support(definition: Json) -> object:
-    """What a tool's definition says of tasks. Only 2025-11-25 has it say anything."""
-    return definition.get("execution", {}).get("taskSupport")
 
 
 class SessionTasks:
@@ -30,7 +25,9 @@ class SessionTasks:
         self._send = send
         self._modern = False
         self.are_offered = False
-        self._support: dict[str, object] = {}
+        self.are_unlisted = False
+        """Whether any call may become a task, with no tool saying so."""
+        self._support: dict[str, str | None] = {}
         self._numbers = itertools.count(1)
         self._listeners: dict[str, Listener] = {}
         self._unheard: deque[tuple[str, str, Json]] = deque(maxlen=64)
@@ -40,6 +37,7 @@ class SessionTasks:
         self._modern = modern
         path = ("extensions", EXTENSION) if modern else ("tasks", "requests", "tools", "call")
         self.are_offered = _has(capabilities, *path)
+        self.are_unlisted = self.are_offered and modern and not _has(capabilities, "extensions", LISTS_TASK_SUPPORT)
 
     def for_listing(self, capabilities: Json) -> Json:
         """What a listing declares. A server may describe its tools otherwise to a client without tasks."""
@@ -47,6 +45,20 @@ class SessionTasks:
 
     def note_tools(self, definitions: list[Json]) -> None:
         self._support = {each["name"]: task_support(each) for each in definitions if "execution" in each}
+
+    def warnings(self, names: Collection[str]) -> list[str]:
+        """One for each of those tools that requires what its server does not offer."""
+        if self.are_offered:
+            return []
+        fix = "If it has them in 2025-11-25, set protocol to legacy."
+        if not self._modern:
+            fix = "If protocol is set to legacy, remove that."
+        return [
+            f"Calls to {name!r} are likely to fail: it requires a task, and the server offers none in this protocol "
+            f"version. {fix}"
+            for name, support in self._support.items()
+            if support == "required" and name in names
+        ]
 
     async def request(
         self,

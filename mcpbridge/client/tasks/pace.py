@@ -6,11 +6,12 @@ from mcpbridge.core.content import Json
 
 SHORTEST_SECONDS, DEFAULT_SECONDS, LONGEST_SECONDS = 0.1, 1.0, 30.0
 _FIRST_SECONDS = 0.05
+_EARLY_SECONDS = 0.5
 _LAST_LOOK_SECONDS = 0.5
 
 
 class Pace:
-    """The server's interval, within bounds. The first few looks come sooner, since many tasks end at once.
+    """The server's interval, within bounds. Many tasks end soon, so the first looks come sooner.
 
     Args:
         timeout: The wait's limit. One look comes just before it, so that a finished task is not given up.
@@ -24,7 +25,7 @@ class Pace:
 
     def hurry(self) -> None:
         """The task is new, or has just been answered."""
-        self._early = _FIRST_SECONDS
+        self._young_since: float | None = None
 
     def restart(self) -> None:
         """The limit counts from now."""
@@ -40,8 +41,10 @@ class Pace:
             self._interval = max(SHORTEST_SECONDS, min(suggested, LONGEST_SECONDS * 1000) / 1000)
 
     def next_pause(self) -> float:
-        pause = min(self._interval, self._early)
-        self._early = min(self._early * 4, LONGEST_SECONDS)
+        if self._young_since is None:
+            self._young_since = time.monotonic()
+            return _FIRST_SECONDS
+        pause = min(self._interval, max(_EARLY_SECONDS, (time.monotonic() - self._young_since) / 2))
         left = self.time_left
         if left is not None and self._timeout is not None:
             until_last_look = left - min(_LAST_LOOK_SECONDS, self._timeout / 4)

@@ -126,6 +126,7 @@ class TaskWait:
                     self._pace.restart()
                     self._pace.hurry()
                     await self._update(answers, deadline)
+                    await asyncio.sleep(self._pace.next_pause())
         if state["status"] != "cancelled" and "result" in state:
             result: Json = without_related_task(state["result"])
             return result if state["status"] == "completed" else {**result, "isError": True}

@@ -55,6 +55,7 @@ class ListingCache:
         try:
             saved = json.loads(self._path.read_bytes())
             catalog.extensions = hops.servers_extensions(saved)
+            catalog.has_unlisted_tasks = saved.get("unlistedTasks") is True
             catalog.set_tools(_checked("tools/list", saved), saved["instructions"] and str(saved["instructions"]))
             if "prompts/list" in saved:
                 catalog.set_prompts(_checked("prompts/list", saved))
@@ -73,6 +74,7 @@ class ListingCache:
             return
         extensions = hops.servers_extensions(session.capabilities)
         now = {**self._saved, method: list(listing), "instructions": session.instructions, "extensions": extensions}
+        now["unlistedTasks"] = session.tasks.are_unlisted
         if now == self._saved:
             return
         self._saved = now
