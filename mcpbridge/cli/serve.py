@@ -66,6 +66,9 @@ def serve(
     allow_unauthenticated: Annotated[
         bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback without authorization.")
     ] = False,
+    require_auth: Annotated[
+        bool, typer.Option("--require-auth", help="Refuse to start without authorization, even on loopback.")
+    ] = False,
     timeout: TimeoutOption = None,
     max_message_bytes: Annotated[
         int | None, _limit("max_message_bytes", "The largest message to take from a caller or an upstream.")
@@ -132,6 +135,9 @@ def serve(
     if caller is not None and over_http:
         fail("--as is for stdio. Over HTTP, each caller is who their token says.")
     server, on_listening = server_for(parsed, upstreams, watch=watch, over_http=over_http, auth=auth, caller=caller)
+    if require_auth and not (over_http and server.has_auth):
+        fix = "Add auth to the target, or pass --token-env." if over_http else "Add --transport http."
+        fail(f"--require-auth was given, and no caller would be checked. {fix}")
     server.name, server.limits = name or server.name, server.limits.with_flags(limits)
     if search:
         from mcpbridge.gateway.search import behind_search

@@ -10,7 +10,7 @@ import pytest
 
 from mcpbridge import MCPToolset, SSEServerInfo, StreamableHttpServerInfo, TokenAuth, ToolServer, open_gateway
 from tests.support.issuer import Issuer
-from tests.support.processes import alive, eventually
+from tests.support.processes import alive, cli, eventually
 from tests.support.serving import serving
 from tests.support.wire import HTTP, INITIALIZE, envelope, failed, post, text
 
@@ -229,6 +229,8 @@ def test_a_broken_edit_still_revokes_and_grants_nothing(team, caplog, fault):
     team.served.path.write_text(broken[fault])
     assert eventually(lambda: "Applied all the same: revoked bob" in caplog.text)
     assert [team.status(f"{who}-first") for who in ("ada", "bob", "eve")] == [200, 401, 401]
+    team.served.path.unlink()
+    assert eventually(lambda: "No token is revoked" in caplog.text) and team.status("bob-first") == 401
     team.served.path.write_text(json.dumps(mended))
     assert eventually(lambda: team.status("eve-first") == 200)
 
@@ -282,6 +284,18 @@ def test_the_tokens_of_flags_outlast_the_configs(team, monkeypatch):
         team.served.write({})
         assert eventually(lambda: team.status("ada-first") == 401)
         assert team.status("flag-first") == 200
+
+
+def test_a_token_whose_line_was_deleted_does_not_stop_the_next_start(team, caplog):
+    team.set_tokens(ADA="ada-first")
+    assert team.start().status("ada-first") == 200 and "BOB admits nobody" in caplog.text
+
+
+@pytest.mark.slow
+def test_require_auth_keeps_a_config_without_it_from_starting(served):
+    served.write({})
+    done = cli("serve", served.path, "--transport", "http", "--port", "0", "--require-auth")
+    assert done.returncode != 0 and "no caller would be checked" in done.stderr
 
 
 def test_the_log_names_each_guard_that_went(team, rogue, caplog):

@@ -19,8 +19,11 @@ def test_the_schema_for_editors_is_current():
     assert json.loads(SCHEMA.read_text()) == json_schema(), f"Run: {command}"
 
 
-@pytest.mark.parametrize("name", ["minimal.yaml", "workstation.yaml", "team.toml", "claude_desktop_config.json"])
-def test_a_sample_fits_the_schema_and_loads_without_warnings(name, caplog):
+@pytest.mark.parametrize(
+    "name", ["minimal.yaml", "workstation.yaml", "team.toml", "team.yaml", "claude_desktop_config.json"]
+)
+def test_a_sample_fits_the_schema_and_loads_without_warnings(name, caplog, monkeypatch, tmp_path):
+    monkeypatch.setenv("TEAM_DATA", str(tmp_path))
     jsonschema.validate(read_document(CONFIGS / name), json_schema())
     assert load_toolset(CONFIGS / name).to_dict()["data"]["sources"]
     assert caplog.messages == []

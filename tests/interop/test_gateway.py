@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpbridge import MCPToolset, StreamableHttpServerInfo, load_toolset
+from mcpbridge import MCPToolset, StreamableHttpServerInfo, ToolInvocationError, load_toolset
 from tests.support.peers import NODE, NODE_MODULES, node_program, python_server
 from tests.support.processes import CLI, ROOT, eventually, free_port, listener, run
 
@@ -117,6 +117,25 @@ def test_a_desktop_clients_own_file_is_served_as_it_is():
     graph, now = seen_by("typescript", calls, "stdio", *CLI, "serve", CONFIGS / "claude_desktop_config.json")["results"]
     assert graph["structuredContent"] == {"entities": [], "relations": []}
     assert json.loads(now["content"][0]["text"])["timezone"] == "UTC"
+
+
+def test_the_roles_and_the_rule_of_the_team_sample_hold_on_real_servers(tmp_path):
+    (tmp_path / "files" / "drafts").mkdir(parents=True)
+    (tmp_path / "tokens.env").write_text("LEAD_TOKEN=of-the-lead\nADA_TOKEN=of-ada\nGUEST_TOKEN=of-the-guest\n")
+    config, port = shutil.copy(CONFIGS / "team.yaml", tmp_path), free_port()
+    with listener(
+        [*CLI, "serve", config, "--transport", "http", "--port", port], port, env={"TEAM_DATA": str(tmp_path)}
+    ):
+        url = f"http://127.0.0.1:{port}/mcp"
+        ada, guest = (MCPToolset(StreamableHttpServerInfo(url, token=token)) for token in ("of-ada", "of-the-guest"))
+        with ada, guest:
+            assert eventually(lambda: "files__write_file" in ada and "memory__read_graph" in ada, 60)
+            ada["files__write_file"].invoke(path="drafts/a.md", content="a draft")
+            with pytest.raises(ToolInvocationError, match="Write only under drafts"):
+                ada["files__write_file"].invoke(path="drafts/../a.md", content="no draft")
+            assert eventually(lambda: "files__read_text_file" in guest, 60)
+            assert "a draft" in str(guest["files__read_text_file"].invoke(path="drafts/a.md"))
+            assert "files__write_file" not in guest and "memory__read_graph" not in guest
 
 
 def test_each_token_of_the_teams_gateway_gets_its_own_tools():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from mcpbridge.config.documents import read_document
@@ -9,7 +10,7 @@ from mcpbridge.config.models import Config
 from mcpbridge.core.callers import AuthControl, Caller
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.text import printable
-from mcpbridge.gateway.auth import Provider, auth_providers, by_kind
+from mcpbridge.gateway.auth import Provider, auth_providers, by_kind, tokens_file
 from mcpbridge.gateway.routing.sources import logger
 
 _COMMENT_LINE = re.compile(r"(?m)^\s*(#|//).*")
@@ -30,7 +31,10 @@ class LiveAuth:
     def hand_out(self, config: Config) -> list[Provider] | None:
         """The same objects each time, by which a server's own ways in are told from the config's."""
         if not self._is_handed_out:
-            self.providers, self._is_handed_out = auth_providers(config) or [], True
+            providers = auth_providers(config) or []
+            if tokens_file(config) is not None:  # a line that was deleted to revoke it must not stop the next start
+                providers = _usable(providers) or providers
+            self.providers, self._is_handed_out = providers, True
         return None if config.auth is None else list(self.providers)
 
     def after_edit(self, config: Config) -> list[Provider]:
@@ -46,23 +50,19 @@ class LiveAuth:
         return _usable(providers or [])
 
     def after_broken_edit(self, last_good: Config) -> list[Provider]:
-        """Those of the last good config that the file still has, with the tokens' present values.
+        """Those that are admitted now and that the file still has, with the tokens' present values.
 
         A revocation cannot wait for a typo to be mended. A grant must, since the broken part may be its limit.
         """
         if not self.is_in_use:
             return self.providers
         section = _auth_as_written(last_good.path)
-        try:
-            providers = auth_providers(last_good) or []
-            providers = _usable([each for each in providers if _is_still_in(section, each)])
-        except ConfigError:  # the tokens' file cannot be read
-            providers = [each for each in self.providers if _is_still_in(section, each)]
-        tokens, jwt = by_kind(providers)
-        running = by_kind(self.providers)[1]
-        if jwt is None or running is None:
-            return [*tokens]
-        return [*tokens, running.without(_revoked_in(section))]
+        tokens, jwt = by_kind([each for each in self.providers if _is_still_in(section, each)])
+        kept: list[Provider] = [*tokens]
+        with suppress(ConfigError):  # the tokens' file cannot be read, so they keep their values
+            names, afresh = {each.env for each in tokens}, by_kind(auth_providers(last_good) or [])[0]
+            kept = _usable([each for each in afresh if each.env in names])
+        return kept if jwt is None else [*kept, jwt.without(_revoked_in(section))]
 
     async def apply(self, providers: list[Provider]) -> Callable[[Caller], bool]:
         """Returns the test of whether a caller has lost every way in. Their requests have ended by then."""
