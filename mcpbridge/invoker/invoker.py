@@ -35,6 +35,7 @@ from mcpbridge.invoker.missing import missing_tool_error
 from mcpbridge.invoker.pausing.checkpoint import load_checkpoint
 from mcpbridge.invoker.pausing.records import CallRecord, take_answers
 from mcpbridge.invoker.recording.events import CallEvent
+from mcpbridge.invoker.recording.forwarding import forward, note_forwarded
 from mcpbridge.invoker.recording.meter import CallMeter
 from mcpbridge.invoker.recording.turned_away import turned_away
 from mcpbridge.invoker.streaming import blocking, events_of
@@ -357,7 +358,9 @@ class ToolInvoker(Lifecycle, Serializable):
             return error_result(call, error)
         ready = ToolCall(call.id, tool.name, arguments, tool=tool, context=context)
         try:
-            if self.meter is None or tool.forwards:
+            if tool.forwards:
+                return await forward(self._chain, ready, self.record_turned_away)
+            if self.meter is None:
                 return await self._chain(ready)
             return await self.meter.timed(self._chain, ready)
         except BaseException as error:
@@ -376,6 +379,7 @@ class ToolInvoker(Lifecycle, Serializable):
         self.record(turned_away(call, caller, error, tool, self.tools))
 
     async def call_nested(self, name: str, arguments: Mapping[str, Any], context: Context) -> ToolMessage:
+        note_forwarded()
         return await self.call(ToolCall(context.call_id, name, arguments), context)
 
     async def _open(self) -> None:

@@ -20,6 +20,7 @@ from mcpbridge import (
     Caller,
     RateLimit,
     Retry,
+    SearchableToolset,
     Secret,
     State,
     Timeout,
@@ -92,6 +93,14 @@ def test_further_in_it_records_each_attempt_with_the_arguments_that_reach_it(log
     middlewares = [anonymous, Retry(tools="fail", attempts=2, backoff=0), Audit(log, arguments=True)]
     run([failing(lambda name: "no")], middlewares, ("fail", {"name": "Ann"}))
     assert [(each["outcome"], each["arguments"]) for each in records(log)] == [("error", {"name": "someone"})] * 2
+
+
+def test_under_search_each_call_has_one_record_even_if_it_is_never_forwarded(log):
+    for_pages = Tool("refresh", "", {"type": "object"}, lambda: "", meta={"ui": {"visibility": ["app"]}})
+    calls = [("call_tool", {"name": name}) for name in ("echo", "gone", "refresh")]
+    run(SearchableToolset([echo, for_pages]), [Audit(log)], *calls, ("call_tool", {}))
+    found = [(each["tool"], each["outcome"]) for each in records(log)]
+    assert found == [("echo", "ok"), ("gone", "error"), ("refresh", "refused"), ("call_tool", "error")]
 
 
 def test_each_audit_keeps_to_its_tools(log, tmp_path):

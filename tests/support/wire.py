@@ -40,7 +40,7 @@ class Wire:
     def __init__(self, command, modern=False, capabilities=None, version="2025-11-25", **popen):
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._stderr}
-        self.process = subprocess.Popen(list(map(str, command)), **pipes, **popen)
+        self.process = subprocess.Popen(list(map(str, command)), **{**pipes, **popen})
         self.modern, self.capabilities = modern, capabilities or {}
         self.last_id = 0
         self.roots = None
