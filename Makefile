@@ -82,8 +82,11 @@ lowest: $(READY)
 growth: $(READY)
 	$(BIN)/python -m benchmarks.growth
 
-bench: $(READY) .peers/node/.ready .peers/sdk/.ready .peers/fastmcp/.ready .peers/haystack/.ready \
-		.peers/gitea/.ready .peers/descriptions/.ready
+# BENCH chooses rows, as in BENCH="--only guarded start --rounds 3". What only the others need is not installed.
+bench_needs = $(if $(filter --only,$(BENCH)),$(if $(filter $1,$(BENCH)),$2),$2)
+bench: $(READY) .peers/node/.ready .peers/sdk/.ready .peers/fastmcp/.ready \
+		$(call bench_needs,client,.peers/haystack/.ready) \
+		$(call bench_needs,openapi,.peers/gitea/.ready .peers/descriptions/.ready)
 	$(BIN)/python -m benchmarks.compare $(BENCH)
 
 peers: .peers/node/.ready .peers/time/.ready .peers/git/.ready .peers/sdk1/.ready

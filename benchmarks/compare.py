@@ -1,88 +1,78 @@
 """Times mcpbridge beside its peers. They take turns, round after round; `make bench` installs them."""
 
 import argparse
-import json
 import os
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
 
 import psutil
 
-from benchmarks import chart, load, openapi
-from tests.support.peers import NODE, NODE_MODULES, PEERS, entry
-from tests.support.processes import CLI, free_port, listener, run
+from benchmarks import chart, load, openapi, setups
+from benchmarks.programs import HERE, OURS, PROTOCOLS, PYTHON, STDIO, on_http, on_stdio
+from tests.support.processes import CLI, run
 from tests.support.wire import Wire
 
-HERE = Path(__file__).parent
-SERVERS = HERE / "servers"
-OURS = [*CLI, "serve", str(SERVERS / "ours.py")]
-PYTHON = {name: PEERS / name / "bin" / "python" for name in ("sdk", "fastmcp", "haystack")}
-STDIO = {
-    "mcpbridge": OURS,
-    "SDK": [PYTHON["sdk"], SERVERS / "python_peer.py", "sdk"],
-    "FastMCP": [PYTHON["fastmcp"], SERVERS / "python_peer.py", "fastmcp"],
-    "TypeScript SDK": [NODE, SERVERS / "typescript.mjs", NODE_MODULES],
-    "bare loop": [sys.executable, SERVERS / "bare.py"],
-}
-PROTOCOLS = {False: "2025", True: "2026"}
 ASYNC = "stdio, async tool, calls/s"
+BARE = "Bare stdio server, calls/s"
 # For each kind of work: the peer, and the least (for rates) or most (for costs) that our figure may be of theirs.
 TARGETS = {
+    setups.GUARDED: {"no guards": 0.5},
+    setups.GATEWAY: {"direct": 0.25, "FastMCP": 6},
+    setups.HTTP_GATEWAY: {"FastMCP": 6},
+    setups.START: {"SDK": 0.5},
+    setups.FIRST_CALL: {"SDK": 1.15},
+    setups.GATEWAY_START: {"FastMCP": 0.5},
+    BARE: {"TypeScript SDK": 1},
+    "Memory, MB": {"SDK": 1.15},
     ASYNC: {"SDK": 8},
     "stdio, sync tool, calls/s": {"SDK": 3.5},
     "stdio, one at a time, µs": {"SDK": 0.4},
-    "Gateway on stdio, calls/s": {"FastMCP": 6},
     "Streamable HTTP, calls/s": {"SDK": 1.3, "FastMCP": 3},
     "MCPToolset, one sync call, µs": {"mcp-haystack": 0.9},
-    "Start to first listing, ms": {"SDK": 1.15},
-    "Memory, MB": {"SDK": 1.15},
     "mcpbridge --help, ms": {"import mcp": 0.35},
     openapi.TIME: {"FastMCP": 0.2},
     openapi.MEMORY: {"FastMCP": 0.5},
     openapi.BYTES: {"FastMCP": 0.2},
 }
+CHARTED = (setups.GUARDED, setups.GATEWAY, setups.HTTP_GATEWAY, BARE)
+
+
+def typescript():
+    for modern, protocol, name, command in on_stdio("mcpbridge", "TypeScript SDK"):
+        if not modern:
+            with Wire(command) as wire:
+                for _ in range(2):  # lets a JIT compiler warm up
+                    load.calls_per_second(wire)
+                yield BARE, protocol, name, load.calls_per_second(wire)
+
+
+def memory():
+    for modern, protocol, name, command in on_stdio("mcpbridge", "SDK"):
+        with Wire(command, modern) as wire:
+            wire.tools()
+            load.latency_us(wire)
+            load.calls_per_second(wire)
+            yield "Memory, MB", protocol, name, psutil.Process(wire.process.pid).memory_info().rss / 2**20
 
 
 def stdio():
-    for modern, protocol in PROTOCOLS.items():
-        for name, command in STDIO.items():
-            if modern and name == "TypeScript SDK":
-                continue  # it does not speak 2026-07-28
-            started = time.perf_counter()
-            with Wire(command, modern) as wire:
-                tools = wire.tools()
-                yield "Start to first listing, ms", protocol, name, (time.perf_counter() - started) * 1e3
-                yield "stdio, one at a time, µs", protocol, name, load.latency_us(wire)
-                load.calls_per_second(wire)  # lets a JIT compiler warm up
-                yield ASYNC, protocol, name, load.calls_per_second(wire)
-                yield "Memory, MB", protocol, name, psutil.Process(wire.process.pid).memory_info().rss / 2**20
-                if "add_sync" in tools:
-                    yield "stdio, sync tool, calls/s", protocol, name, load.calls_per_second(wire, "add_sync")
-
-
-def gateway():
-    with tempfile.TemporaryDirectory() as folder:
-        config = Path(folder, "config.json")
-        config.write_text(json.dumps({"mcpServers": {"up": entry(OURS)}}))
-        commands = {"mcpbridge": [*CLI, "serve"], "FastMCP": [PYTHON["fastmcp"], SERVERS / "fastmcp_gateway.py"]}
-        for modern, protocol in PROTOCOLS.items():
-            for name, command in commands.items():
-                with Wire([*command, config], modern) as wire:
-                    add = next(tool for tool in wire.tools() if tool.endswith("add"))
-                    load.latency_us(wire, add)
-                    yield "Gateway on stdio, calls/s", protocol, name, load.calls_per_second(wire, add)
+    for modern, protocol, name, command in on_stdio():
+        with Wire(command, modern) as wire:
+            tools = wire.tools()
+            wire.call("add", a=1, b=2)
+            yield "stdio, one at a time, µs", protocol, name, load.latency_us(wire)
+            load.calls_per_second(wire)  # lets a JIT compiler warm up
+            yield ASYNC, protocol, name, load.calls_per_second(wire)
+            if "add_sync" in tools:
+                yield "stdio, sync tool, calls/s", protocol, name, load.calls_per_second(wire, "add_sync")
 
 
 def http():
     for name in ("mcpbridge", "SDK", "FastMCP"):
-        port = free_port()
-        command = [*STDIO[name], *(["--transport", "http", "--port"] if name == "mcpbridge" else []), port]
-        with listener(command, port, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        with on_http(STDIO[name]) as port:
             for modern, protocol in PROTOCOLS.items():
                 load.http_calls_per_second(port, modern)
                 yield "Streamable HTTP, calls/s", protocol, name, load.http_calls_per_second(port, modern)
@@ -126,13 +116,16 @@ def report(figures):
 
 
 def main():
-    parts = {each.__name__: each for each in (stdio, gateway, http, client, command_line, openapi.openapi)}
+    as_run = (setups.guarded, setups.gateway, setups.http_gateway, setups.start, typescript)
+    parts = {each.__name__: each for each in (*as_run, memory, stdio, http, client, command_line, openapi.openapi)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts), help="the rows to measure")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=load.SECONDS, help="how long each rate is measured for")
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     parser.add_argument("--descriptions", nargs="+", type=Path, default=[], help="more OpenAPI descriptions to load")
     options = parser.parse_args()
+    load.SECONDS = options.seconds
     os.environ.update(FASTMCP_CHECK_FOR_UPDATES="off", FASTMCP_LOG_LEVEL="ERROR", HAYSTACK_TELEMETRY_ENABLED="False")
     figures = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for number in range(options.rounds):
@@ -144,7 +137,7 @@ def main():
     if "openapi" in options.only:
         openapi.report_loading(options.descriptions)
     if options.chart:
-        rates = {work: figures[work]["2025"] for work in TARGETS if work.endswith("calls/s") and work in figures}
+        rates = {work: figures[work]["2025"] for work in CHARTED if work in figures}
         options.chart.write_text(chart.bars(rates))
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import load
-from benchmarks.compare import OURS, SERVERS, STDIO
+from benchmarks.programs import OURS, SERVERS, STDIO
 from tests.support.peers import entry
 from tests.support.processes import CLI
 from tests.support.wire import Wire, text

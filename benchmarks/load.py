@@ -10,6 +10,7 @@ from tests.support.wire import CLIENT, envelope, text
 
 IN_FLIGHT = 32
 SECONDS = 1.0
+"""How long a rate is measured for. `--seconds` sets it."""
 
 
 def latency_us(wire, tool="add"):
@@ -72,23 +73,30 @@ class _HttpConnection:
         return response
 
 
-def http_calls_per_second(port, modern):
+def http_calls_per_second(port, modern, tool="add", token=None):
+    """With `token`, each request also has an X-Request-ID of its own, as it would behind a proxy."""
     connections = [_HttpConnection(port) for _ in range(IN_FLIGHT)]
     headers = b"Host: 127.0.0.1:%d\r\nContent-Type: application/json\r\n" % port
     headers += b"Accept: application/json, text/event-stream\r\n"
+    if token:
+        headers += b"Authorization: Bearer %s\r\n" % token.encode()
     if modern:
-        headers += b"MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: add\r\n"
+        headers += b"MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: %s\r\n" % tool.encode()
     else:
         hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
         head, _ = connections[0].exchange(headers, {"id": 0, "method": "initialize", "params": hello})
         session = head.lower().partition(b"mcp-session-id: ")[2].partition(b"\r\n")[0]
         headers += b"MCP-Protocol-Version: 2025-11-25\r\nMcp-Session-Id: %s\r\n" % session
         connections[0].exchange(headers, {"method": "notifications/initialized"})
-    template, sent, started = _request_template("add", modern), 0, time.perf_counter()
+    template, sent, started = _request_template(tool, modern), 0, time.perf_counter()
+
+    def call(connection, number):
+        connection.send(headers + (b"X-Request-ID: %d\r\n" % number if token else b""), template % (number, number))
+
     with selectors.DefaultSelector() as selector:
         for sent, connection in enumerate(connections, 1):
             selector.register(connection.socket, selectors.EVENT_READ, [connection, sent])
-            connection.send(headers, template % (sent, sent))
+            call(connection, sent)
         while selector.get_map():
             for key, _ in selector.select():
                 connection, number = key.data
@@ -98,7 +106,7 @@ def http_calls_per_second(port, modern):
                 assert (reply["id"], text(reply)) == (number, str(number + 2)), reply
                 if time.perf_counter() - started < SECONDS:
                     key.data[1] = sent = sent + 1
-                    connection.send(headers, template % (sent, sent))
+                    call(connection, sent)
                 else:
                     selector.unregister(key.fileobj)
                     connection.socket.close()

@@ -1,4 +1,4 @@
-"""fastmcp_gateway.py CONFIG"""
+"""fastmcp_gateway.py CONFIG [PORT]"""
 
 import json
 import sys
@@ -6,4 +6,6 @@ from pathlib import Path
 
 from fastmcp.server import create_proxy
 
-create_proxy(json.loads(Path(sys.argv[1]).read_text())).run(show_banner=False, log_level="ERROR")
+config, *port = sys.argv[1:]
+http = {"transport": "streamable-http", "host": "127.0.0.1", "port": int(port[0])} if port else {}
+create_proxy(json.loads(Path(config).read_text())).run(show_banner=False, log_level="ERROR", **http)
