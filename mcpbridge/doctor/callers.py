@@ -2,6 +2,7 @@
 
 from mcpbridge.config.models import Config
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.secrets.personal import read_callers_file
 from mcpbridge.core.text import shorten
 from mcpbridge.doctor.reports import Report
 from mcpbridge.gateway.routing.known_callers import lacking, serve_one_user, token_holders
@@ -23,6 +24,14 @@ def choose_caller(report: Report, server: Upstream, config: Config, name: str | 
         else:
             report.warn("caller", "It is not examined, since it is reached as each caller. Name one with --as NAME.")
         return False
+    for holder in holders if any(lacking(each, taken) for each in holders) else ():
+        try:
+            if holder.env_file is not None:
+                read_callers_file(holder.env_file)
+        except FileNotFoundError:
+            report.warn("caller", f"The envFile of {holder.name}, {holder.env_file}, does not exist.")
+        except ConfigError as error:
+            report.warn("caller", f"{holder.env_file} is of no use to {holder.name}, since {error}")
     for variable in taken:
         without = dict.fromkeys(str(each.name) for each in holders if lacking(each, [variable]))
         if without:

@@ -28,9 +28,14 @@ class Book:
         self.slowest = Counter()
         """In seconds, by upstream."""
         self._must_have_run, self._must_not_have_run = set(), set()
+        self._generations = {}
 
     def violation(self, kind, detail):
         self.violations[kind].append(detail)
+
+    def began(self, token, generation):
+        """`generation` counts the credentials that its caller has had."""
+        self._generations[token] = generation
 
     def answered(self, token, text):
         self.outcomes["answered"] += 1
@@ -61,6 +66,21 @@ class Book:
             self.violation("never ran", f"{token} was answered, and no upstream ran it")
         for token in self._must_not_have_run & runs.keys():
             self.violation("ran after all", f"{token} was said not to have run")
+
+    def check_credentials(self, lines):
+        """Hold the credential that each call came with against its caller. Returns the callers of each process."""
+        callers, logged = defaultdict(set), set()
+        for token, credential, process in map(str.split, lines):
+            caller, (owner, generation, *_) = token.partition("-")[0], [*credential.split("."), 0]
+            if owner != caller:
+                self.violation("mix-up", f"{token} reached {process} with the credential of {owner}")
+            elif int(generation) < self._generations[token]:
+                self.violation("old credential", f"{token} reached {process} with one that had been replaced")
+            callers[process].add(caller)
+            logged.add(token)
+        for token in self._must_have_run - logged:
+            self.violation("no credential", f"{token} was answered, and no upstream logged its credential")
+        return callers
 
     def check_log(self, name, lines):
         for line in filter(_STRAY.search, lines):

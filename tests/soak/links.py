@@ -139,6 +139,7 @@ class _OverHttp(Link):
     def __init__(self, caller, modern, port):
         super().__init__(caller, modern)
         self._port, self._idle, self._busy = port, [], set()
+        self.authorization = {}
 
     async def _connect(self):
         if self._idle and time.monotonic() - self._idle[-1][2] < REUSE_SECONDS:
@@ -155,6 +156,7 @@ class _OverHttp(Link):
         body = _encoded(message) if message else b""
         always = {"Host": f"127.0.0.1:{self._port}", "Accept": "application/json, text/event-stream"}
         headers = {**always, "Content-Type": "application/json", "Content-Length": len(body), **headers}
+        headers |= self.authorization
         lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         return f"{verb} {path} HTTP/1.1\r\n{lines}\r\n".encode() + body
 

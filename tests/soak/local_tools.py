@@ -18,6 +18,24 @@ _FORM = {"type": "object", "properties": {"token": {"type": "string"}}, "require
 _leaked = []
 
 
+def _plant_a_mix_up():
+    """As a cache with the wrong key would: the second caller's env file reads as the first's."""
+    from mcpbridge.client.toolsets import variables
+
+    read, readings = variables.read_callers_file, {}
+
+    def read_wrongly(path):
+        readings.setdefault(path, read(path))
+        first, *others = readings
+        return readings[first] if others[:1] == [path] else read(path)
+
+    variables.read_callers_file = read_wrongly
+
+
+if os.environ.get("SOAK_MIX_UP"):
+    _plant_a_mix_up()
+
+
 @tool
 def local__work(token: str, seconds: float = 0, padding: int = 0) -> str:
     os.write(_LEDGER, f"{token}\n".encode())

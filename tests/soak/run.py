@@ -13,6 +13,7 @@ import traceback
 from itertools import product
 from pathlib import Path
 
+from tests.soak import team
 from tests.soak.callers import CallFailed, RawCaller, make_callers
 from tests.soak.checks import ALLOWED_GROWTH, Book, grown
 from tests.soak.stage import FAULTS, SICK, SICK_TIMEOUT, UPSTREAMS, Stage
@@ -135,43 +136,59 @@ class Soak:
         return sample
 
     def report(self):
-        book = self.book
-        for title, counts in (("Calls", book.outcomes), ("Disturbances", book.disturbances)):
-            print(f"\n{title}: {counts.total():,}")
-            for name, number in sorted(counts.items()):
-                print(f"  {name:<32}{number:>9,}")
         print("\nSlowest call, in seconds")
-        for name, took in sorted(book.slowest.items()):
+        for name, took in sorted(self.book.slowest.items()):
             print(f"  {name:<32}{took:>9.1f}")
-        for name in self._inspectors if self.samples else ():
-            print(f"\nThe {name} gateway at rest, after warm-up and after each later round")
-            for measure in (*ALLOWED_GROWTH, "pool threads"):
-                print(f"  {measure:<14}" + "".join(f"{sample[name][measure]:>10,}" for sample in self.samples))
-        for kind, details in book.violations.items():
-            print(f"\nVIOLATION {kind}: {len(details)}", *details[:8], sep="\n  ")
+
+
+def report(soak):
+    book = soak.book
+    for title, counts in (("Calls", book.outcomes), ("Disturbances", book.disturbances)):
+        print(f"\n{title}: {counts.total():,}")
+        for name, number in sorted(counts.items()):
+            print(f"  {name:<42}{number:>9,}")
+    soak.report()
+    for name in soak.samples[0] if soak.samples else ():
+        print(f"\nThe {name} gateway at rest, after warm-up and after each later round")
+        for measure in (*ALLOWED_GROWTH, "pool threads"):
+            print(f"  {measure:<14}" + "".join(f"{sample[name][measure]:>10,}" for sample in soak.samples))
+    for kind, details in book.violations.items():
+        print(f"\nVIOLATION {kind}: {len(details)}", *details[:8], sep="\n  ")
+
+
+def run_part(soak, plan, callers, options):
+    started = time.monotonic()
+    asyncio.run(soak.run(**{key: vars(options).get(key) or usual for key, usual in plan.items()}))
+    report(soak)
+    verdict = "FAILED" if soak.book.violations else "Passed"
+    print(f"\n{verdict}: seed {options.seed}, {callers} callers, {time.monotonic() - started:.0f} s.\n", flush=True)
+    return not soak.book.violations
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--short", action="store_true", help="4,000 calls instead of 100,000")
+    parser.add_argument("--short", action="store_true", help="a few thousand calls in each part")
+    parser.add_argument("--only", choices=["faults", "team"], help="one of the two parts")
     parser.add_argument("--calls", type=int, help="in each round, if not the usual number")
-    parser.add_argument("--seconds", type=int, help="the time allowed, for a slow or busy machine")
-    plants = ["repeat", "crossed", "leak"]
+    parser.add_argument("--people", type=int, default=team.PEOPLE, help="in the team")
+    parser.add_argument("--seconds", type=int, help="the time allowed for each part, on a slow or busy machine")
+    plants = ["repeat", "crossed", "leak", "mix-up"]
     parser.add_argument("--plant", action="append", default=[], choices=plants, help="a fault that must be caught")
     options = parser.parse_args()
-    folder, started = Path(tempfile.mkdtemp(prefix="soak-")), time.monotonic()
+    folder, outcomes = Path(tempfile.mkdtemp(prefix="soak-")), []
     logging.basicConfig(filename=folder / "callers.log")
     logging.captureWarnings(True)
-    soak = Soak(folder, options.seed, options.plant)
-    plan = SHORT if options.short else FULL
-    asyncio.run(soak.run(**{key: vars(options).get(key) or usual for key, usual in plan.items()}))
-    soak.report()
-    summary = f"seed {options.seed}, {CALLERS} callers, {time.monotonic() - started:.0f} s"
-    if soak.book.violations:
-        sys.exit(f"\nFAILED: {summary}. The gateways' logs and the ledger are in {folder}.")
+    if options.only != "team":
+        soak = Soak(folder, options.seed, options.plant)
+        outcomes.append(run_part(soak, SHORT if options.short else FULL, CALLERS, options))
+    if options.only != "faults":
+        (folder / "team").mkdir()
+        soak = team.TeamSoak(folder / "team", options.seed, options.plant, options.people)
+        outcomes.append(run_part(soak, team.SHORT if options.short else team.FULL, options.people, options))
+    if not all(outcomes):
+        sys.exit(f"The gateways' logs and the ledgers are in {folder}.")
     shutil.rmtree(folder)
-    print(f"\nPassed: {summary}.")
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ class Stage:
         self.ledger, self._config = folder / "ledger", folder / "gateway.json"
         self.gateways, self._listeners = {}, {}
         remote = [each.name for each in UPSTREAMS if each.transport in ("http", "sse")]
-        self._ports = dict(zip([*remote, "gateway"], _unused_ports(), strict=False))
+        self._ports = dict(zip([*remote, "gateway"], unused_ports(), strict=False))
         self.port = self._ports["gateway"]
         self._edits = 0
         self._busy = {each: asyncio.Lock() for each in [*SICK, EDITED]}
@@ -64,7 +64,7 @@ class Stage:
         await self._serve("http", "--transport", "http", "--port", str(self.port))
         for name in stdio_gateways:
             await self._serve(name)
-        await _until(lambda: listening(self.port))
+        await until(lambda: listening(self.port))
 
     async def _serve(self, name, *flags):
         with (self.folder / f"{name}.log").open("w") as log:
@@ -86,7 +86,7 @@ class Stage:
         self._listeners[upstream] = await asyncio.create_subprocess_exec(
             sys.executable, *self._arguments(upstream), "--port", str(port), stdin=subprocess.PIPE
         )
-        await _until(lambda: listening(port))
+        await until(lambda: listening(port))
 
     def _entry(self, upstream):
         if upstream.transport == "stdio":
@@ -121,14 +121,14 @@ class Stage:
     async def harm(self, upstream, fault, seconds):
         async with self._busy[upstream]:
             with suppress(TimeoutError):  # it may be starting again
-                await _until(lambda: self._processes(upstream), 5)
+                await until(lambda: self._processes(upstream), 5)
             processes = self._processes(upstream)
             self._book.disturbances[f"upstream: {fault}"] += bool(processes)
             first = {"kill": "SIGKILL", "freeze": "SIGSTOP", "cut answer": "SIGUSR1", "cut request": "SIGUSR2"}[fault]
-            _signal(processes, signal.Signals[first])
+            send_signal(processes, signal.Signals[first])
             await asyncio.sleep(seconds if fault == "freeze" else seconds / 8)
             if fault == "freeze":
-                _signal(processes, signal.SIGCONT)
+                send_signal(processes, signal.SIGCONT)
             elif fault == "kill" and upstream in self._listeners:
                 await self._listeners[upstream].wait()
                 await self._listen(upstream)
@@ -158,7 +158,7 @@ class Stage:
                 gateway.terminate() if name == "http" else gateway.stdin.close()
         for name, gateway in self.gateways.items():
             with suppress(TimeoutError):
-                await _until(lambda: gateway.returncode is not None, 30)  # noqa: B023
+                await until(lambda: gateway.returncode is not None, 30)  # noqa: B023
             if gateway.returncode != 0:
                 self._book.violation("unclean end", f"the {name} gateway's exit code is {gateway.returncode}")
         own = {listener.pid for listener in self._listeners.values()}
@@ -168,25 +168,25 @@ class Stage:
 
     async def clear(self):
         self._family()
-        _signal(self._seen, signal.SIGKILL)
+        send_signal(self._seen, signal.SIGKILL)
         for process in [*self.gateways.values(), *self._listeners.values()]:
             process.stdin.close()
             await process.wait()
 
 
-def _unused_ports():
+def unused_ports():
     """Below the range that the system hands out, so that no connection takes a port while its upstream is down."""
     first = 20_000 + os.getpid() % 500 * 20
     return (port for port in range(first, 32_000) if not listening(port))
 
 
-def _signal(processes, number):
+def send_signal(processes, number):
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.send_signal(number)
 
 
-async def _until(condition, seconds=60):
+async def until(condition, seconds=60):
     async with asyncio.timeout(seconds):
         while not condition():
             await asyncio.sleep(0.05)

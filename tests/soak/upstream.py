@@ -24,10 +24,12 @@ parser.add_argument("ledger")
 parser.add_argument("--port", type=int)
 parser.add_argument("--sockets", type=Path, help="a folder that holds a file for each open connection")
 parser.add_argument("--cross", action="store_true", help="a planted fault: now and then, use the last call's token")
+parser.add_argument("--credentials", help="a second ledger: each call's token, a credential it came with, and our pid")
 options = parser.parse_args()
 
 MODERN = options.era == "modern"
 LEDGER = os.open(options.ledger, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+CREDENTIALS = options.credentials and os.open(options.credentials, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 CAPABILITIES = {"tools": {"listChanged": True}}
 UNCACHED = {"ttlMs": 0, "cacheScope": "private"} if MODERN else {}
 FORM = {"type": "object", "properties": {"token": {"type": "string"}}, "required": ["token"]}
@@ -49,6 +51,15 @@ def record(line):
     os.write(LEDGER, f"{line}\n".encode())
 
 
+def record_credential(token, credential):
+    if CREDENTIALS:
+        os.write(CREDENTIALS, f"{token} {credential} {options.name}:{os.getpid()}\n".encode())
+
+
+def bearer(headers):
+    return headers.get("authorization", "none").removeprefix("Bearer ")
+
+
 def spoken(token):
     global last_token
     before, last_token = last_token, token
@@ -58,11 +69,14 @@ def spoken(token):
 class Session:
     """`send` is where the messages about one request go."""
 
-    def __init__(self):
-        self.running, self.questions = {}, {}
+    def __init__(self, credential):
+        self.running, self.questions, self.credential = {}, {}, credential
 
-    def take(self, message, send):
+    def take(self, message, send, headers=None):
         method = message.get("method")
+        if method == "tools/call":  # the session's own, and the request's if that is another
+            for credential in {self.credential, self.credential if headers is None else bearer(headers)}:
+                record_credential(message["params"]["arguments"]["token"], credential)
         if method is None:
             if (question := self.questions.get(message["id"])) and not question.done():
                 question.set_result(message)
@@ -179,7 +193,7 @@ async def serve_stdio():
         if is_cut:
             os._exit(3)
 
-    reader, session = asyncio.StreamReader(), Session()
+    reader, session = asyncio.StreamReader(), Session(os.environ.get("KEY"))
     loop = asyncio.get_running_loop()
 
     def read():  # on a thread, since Windows' loop cannot watch an ordinary pipe
@@ -207,6 +221,8 @@ async def serve_connection(reader, writer):
             body = await reader.readexactly(int(headers.get("content-length", 0)))
             verb, path, _ = start.split()
             route = route_sse if options.transport == "sse" else route_http
+            if path.startswith("/work/"):
+                route = route_rest
             running = route(verb, path, headers, json.loads(body or "{}"), writer)
     writer.transport.abort()
     if options.sockets:
@@ -215,13 +231,19 @@ async def serve_connection(reader, writer):
         running.cancel()
 
 
+def route_rest(verb, path, headers, message, writer):
+    record(token := path.removeprefix("/work/"))
+    record_credential(token, bearer(headers))
+    write(writer, head(200, b"Content-Type: text/plain\r\nContent-Length: %d\r\n" % len(token)) + token.encode())
+
+
 def route_sse(verb, path, headers, message, writer):
     if verb == "GET":
-        sessions[path := f"/messages/{uuid.uuid4().hex}"] = Session(), writer
+        sessions[path := f"/messages/{uuid.uuid4().hex}"] = Session(bearer(headers)), writer
         write(writer, head(200, STREAM) + chunk(f"event: endpoint\ndata: {path}\n\n".encode()))
     elif path in sessions:
         session, stream = sessions[path]
-        session.take(message, lambda reply: write(stream, event(reply), reply))
+        session.take(message, lambda reply: write(stream, event(reply), reply), headers)
         write(writer, head(202))
     else:
         write(writer, head(404))
@@ -230,7 +252,7 @@ def route_sse(verb, path, headers, message, writer):
 def route_http(verb, path, headers, message, writer):
     key, streaming = headers.get("mcp-session-id"), False
     if message.get("method") == "initialize":
-        sessions[key := uuid.uuid4().hex] = Session()
+        sessions[key := uuid.uuid4().hex] = Session(bearer(headers))
     named = f"Mcp-Session-Id: {key}\r\n".encode() if key else b""
 
     def send(reply):
@@ -244,7 +266,7 @@ def route_http(verb, path, headers, message, writer):
         streaming = True
         write(writer, data, reply)
 
-    session = Session() if MODERN else sessions.get(key)
+    session = Session(bearer(headers)) if MODERN else sessions.get(key)
     if session is None or "last-event-id" in headers:
         write(writer, head(404 if key else 400))
     elif verb == "GET":
@@ -252,7 +274,7 @@ def route_http(verb, path, headers, message, writer):
     elif verb == "DELETE":
         del sessions[key]
         write(writer, head(200))
-    elif task := session.take(message, send):
+    elif task := session.take(message, send, headers):
         return task
     else:
         write(writer, head(202))

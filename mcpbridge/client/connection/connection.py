@@ -206,7 +206,8 @@ class Connection:
                 while True:
                     try:
                         await self._hold(session, session.opened(sse=sse, mode=mode, caller=caller), opening, scope)
-                        break
+                        if self._opening is not opening or opening.done():
+                            break
                     except Exception as raised:
                         if self._opening is not opening or opening.done():
                             raise
@@ -253,6 +254,8 @@ class Connection:
             await self._listener.session_opened(session)
             if self._opening is not opening:
                 return  # closed meanwhile
+            if session.variables is not self.options.variables:
+                return  # replaced meanwhile, so the calls that wait get a session with the new ones
             scope.deadline = float("inf")
             # A server that ignores the probe for 2026-07-28 costs ten seconds, so it is probed only once.
             self._mode = self.options.protocol if session.modern else "legacy"

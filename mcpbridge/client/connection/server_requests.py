@@ -50,12 +50,13 @@ class InFlightCall:
         "name",
         "task",
         "task_id",
+        "times_asked",
         "woken",
     )
 
     def __init__(self, name: str, channel: Channel, capabilities: Json, deadline: Deadline) -> None:
         self.name, self.channel, self.capabilities, self.deadline = name, channel, capabilities, deadline
-        self.abandoned = False
+        self.abandoned, self.times_asked = False, 0
         self.credentials: CallerCredentials | None = None
         self.task_id: str | None = None
         """The server's task that it is about."""
@@ -213,6 +214,7 @@ class ServerRequestRouter:
             raise question.refusal()
         reply: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         call.input_requests.append((question, reply))
+        call.times_asked += 1
         call.woken.set()
         return await reply
 
@@ -249,9 +251,11 @@ class ServerRequestRouter:
         if not all(call.abandoned for call in suspects) and self._has_strays_besides(suspects[0]):
             self._reconnect()
             raise ToolInvocationError(f"{_UNCLEAR} It may be a cancelled call's, so the connection is being renewed.")
-        return min(
-            suspects, key=lambda call: (call.abandoned, not self._asks.get(call.name, True), len(call.input_requests))
-        )
+        return min(suspects, key=self._unlikelihood)
+
+    def _unlikelihood(self, call: InFlightCall) -> tuple[bool, bool, int, int]:
+        """One that has had its answer is about to end, and would take another's input request with it."""
+        return call.abandoned, not self._asks.get(call.name, True), len(call.input_requests), call.times_asked
 
     def _forget(self, call: InFlightCall) -> None:
         del self._open[call]
