@@ -171,6 +171,7 @@ def plan_gateway(config: Config, flags: Sequence[str], unsaved: Mapping[str, Col
     """
     launch = Launch(Target("config", str(config.path)), list(flags), config=config)
     launch.need(_references([each.model_dump() for each in config.middleware]))
+    launch.need(_references(config.tasks))
     commands, is_remote = [], False
     for name, entry in config.enabled.items():
         launch.need(each for each in variables_of(entry) if each[0] not in unsaved.get(name, ()))

@@ -12,6 +12,7 @@ from mcpbridge.core.callers import KINDS
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.names import matches
 from mcpbridge.core.schema.sections import shown_key
+from mcpbridge.core.secrets.settings import literal_names
 from mcpbridge.core.text import suggest
 from mcpbridge.doctor.reports import Report
 from mcpbridge.gateway.auth import auth_providers, by_kind
@@ -43,8 +44,11 @@ def check_audit_files(report: Report, middlewares: Sequence[Middleware]) -> None
 
 async def check_redis(report: Report, config: Config) -> None:
     """Fail `report` if the config shares its tasks through a Redis that cannot be used."""
+    options = TaskOptions.of(config.tasks)
+    if literal_names("tasks.redis", options.redis):
+        report.warn("secret", "The password in tasks.redis is written out. Put the URL in a variable, and refer to it.")
     try:
-        url = TaskOptions.of(config.tasks).redis_url()
+        url = options.redis_url()
     except ConfigError as error:
         report.fail("tasks", str(error))
         return

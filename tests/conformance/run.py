@@ -24,6 +24,7 @@ TASKS = (
     *("tasks-mrtr-input", "tasks-request-headers", "tasks-dispatch-and-envelope", "tasks-required-task-error"),
     "tasks-mrtr-composition",
 )
+NEEDS_REFUSAL = "tasks-required-task-error"
 # The optional scenarios that have to pass, by the revision that they run with.
 OPTIONAL = {
     "server": {
@@ -77,11 +78,12 @@ def require_none_forgotten(side):
         sys.exit(f"The suite has {side} scenarios that are neither run nor accounted for: {', '.join(forgotten)}.")
 
 
-def problems_in(folder, scenario):
+def problems_in(folder, scenario, *, may_skip=True):
     """What the suite recorded against a scenario. A warning counts, and so does a scenario that checked nothing."""
     files = list(Path(folder).glob(f"{scenario}-[0-9][0-9][0-9][0-9]-*/checks.json"))
     checks = [check for file in files for check in json.loads(file.read_text(encoding="utf-8"))]
-    bad = [check for check in checks if check["status"] in ("FAILURE", "WARNING")]
+    bad_statuses = ("FAILURE", "WARNING") if may_skip else ("FAILURE", "WARNING", "SKIPPED")
+    bad = [check for check in checks if check["status"] in bad_statuses]
     # The suite validates the messages of every scenario, even one whose own checks it skips.
     if not bad and not any(check["status"] == "SUCCESS" and check["id"] != "wire-schema-valid" for check in checks):
         return ["no check ran"]
@@ -90,12 +92,14 @@ def problems_in(folder, scenario):
 
 def check_server(url):
     """The problems of each scenario, by group. A run for a revision includes its optional scenarios."""
-    groups = {revision: {} for revision in REVISIONS} | {"optional": {}}
+    groups = {revision: {} for revision in REVISIONS} | {"tasks": {}, "optional": {}}
     for revision in REVISIONS:
         with tempfile.TemporaryDirectory() as folder:
             scenarios("server", "--url", url, "--requirements", revision, "-o", folder)
             for name in required("server", revision):
                 groups[revision][name] = problems_in(folder, f"server-{name}")
+            if revision == REVISIONS[-1]:
+                groups["tasks"] = {name: problems_in(folder, f"server-{name}", may_skip=False) for name in TASKS}
             for name in OPTIONAL["server"][revision]:
                 groups["optional"][f"{name} ({revision})"] = problems_in(folder, f"server-{name}")
     return groups
@@ -130,6 +134,17 @@ def served(target):
         yield f"http://127.0.0.1:{port}/mcp"
 
 
+def problems_of_refusing_gateway(url):
+    """By default a gateway waits on behalf of a caller without tasks, where this scenario wants that caller refused."""
+    config = {"mcpServers": {"fixtures": {"url": url, "prefix": ""}}, "tasks": {"enforce_required": True}}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "gateway.json")
+        path.write_text(json.dumps(config))
+        with served(path) as gateway:
+            scenarios("server", "--url", gateway, "--scenario", NEEDS_REFUSAL, "-o", folder)
+        return problems_in(folder, f"server-{NEEDS_REFUSAL}", may_skip=False)
+
+
 def check(part):
     require_none_forgotten("client" if part == "client" else "server")
     if part == "client":
@@ -138,7 +153,9 @@ def check(part):
         if part == "server":
             return check_server(url)
         with served(url) as gateway:
-            return check_server(gateway)
+            groups = check_server(gateway)
+        groups["tasks"][NEEDS_REFUSAL] = problems_of_refusing_gateway(url)
+        return groups
 
 
 def main(parts):

@@ -16,8 +16,10 @@ import httpx
 import pytest
 
 from mcpbridge import MCPToolset, SSEServerInfo, StreamableHttpServerInfo, ToolInvocationError
+from tests.deploy.task_callers import TASK_TOOLS, TaskCaller, Work
 from tests.support import workshop
 from tests.support.processes import CLI, ROOT, eventually, free_port, listener
+from tests.support.redis_server import redis_server
 from tests.support.wire import HTTP, INITIALIZE, envelope, post, text
 
 pytestmark = [pytest.mark.nginx, pytest.mark.timeout(240)]
@@ -74,7 +76,7 @@ class Site:
 
 
 @contextmanager
-def deployed(*flags, servers=None):
+def deployed(*flags, servers=None, **more_config):
     nginx = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
     assert nginx, "nginx is not installed. Run `make nginx`."
     with ExitStack() as stack:
@@ -82,7 +84,7 @@ def deployed(*flags, servers=None):
         folder.chmod(0o755)  # started by root, nginx's workers are another user
         (folder / "tools.py").write_text(TOOLS)
         config = {"local": ["tools.py"], "mcpServers": servers or {}, "auth": {"tokens": [{"env": "TOKEN"}]}}
-        (folder / "gateway.json").write_text(json.dumps(config))
+        (folder / "gateway.json").write_text(json.dumps(config | more_config))
         shipped, replicas = (ROOT / "configs" / "nginx.conf").read_text(), {}
         shared = {"TOKEN": TOKEN, "MCPBRIDGE_STATE_KEYS": secrets.token_hex(32)}
         for name, shipped_port in (("a", 8001), ("b", 8002)):
@@ -168,6 +170,39 @@ def test_calls_go_on_when_a_replica_is_killed_and_none_runs_twice(tmp_path):
         assert eventually(lambda: not any(each.connection.live for each in callers[2:]), 60)
         assert {each["where"].invoke() for each in callers for _ in range(3)} == {survivor}
     assert log.read_text() == home
+
+
+def test_no_task_runs_twice_and_nobody_hangs_when_a_replica_is_killed(tmp_path):
+    works = [Work(tmp_path / str(number)) for number in range(12)]
+    with ExitStack() as stack:
+        pool, redis = stack.enter_context(ThreadPoolExecutor(4)), stack.enter_context(redis_server())
+        site = stack.enter_context(deployed(local=[str(TASK_TOOLS)], tasks={"redis": redis.url, "lost_after": 3}))
+        polling = TaskCaller(site.url, TOKEN)
+        tasks = {work: polling.begin("job", folder=work.folder) for work in works[:8]}
+        callers = [stack.enter_context(site.caller()) for _ in works[8:]]
+        waiting = {}
+        for work, caller in zip(works[8:], callers, strict=True):
+            waiting[work] = pool.submit(caller["job"].invoke, folder=work.folder)
+            assert eventually(lambda work=work: work.log("runs"), 60)
+        assert eventually(lambda: all(work.log("runs") for work in works), 60)
+        homes = {work: work.log("runs") for work in works}
+        assert {homes[work] for work in tasks} == {"a", "b"}
+
+        doomed = homes[works[-1]]
+        site.replicas.pop(doomed).kill()
+        for work in works:
+            work.finish()
+        for work, task in tasks.items():
+            if homes[work] == doomed:
+                assert "may have run" in polling.until(task, status="failed")["error"]["message"]
+            else:
+                assert polling.outcome(task).endswith(f"finished on {homes[work]}")
+        for work, call in waiting.items():
+            if homes[work] == doomed:
+                assert "may have run" in str(call.exception(60))
+            else:
+                assert call.result(60).endswith(f"finished on {homes[work]}")
+    assert {work: work.log("runs") for work in works} == homes
 
 
 def test_a_replica_that_is_stopped_finishes_its_call_and_costs_nobody_another(tmp_path):

@@ -263,14 +263,16 @@ def test_a_wrong_password_is_named_as_the_reason_and_not_shown(fleet, new_work):
     assert "a-wrong-password" not in refusal + fleet.log("e")
 
 
-def test_the_doctor_tries_redis(fleet, tmp_path):
+def test_the_doctor_tries_redis(fleet, tmp_path, monkeypatch):
     def findings(url):
         (tmp_path / "gateway.json").write_text(json.dumps({"local": [str(TASK_TOOLS)], "tasks": {"redis": url}}))
         return [
             finding.message for report in diagnose(tmp_path / "gateway.json").servers for finding in report.findings
         ]
 
-    assert findings(fleet.redis.url) == []
-    (finding,) = findings(fleet.redis.url.replace(PASSWORD, "a-wrong-password"))
-    assert "tasks would be refused" in finding
-    assert "a-wrong-password" not in finding
+    monkeypatch.setenv("REDIS_URL", fleet.redis.url)
+    assert findings("${REDIS_URL}") == []
+    written_out, refused = findings(fleet.redis.url.replace(PASSWORD, "a-wrong-password"))
+    assert "written out" in written_out
+    assert "tasks would be refused" in refused
+    assert "a-wrong-password" not in written_out + refused
