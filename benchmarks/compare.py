@@ -97,8 +97,8 @@ def command_line():
         yield "mcpbridge --help, ms", "", name, (time.perf_counter() - started) * 1e3
 
 
-def report(figures):
-    print("| Work | Protocol | mcpbridge | Peers | Ratio (target) |\n|---|---|---|---|---|")
+def rows_of(figures):
+    """Each row of the table: the cells that name it, and the rest."""
     for work, targets in TARGETS.items():
         for protocol, runs in figures.get(work, {}).items():
             medians = {name: statistics.median(values) for name, values in runs.items()}
@@ -112,7 +112,18 @@ def report(figures):
                 missed = "" if (ratio >= target if is_rate else ratio <= target) else ", MISSED"
                 ratios.append(f"{ratio:.2f} of {peer} ({'≥' if is_rate else '≤'} {target}{missed})")
             ours, peers = shown.pop("mcpbridge"), "; ".join(f"{name} {figure}" for name, figure in shown.items())
-            print(f"| {work} | {protocol} | {ours} | {peers} | {'; '.join(ratios)} |")
+            yield f"| {work} | {protocol} |", f" {ours} | {peers} | {'; '.join(ratios)} |"
+
+
+def rewrite(page, rows):
+    lines = page.read_text("utf-8").splitlines()
+    for name, rest in rows.items():
+        found = [number for number, line in enumerate(lines) if line.startswith(name)]
+        for number in found:
+            lines[number] = name + rest
+        if not found:
+            print(f"{page} has no row {name}", file=sys.stderr)
+    page.write_text("\n".join([*lines, ""]), "utf-8")
 
 
 def main():
@@ -122,6 +133,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts), help="the rows to measure")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=load.SECONDS, help="how long each rate is measured for")
+    parser.add_argument("--page", type=Path, help="replace the measured rows in this Markdown file")
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     parser.add_argument("--descriptions", nargs="+", type=Path, default=[], help="more OpenAPI descriptions to load")
     options = parser.parse_args()
@@ -133,7 +145,11 @@ def main():
         for part in options.only:
             for work, protocol, name, value in parts[part]():
                 figures[work][protocol][name].append(value)
-    report(figures)
+    rows = dict(rows_of(figures))
+    print("| Work | Protocol | mcpbridge | Peers | Ratio (target) |\n|---|---|---|---|---|")
+    print(*(name + rest for name, rest in rows.items()), sep="\n")
+    if options.page:
+        rewrite(options.page, rows)
     if "openapi" in options.only:
         openapi.report_loading(options.descriptions)
     if options.chart:
