@@ -189,7 +189,8 @@ def test_no_task_runs_twice_and_nobody_hangs_when_a_replica_is_killed(tmp_path):
         assert {homes[work] for work in tasks} == {"a", "b"}
 
         doomed = homes[works[-1]]
-        site.replicas.pop(doomed).kill()
+        site.replicas[doomed].kill()
+        site.replicas[doomed].wait(60)
         for work in works:
             work.finish()
         for work, task in tasks.items():
