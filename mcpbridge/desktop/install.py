@@ -82,7 +82,7 @@ def install(
         )
     entry = launch.entry(known, write_secrets=write_secrets, inputs=file.inputs)
     if _action_on(file, name, entry, force) == "unchanged":
-        return Installation("unchanged", name, file.path, warnings=_doubled(file, name, launch))
+        return Installation("unchanged", name, file.path, warnings=_warnings(file, name, launch))
     tools = None
     if check:
         from mcpbridge.desktop.trial import try_launch  # only this needs the SDK
@@ -95,7 +95,7 @@ def install(
             file.set_entry(name, entry)
         backup = None if dry_run else file.save(backup=True)
     variables = tuple(key for key, is_required in launch.variables.items() if is_required and known.passes_variables)
-    return Installation(action, name, file.path, file.diff(), backup, tools, variables, _doubled(file, name, launch))
+    return Installation(action, name, file.path, file.diff(), backup, tools, variables, _warnings(file, name, launch))
 
 
 def uninstall(
@@ -145,6 +145,16 @@ def _action_on(file: ClientFile, name: str, entry: Json, force: bool) -> Action:
             "Choose another name with --name, or replace it with --force (add --dry-run to see the change)."
         )
     return "replaced"
+
+
+def _warnings(file: ClientFile, name: str, launch: Launch) -> tuple[str, ...]:
+    entries = launch.config.enabled if launch.config is not None and "--as" not in launch.flags else {}
+    needs_caller = [
+        f"{server} takes values from each caller, so it is offered only if you add --as NAME to the entry's args."
+        for server, entry in entries.items()
+        if entry.taken_from_callers
+    ]
+    return (*_doubled(file, name, launch), *needs_caller)
 
 
 def _doubled(file: ClientFile, name: str, launch: Launch) -> tuple[str, ...]:

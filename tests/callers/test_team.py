@@ -100,13 +100,17 @@ def test_an_edit_to_an_env_file_or_a_revocation_touches_only_that_caller(team, c
     ada = team.about("ada")
     assert ada["env"]["KEY"] == "ada.second-secret"
     assert team.said("ada", "own__complain") == "bad key ***"
-    assert eventually(lambda: "bad key ***" in caplog.text)
+    assert eventually(lambda: "[own for ada] bad key ***" in caplog.text)
     assert "The env file of ada has a new KEY" in caplog.text and "-secret" not in caplog.text
 
     del team.tokens[0]
     team.write(servers)
     assert eventually(lambda: not alive(ada["pid"]))
     assert team.about("bob")["pid"] == bobs
+    team.tokens[0]["envFile"] = "people/ada.env"
+    team.write(servers)
+    assert eventually(lambda: not alive(bobs))
+    bobs = team.about("bob")["pid"]
     team.write({"own": team.program("edited", env=KEY)})
     assert eventually(lambda: not alive(bobs))
     assert team.about("bob")["args"] == ["edited"]

@@ -15,6 +15,9 @@ from mcpbridge import (
     lock_config,
 )
 from mcpbridge.config.reader import read_config
+from mcpbridge.desktop.bundles.pack import pack
+from mcpbridge.desktop.ejecting import eject_servers
+from mcpbridge.desktop.install import install
 from tests.support.processes import CLI, ROOT, cli
 from tests.support.wire import Wire, text
 
@@ -34,6 +37,8 @@ def test_lock_and_doctor_list_as_the_first_who_can_or_as_told(config):
     own, plain = diagnose(config, caller="ada").servers
     assert (own.caller, own.tools, plain.status, plain.tools) == ("ada", 5, "ok", 5)
     assert [each.message.partition(".")[0] for each in own.findings] == ["No KEY for: guest"]
+    (config.parent / "people" / "bob.env").unlink()
+    assert "bob.env, does not exist" in diagnose(config).servers[0].findings[0].message
     with pytest.raises(ConfigError, match=r"no caller named 'adda'\. Did you mean 'ada'"):
         check_lock(config, caller="adda")
 
@@ -78,6 +83,14 @@ def test_in_python_a_caller_brings_their_file_and_the_saved_form_holds_no_value(
         assert toolset.to_dict() == saved
         with pytest.raises(ToolConnectionError, match="needs their own KEY"):
             toolset.for_caller(Caller("ada"))["own__about"].invoke()
+
+
+def test_a_desktop_client_is_not_given_an_entry_that_needs_a_caller_in_silence(config, tmp_path):
+    options = {"config_path": tmp_path / "cursor.json", "dry_run": True}
+    assert "own takes values from each caller" in install("cursor", config, check=False, **options).warnings[0]
+    assert "own cannot go back: it takes values" in eject_servers("cursor", config, **options).notes[0]
+    with pytest.raises(ConfigError, match="a bundle has one user"):
+        pack(config, output=tmp_path / "team.mcpb")
 
 
 def test_the_stored_forms_open():

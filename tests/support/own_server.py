@@ -8,9 +8,10 @@ import os
 import sys
 import time
 
+ANY = {"type": "object", "properties": {}}
 TOOLS = [
-    {"name": "about", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},
-    *({"name": name, "inputSchema": {"type": "object"}} for name in ("ask", "crash", "link", "complain")),
+    {"name": "about", "inputSchema": ANY, "annotations": {"readOnlyHint": True}},
+    *({"name": name, "inputSchema": ANY} for name in ("ask", "crash", "link", "complain")),
 ]
 about = {"pid": os.getpid(), "args": sys.argv[1:], "env": dict(os.environ), "cwd": os.getcwd(), "roots": None}  # noqa: PTH109
 with open(os.environ["STARTS"], "a") as starts:  # noqa: PTH123

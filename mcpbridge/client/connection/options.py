@@ -34,5 +34,7 @@ class Options:
     """On one caller's own connection, their latest. Each HTTP request takes them as it is sent."""
     variables: CallerVariables | None = None
     """On one caller's own connection, the latest values for `${caller:NAME}`. A session keeps those it began with."""
+    caller_name: str | None = None
+    """On one caller's own connection, whose it is."""
     take_slot: Callable[[], Awaitable[Callable[[], object]]] | None = None
     """In a pool, waits until there is room for a session, and returns the way to say that it has ended."""

@@ -41,6 +41,7 @@ from mcpbridge.core.content import Json
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.secrets.personal import CallerVariables
+from mcpbridge.core.text import printable, shorten
 from mcpbridge.protocol.tracing import TracerWatch
 
 __all__ = ["KINDS", "Listing", "Options", "ProtocolMode", "Session"]
@@ -155,6 +156,8 @@ class Session:
     async def _connect(self, stack: AsyncExitStack) -> None:
         options, endpoint, dispatcher = self.options, self.options.endpoint.bound_to(self.variables), self._dispatcher
         name, limit = options.name, options.max_message_bytes
+        if options.caller_name is not None:
+            name = f"{name} for {printable(shorten(options.caller_name, 80))}"  # in the log, among others' lines
         if isinstance(endpoint, StdioServerInfo):
             self.process = StdioTransport(
                 endpoint, name, limit, dispatcher.receive, dispatcher.fail, self._on_lost, self.head_start

@@ -102,7 +102,7 @@ class PerCallerToolset(ConnectedToolset):
     def _dedicate_to(self, caller: Caller) -> None:
         original = self.connection
         self.idle_timeout = self.idle_timeout or IDLE_SECONDS
-        self._start_cold(replace(original.options, take_slot=self._take_slot))
+        self._start_cold(replace(original.options, take_slot=self._take_slot, caller_name=caller.name))
         self.connection.host_loop = original.host_loop
         self.serve_only(caller)
         if original.options.audience is not None:

@@ -44,7 +44,7 @@ class VariablesReader:
         """The same object for as long as the values are the same.
 
         Raises:
-            UnusableVariables: It says which, and holds no value and no path.
+            UnusableVariables: It says which, and holds no value.
         """
         if not isinstance(self._outcome, CallerVariables) or self.is_stale:
             self._status = await _at_rest(self._path)
