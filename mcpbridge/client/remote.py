@@ -120,7 +120,8 @@ class RemoteTool(Tool):
                 "parameters": without_properties(definition["inputSchema"], self._fixed),
             }
         )
-        self._unwraps = self._wraps or is_result_wrapper(definition.get("outputSchema"))
+        is_marked = wire.WRAPPED_RESULT in (self.meta or ())
+        self._unwraps = self._wraps or is_marked or is_result_wrapper(definition.get("outputSchema"))
         self.unknown_fields = wire.extra_of(definition, wire.TOOL_KEYS.values())
 
     @property

@@ -111,7 +111,7 @@ class Service:
         """Refuse new calls, and give those in flight and the running tasks some time to end."""
         self.draining = True
         deadline = asyncio.get_running_loop().time() + seconds
-        while (self.in_flight or self.tasks.running) and asyncio.get_running_loop().time() < deadline:
+        while (self.in_flight or self.tasks.is_busy) and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.02)
         await self.tasks.stop()  # while those who wait for one can still be told
 

@@ -48,10 +48,17 @@ class TaskRunner:
         self._running: dict[LongCall, str] = {}
         self._running_by_owner: Counter[str] = Counter()
         self._is_stopping = False
+        self._followed: list[str] = []
 
     @property
     def running(self) -> int:
         return len(self._running)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a task may yet end without a new request. One that needs input cannot, unless someone follows it."""
+        records = (call.record for call in self._running)
+        return any(each is None or not each.input_requests or each.id in self._followed for each in records)
 
     def on_lost(self, record: TaskRecord) -> None:
         """This replica has failed a task because another died."""
@@ -129,13 +136,17 @@ class TaskRunner:
         """Wait for a task's end, or for `seconds`, and meanwhile put its input requests to `ask`."""
         clock = asyncio.get_running_loop().time
         deadline = clock() + seconds
-        while not record.has_ended and (left := deadline - clock()) > 0:
-            record = await self.rerun_if_due(record, channel)
-            if record.input_requests:
-                await self._relay_first_request(record, ask)
-            before, record = record, await self._next(record, left)
-            if on_message is not None and not record.has_ended and record.message not in (None, before.message):
-                on_message(record.message or "")
+        self._followed.append(record.id)
+        try:
+            while not record.has_ended and clock() < deadline:
+                record = await self.rerun_if_due(record, channel)
+                if record.input_requests:
+                    await self._relay_first_request(record, ask)
+                before, record = record, await self._next(record, max(0, deadline - clock()))
+                if on_message and record.message and record.message != before.message and not record.has_ended:
+                    on_message(record.message)
+        finally:
+            self._followed.remove(record.id)
         return record
 
     async def _next(self, seen: TaskRecord, seconds: float) -> TaskRecord:

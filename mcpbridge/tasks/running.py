@@ -89,10 +89,13 @@ class LongCall:
             await self._answerable
         except asyncio.CancelledError:
             self._work.cancel()
+            await asyncio.wait([self._work])  # as a plain call's request lasts while its tool cleans up
             raise
         finally:
             if timer is not None:
                 timer.cancel()
+        if self.record is None and self._work.cancelled():  # by `fail`, while its record was being created
+            raise ToolInvocationError("The server stopped the call. It may have partly run.")
         return self.record or self._work.result()
 
     async def begin(self) -> None:

@@ -1,6 +1,6 @@
 """Makes long calls with the Python SDK 1.x's client or FastMCP's, and prints what it saw, as JSON.
 
-Usage: python_tasks.py (tasks | detached | fastmcp) (http URL | sse URL | stdio COMMAND ARG...)
+Usage: python_tasks.py (tasks | detached | fastmcp-tasks | fastmcp-detached) (http URL | sse URL | stdio COMMAND ARG...)
 """
 
 import asyncio
@@ -35,6 +35,9 @@ def fastmcp_client():
     from fastmcp import Client
     from fastmcp.client.transports import StdioTransport
 
+    if way == "fastmcp-tasks":
+        import fastmcp_tasks  # noqa: F401 - which makes its clients declare the extension
+
     async def accept(*_):
         return {"value": "yes"}
 
@@ -66,6 +69,22 @@ async def as_task(session, name, given, cancel=False):
         return {"taskId": task_id, "error": str(error)}
 
 
+async def as_fastmcp_task(client, name, given, cancel=False):
+    from fastmcp_tasks import call_tool_task
+
+    if name == "add":
+        return as_seen(None, await client.call_tool_mcp(name, given))
+    task = await call_tool_task(client, name, given, raise_on_error=False)
+    if cancel:
+        await task.cancel()
+        return {"taskId": task.task_id, "error": (await task.wait()).status}
+    result = await task.result()
+    if result.is_error:
+        return {"taskId": task.task_id, "error": result.content[0].text}
+    content = [{"text": block.text} for block in result.content]
+    return {"taskId": task.task_id, "result": {"content": content, "structuredContent": result.structured_content}}
+
+
 async def detached(call_tool, name, given, cancel=False):
     result = await call_tool(name, given)
     task_id = (result.meta or {}).get(ID)
@@ -77,10 +96,13 @@ async def detached(call_tool, name, given, cancel=False):
 
 
 async def main():
-    async with fastmcp_client() if way == "fastmcp" else sdk_session() as client:
+    is_fastmcp = way.startswith("fastmcp")
+    async with fastmcp_client() if is_fastmcp else sdk_session() as client:
         await client.list_tools()
-        call_tool = client.call_tool_mcp if way == "fastmcp" else client.call_tool
-        call = partial(as_task, client) if way == "tasks" else partial(detached, call_tool)
+        if way.endswith("tasks"):
+            call = partial(as_fastmcp_task if is_fastmcp else as_task, client)
+        else:
+            call = partial(detached, client.call_tool_mcp if is_fastmcp else client.call_tool)
         seen = {
             "quick": await call("add", {"a": 1, "b": 2}),
             "slow": await call("measure", {"seconds": 0.6}),

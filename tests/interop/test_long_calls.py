@@ -1,25 +1,26 @@
 """Other people's clients make long calls to us: as tasks, and through `detach_after`."""
 
 import json
-import os
-import sys
 from pathlib import Path
 
 import pytest
 
 from mcpbridge import load_toolset
-from tests.support.peers import NODE, NODE_MODULES, OLD_SDK_PYTHON, PEERS, entry
+from tests.support.peers import NODE, NODE_MODULES, OLD_SDK_PYTHON, PEERS
 from tests.support.processes import CLI, run
 from tests.support.serving import serving
 
 pytestmark = pytest.mark.interop
 HERE = Path(__file__).parent
+FASTMCP_PYTHON = PEERS / "fastmcp_tasks" / "bin" / "python"
 TYPESCRIPT = [NODE, HERE / "typescript_tasks.mjs", NODE_MODULES]
 CLIENTS = {
     "typescript-tasks": [*TYPESCRIPT, "tasks"],
     "typescript-detached": [*TYPESCRIPT, "detached"],
     "python-1-tasks": [OLD_SDK_PYTHON, HERE / "python_tasks.py", "tasks"],
     "python-1-detached": [OLD_SDK_PYTHON, HERE / "python_tasks.py", "detached"],
+    "fastmcp-tasks": [FASTMCP_PYTHON, HERE / "python_tasks.py", "fastmcp-tasks"],
+    "fastmcp-detached": [FASTMCP_PYTHON, HERE / "python_tasks.py", "fastmcp-detached"],
 }
 TOOLS = """
 import asyncio
@@ -74,7 +75,8 @@ def check(done):
 
 @pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize("transport", ["stdio", "http", "sse"])
-def test_their_client_makes_long_calls(client, transport, tmp_path):
+def test_their_client_makes_long_calls(client, transport, tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTMCP_CHECK_FOR_UPDATES", "off")
     has_tasks = client.endswith("tasks")
     tools, tasks = write_tools(tmp_path, has_tasks), {} if has_tasks else DETACHING
     if transport == "stdio":

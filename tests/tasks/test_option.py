@@ -4,8 +4,17 @@ import json
 
 import pytest
 
-from mcpbridge import ComponentTool, ConfigError, PipelineTool, Tool, ToolServer, open_gateway, tool
-from mcpbridge import Pipeline, component
+from mcpbridge import (
+    ComponentTool,
+    ConfigError,
+    Pipeline,
+    PipelineTool,
+    Tool,
+    ToolServer,
+    component,
+    open_gateway,
+    tool,
+)
 from mcpbridge.config.reader import read_config
 
 
@@ -23,7 +32,7 @@ class Doubler:
 def pipeline_tool(**options):
     pipeline = Pipeline()
     pipeline.add_component("doubler", Doubler())
-    return PipelineTool(pipeline, "twice", "Doubles.", **options)
+    return PipelineTool(pipeline, name="twice", description="Doubles.", **options)
 
 
 MAKERS = {
@@ -35,9 +44,9 @@ MAKERS = {
 
 @pytest.mark.parametrize("task", [True, "required"])
 @pytest.mark.parametrize("kind", MAKERS)
-def test_every_kind_of_tool_keeps_the_option_when_saved_and_is_still_invoked_directly(kind, task, allow_loading):
+def test_every_kind_of_tool_keeps_the_option_when_saved_and_is_still_invoked_directly(kind, task):
     made = MAKERS[kind](task=task)
-    loaded = type(made).from_dict(json.loads(json.dumps(made.to_dict())))
+    loaded = type(made).from_dict(json.loads(json.dumps(made.to_dict())), allowed_modules=[__name__])
     assert loaded.task == task
     assert loaded.invoke(number=2) in (4, {"number": 4})
 
@@ -80,7 +89,9 @@ def test_a_gateway_hands_the_section_to_its_server(tmp_path):
     assert open_gateway(path).tasks == {"detach_after": 45}
 
 
-@pytest.mark.parametrize(("tasks", "is_ours"), [({"version": "2.0.0", "tasks": []}, False), ({"detach_after": 9}, True)])
+@pytest.mark.parametrize(
+    ("tasks", "is_ours"), [({"version": "2.0.0", "tasks": []}, False), ({"detach_after": 9}, True)]
+)
 def test_an_editors_own_tasks_are_left_alone(tasks, is_ours, tmp_path):
     path = tmp_path / ".vscode" / "mcp.json"
     path.parent.mkdir()

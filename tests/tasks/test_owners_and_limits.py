@@ -91,7 +91,9 @@ def test_without_auth_an_id_works_anywhere_and_only_its_session_lists_it(jobs):
         assert text(second.request("tasks/result", taskId=task_id)) == "3"
         assert text(polled(HttpCaller(url), task_id)) == "3"
 
-        misrouted = post(f"{url}/mcp", "tasks/get", {"taskId": task_id, "_meta": envelope(WITH_TASKS)}, {"Mcp-Name": "x"})
+        misrouted = post(
+            f"{url}/mcp", "tasks/get", {"taskId": task_id, "_meta": envelope(WITH_TASKS)}, {"Mcp-Name": "x"}
+        )
         assert (misrouted.status_code, misrouted.json()["error"]["code"]) == (400, -32020)
 
 
@@ -102,7 +104,10 @@ def test_the_number_of_running_tasks_is_limited_for_each_caller_and_for_all(jobs
         assert "tasks.max_running_per_caller" in text(ann.call("count"))
         begin(bob, "count")
         assert "(tasks.max_running)" in text(bob.call("count"))
-        assert "(tasks.max_running)" in Session(url, "bob").request("tools/call", name="count", task={})["error"]["message"]
+        assert (
+            "(tasks.max_running)"
+            in Session(url, "bob").request("tools/call", name="count", task={})["error"]["message"]
+        )
         assert text(bob.call("add", a=1, b=2)) == "3"
         assert jobs.events == ["began"] * 3
         ann.request("tasks/cancel", taskId=first)

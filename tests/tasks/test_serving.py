@@ -45,7 +45,7 @@ def either(request):
 
 
 def test_each_version_is_told_of_its_own_design(jobs, modern, built_in):
-    assert modern.handshake["result"]["capabilities"]["extensions"] == {EXTENSION: {}}
+    assert modern.handshake["result"]["capabilities"]["extensions"][EXTENSION] == {}
     assert "tasks" not in modern.handshake["result"]["capabilities"]
     assert built_in.handshake["result"]["capabilities"]["tasks"]["requests"] == {"tools": {"call": {}}}
     support = {name: each.get("execution", {}).get("taskSupport") for name, each in built_in.tools().items()}

@@ -101,10 +101,10 @@ class ServedTasks(TaskRunner):
 
     async def call(self, tool: Tool, params: Json, context: Context, peer: Peer, work: Work) -> Json:
         """The result of `work`, or the task that it has become. From any loop."""
-        if self.detached is not None and tool.forwards:  # under search, a model may send every call through call_tool
-            name, arguments = map((params.get("arguments") or {}).get, ("name", "arguments"))
-            if isinstance(name, str) and name in self.detached.tools and isinstance(arguments, dict):
-                return await self.detached.call(name, arguments, context, peer)
+        if tool.forwards and self.detached is not None and _name_meant(tool, params) in self.detached.tools:
+            inner = params["arguments"]
+            arguments = inner["arguments"] if isinstance(inner.get("arguments"), dict) else {}
+            return await self.detached.call(inner["name"], arguments, context, peer)
         is_asked_for = peer.version == designs.BUILT_IN_VERSION and params.get("task") is not None
         self._require_fitting(tool, peer, is_asked_for)
         if not is_asked_for and not peer.takes_tasks and self.detached is None:
@@ -180,7 +180,7 @@ class ServedTasks(TaskRunner):
 
     def _terms(self, tool: Tool, params: Json, peer: Peer, *, caller_takes_tasks: bool) -> Terms:
         as_error = partial(self._as_error, tool.name, peer.modern)
-        terms = Terms(tool.name, as_error, caller_takes_tasks, connection=self.mark_of(peer))
+        terms = Terms(_name_meant(tool, params), as_error, caller_takes_tasks, connection=self.mark_of(peer))
         if tool.rerun and self.options.redis is not None:
             terms.rerun_arguments = params.get("arguments") or {}
         return terms
@@ -209,6 +209,12 @@ class ServedTasks(TaskRunner):
 
 def missing_extension(reason: str) -> MissingCapabilityError:
     return MissingCapabilityError(reason, {"extensions": {designs.EXTENSION: {}}})
+
+
+def _name_meant(tool: Tool, params: Json) -> str:
+    """Behind a search, a model sends its calls through `call_tool`."""
+    name = (params.get("arguments") or {}).get("name") if tool.forwards else None
+    return name if isinstance(name, str) else tool.name
 
 
 async def _has_become_a_task(call: LongCall) -> bool:
