@@ -89,7 +89,7 @@ bench: $(READY) .peers/node/.ready .peers/sdk/.ready .peers/fastmcp/.ready \
 		$(call bench_needs,openapi,.peers/gitea/.ready .peers/descriptions/.ready)
 	$(BIN)/python -m benchmarks.compare $(BENCH)
 
-peers: .peers/node/.ready .peers/time/.ready .peers/git/.ready .peers/sdk1/.ready
+peers: .peers/node/.ready .peers/time/.ready .peers/git/.ready .peers/sdk1/.ready .peers/fastmcp_tasks/.ready
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed: make PYTHON=python3.11 ...")'
@@ -153,6 +153,7 @@ PEER_git := mcp-server-git==2026.10.19
 PEER_sdk1 := mcp==1.30.0
 PEER_sdk := mcp==2.4.1
 PEER_fastmcp := fastmcp==4.2.10
+PEER_fastmcp_tasks := fastmcp-tasks==4.2.8 fastmcp==4.2.8
 PEER_haystack := mcp-haystack==2.1.1
 
 .peers/%/.ready:
