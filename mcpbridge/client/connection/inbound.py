@@ -86,6 +86,9 @@ class Inbound:
     async def _ask(self, question: Question, task_id: str | None) -> Json:
         caller = self._caller
         if caller is not None and self.asks_directly:
+            waiter = None if task_id is None else await self._router.waiter_for(task_id)
+            if waiter is not None and waiter.channel.task_id is not None:
+                caller = waiter.channel  # so that it is a request of the caller's own task
             if question.method not in CAPABILITY_OF or question.fits(caller.capabilities):
                 return await self._ask_directly(caller, question)
             return await self._callbacks.answer(question)

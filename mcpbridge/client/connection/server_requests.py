@@ -203,7 +203,7 @@ class ServerRequestRouter:
         if task_id is None:
             call = current_call.get() or await self._attribute(question)
         else:
-            call = await self._waiter_for(task_id)
+            call = await self.waiter_for(task_id)
         if call is None:
             return None
         if call is current_call.get() or not any(self._asks.get(each.name) for each in self._open):
@@ -218,7 +218,7 @@ class ServerRequestRouter:
         call.woken.set()
         return await reply
 
-    async def _waiter_for(self, task_id: str) -> InFlightCall | None:
+    async def waiter_for(self, task_id: str) -> InFlightCall | None:
         """A task may ask before the request for its result has gone out."""
         self._names_tasks = True
         deadline = time.monotonic() + _FIRST_CALL_WAIT

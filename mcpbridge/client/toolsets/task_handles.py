@@ -74,7 +74,7 @@ class TaskToolset(PerCallerToolset):
             timeout: Seconds to wait, not counting waits for a person's answer. None is no limit.
 
         Raises:
-            ToolTimeoutError: The task is still running after `timeout`.
+            ToolTimeoutError: There is no result after `timeout`.
             ToolInvocationError: It failed or was cancelled, or the server does not know it or cannot be reached.
         """
         return run_blocking(self.wait_for_task_async(handle, timeout), self.blocking_loop())
@@ -89,14 +89,17 @@ class TaskToolset(PerCallerToolset):
         if handle.result is not None:
             return tool.value_of(_mended(handle.result))
         async with self._reaching(handle, timeout) as task:
-            state = await task.get()
-            wait = TaskWait(task, {**state, "modern": task.is_modern})
+            wait = None
             try:
+                state = await asyncio.wait_for(task.get(), timeout)
+                wait = TaskWait(task, {**state, "modern": task.is_modern})
                 return tool.value_of(await wait.result())
             except TimeoutError:
-                raise ToolTimeoutError(f"The task of {task.what} is still running after {timeout:g} s.") from None
+                raise ToolTimeoutError(
+                    f"The task of {task.what} gave no result within {timeout:g} s. It was not cancelled."
+                ) from None
             finally:
-                if wait.has_ended:
+                if wait is not None and wait.has_ended:
                     self._end_request(handle)
 
     def cancel_task(self, handle: TaskHandle) -> None:

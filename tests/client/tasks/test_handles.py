@@ -52,7 +52,7 @@ def test_a_handle_outlives_its_toolset_and_a_wait_that_was_given_up(url, toolset
     assert label not in saved and "127.0.0.1" not in saved
     tools, handle = toolset(url, protocol=protocol), from_dict(json.loads(saved))
     assert eventually(lambda: tools.get_task(handle) == TaskStatus("working", f"{label} has begun"))
-    with pytest.raises(ToolTimeoutError, match=r"still running after 0.1 s"):
+    with pytest.raises(ToolTimeoutError, match=r"no result within 0.1 s. It was not cancelled"):
         tools.wait_for_task(handle, 0.1)
     jobs.released.add(label)
     assert tools.wait_for_task(handle) == asyncio.run(tools.wait_for_task_async(handle)) == [label]

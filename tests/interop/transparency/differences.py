@@ -128,8 +128,13 @@ def arguments(direct, relayed):
 
 
 def tasks(direct, relayed):
-    for hello in results(direct.at_client, "initialize"):
-        hello["capabilities"].pop("tasks", None)
+    for each in (direct, relayed):
+        for hello in results(each.at_client, "initialize"):
+            hello["capabilities"].pop("tasks", None)
+    for listing in results(direct.at_client, "tools/list"):
+        for tool in listing["tools"]:
+            if tool.get("execution", {}).get("taskSupport") == "required":
+                tool["execution"]["taskSupport"] = "optional"
 
 
 def _drop_if_empty(holder, key):
