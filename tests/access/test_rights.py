@@ -4,11 +4,24 @@ import json
 
 import pytest
 
-from mcpbridge import Caller, ConfigError, JWTAuth, Role, TokenAuth, ToolCall, ToolInvoker, diagnose, open_gateway, tool
+from mcpbridge import (
+    Caller,
+    ConfigError,
+    JWTAuth,
+    Role,
+    Rules,
+    TokenAuth,
+    ToolCall,
+    ToolInvoker,
+    diagnose,
+    open_gateway,
+    tool,
+)
 from mcpbridge.core.runtime.concurrency import run_blocking
 from mcpbridge.server.auth.providers import TokenRefused
 from tests.support.gateways import Served
 from tests.support.issuer import Issuer
+from tests.support.processes import ROOT
 from tests.support.wire import HTTP, failed, post, text
 
 TOOLS = """
@@ -262,3 +275,22 @@ def test_doctor_names_a_deny_and_a_rules_role_that_guard_nothing(tmp_path, monke
     said = str(diagnose(path))
     assert "auth.roles.temp.deny.tools has 'hr__*', which matches no tool" in said
     assert "the role 'temps'" in said
+
+
+def test_the_frozen_sample_opens_whole():
+    gateway = open_gateway(ROOT / "tests" / "samples" / "v1.access.yaml")
+    token, jwt = gateway.auth
+    assert run_blocking(token.verify("sample-of-the-guest")).caller == Caller(
+        "guest",
+        allowed={"tools": ["push"], "prompts": ["*"], "read_only_tools": ["*"]},
+        denied={"tools": ["drop", "hr__*"], "resources": ["hr://*"], "prompts": ["hr__*"]},
+        roles=("reader", "outsider"),
+    )
+    assert (jwt.roles_claim, jwt.revoked) == ("realm_access.roles", ["eve"])
+    assert jwt.rights_for([], ["staff"]) == {
+        "allowed": {"tools": ["ping"], "prompts": ["*"], "read_only_tools": ["*"]},
+        "denied": {"tools": ["drop"]},
+        "roles": ("reader",),
+    }
+    options = {"optional": "path", "roles": "outsider", "except_roles": "reader", "message": "Only the website."}
+    assert gateway.middlewares == [Rules("repo == 'website'", tools="push", **options)]

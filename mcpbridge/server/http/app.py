@@ -15,10 +15,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mcpbridge.core.runtime.concurrency import mark_retrieved
 from mcpbridge.invoker.recording.meter import CallMeter
+from mcpbridge.server.auth.revocation import Revocation
 from mcpbridge.server.handlers import Handlers
 from mcpbridge.server.http.health import Health, is_from_this_machine
 from mcpbridge.server.http.host_check import HostCheck, refusal
-from mcpbridge.server.http.revocation import Revocation
 from mcpbridge.server.http.signals import before_the_host
 from mcpbridge.server.http.transports import HttpTransports
 from mcpbridge.server.monitoring.strangers import Strangers
@@ -71,7 +71,7 @@ class HttpApp:
                 self._routes = self._routes_to(handlers, transports)
 
             authenticator = self._bearer_auth.authenticator if self._bearer_auth else None
-            revocation = Revocation(handlers, transports, authenticator, turn_on)
+            revocation = Revocation(handlers, transports.end_where, authenticator, turn_on)
             handlers.service.audience.auth_control = revocation
             async with AsyncExitStack() as stack:
                 stack.callback(self._strangers.end_window)

@@ -1,12 +1,11 @@
 """Changing who may call a server while it runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from mcpbridge.core.callers import Caller
 from mcpbridge.server.handlers import Handlers
-from mcpbridge.server.http.transports import HttpTransports
 
 if TYPE_CHECKING:
     from mcpbridge.server.auth.authenticator import Authenticator, IsRevoked
@@ -18,6 +17,7 @@ class Revocation:
     """Ends a revoked token's requests, streams and sessions, and a revoked caller's tasks.
 
     Args:
+        end_where: Ends the requests and sessions of each token that its argument is true of.
         authenticator: None for a server that admits everyone.
         turn_on: Puts an authenticator in front of such a server's routes.
     """
@@ -25,11 +25,11 @@ class Revocation:
     def __init__(
         self,
         handlers: Handlers,
-        transports: HttpTransports,
+        end_where: Callable[[Callable[[Any], bool]], Awaitable[None]],
         authenticator: "Authenticator | None",
         turn_on: "Callable[[Authenticator], None]",
     ) -> None:
-        self._handlers, self._transports = handlers, transports
+        self._handlers, self._end_where = handlers, end_where
         self._authenticator, self._turn_on = authenticator, turn_on
 
     @contextmanager
@@ -62,7 +62,7 @@ class Revocation:
     async def _end_revoked(self, is_revoked: "IsRevoked") -> None:
         authenticator = self._authenticator
         assert authenticator is not None
-        await self._transports.end_where(lambda verified: verified is None or authenticator.current(verified) is None)
+        await self._end_where(lambda verified: verified is None or authenticator.current(verified) is None)
         self._handlers.service.tasks.end_where(lambda caller, _: is_revoked(caller), _TASK_REVOKED)
         self._handlers.notifier.follow_rights(authenticator.as_now)
 
