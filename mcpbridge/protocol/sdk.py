@@ -37,6 +37,14 @@ def is_loaded() -> bool:
     return "mcp" in sys.modules
 
 
+def load() -> None:
+    """Call it before a late import of a module that needs the SDK.
+
+    It waits for any thread that is halfway through. Two threads that entered by different submodules could deadlock.
+    """
+    import_module("mcp")
+
+
 if TYPE_CHECKING:
     from mcp.shared.exceptions import (
         ConnectionClosedError as ConnectionClosedError,
@@ -70,6 +78,6 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        import_module("mcp")  # first, to wait for any thread that is halfway through it
+        load()
         globals()[name] = getattr(import_module(_MODULES[name]), name)
         return globals()[name]

@@ -180,7 +180,8 @@ class Connection:
         return HeadStart(options.endpoint.bound_to(options.variables), options.name)
 
     def _new_session(self) -> Session:
-        from mcpbridge.client.connection.session import Session  # and with it the SDK
+        sdk.load()
+        from mcpbridge.client.connection.session import Session
 
         make: Callable[..., Session] = self.options.endpoint.own_session or Session
         return make(self.options, self._listener.list_changed, self._listener.resource_updated, self.retire)

@@ -23,6 +23,7 @@ from mcpbridge.core.context import Context
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, describe
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.core.runtime.concurrency import can_wait_for, gather, is_held_up, run_blocking
+from mcpbridge.protocol import sdk
 from mcpbridge.protocol.memory import refuse_skipping_auth
 from mcpbridge.tools.resource import Resource
 from mcpbridge.tools.toolset import Item, Toolset
@@ -167,7 +168,8 @@ class ConnectedToolset(Toolset):
         return {self.name: {**report, "tools": tools, "withheld": withheld}}
 
     async def _health_report(self) -> Json:
-        from mcpbridge.client.toolsets.health import health_of  # which needs the SDK
+        sdk.load()
+        from mcpbridge.client.toolsets.health import health_of
 
         return await health_of(self.connection, may_sleep=bool(self.on_demand or self.idle_timeout))
 
@@ -306,6 +308,7 @@ class ConnectedToolset(Toolset):
 @cache
 def _exchange() -> type[Exchange]:
     """It needs the SDK, which a gateway loads only after its first listing."""
+    sdk.load()
     from mcpbridge.client.connection.exchange import Exchange
 
     return Exchange

@@ -98,9 +98,9 @@ class EarlyAnswers:
 def _refuse_if_traced() -> None:
     """The SDK makes the spans. This is asked once the server has started, since a lifespan may set tracing up."""
     if "opentelemetry.trace" in sys.modules or "OTEL_PYTHON_TRACER_PROVIDER" in os.environ:
-        from opentelemetry import trace
+        from mcpbridge.protocol.tracing import TracerWatch
 
-        if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+        if TracerWatch().is_on():
             raise NeedsSDK
 
 
