@@ -1,7 +1,7 @@
 """mcpbridge serve"""
 
 import threading
-from dataclasses import fields
+from dataclasses import fields, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -70,6 +70,9 @@ def serve(
         bool, typer.Option("--require-auth", help="Refuse to start without authorization, even on loopback.")
     ] = False,
     timeout: TimeoutOption = None,
+    detach_after: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Answer a longer call with an id for wait_for_task.")
+    ] = None,
     max_message_bytes: Annotated[
         int | None, _limit("max_message_bytes", "The largest message to take from a caller or an upstream.")
     ] = None,
@@ -139,6 +142,8 @@ def serve(
         fix = "Add auth to the target, or pass --token-env." if over_http else "Add --transport http."
         fail(f"--require-auth was given, and no caller would be checked. {fix}")
     server.name, server.limits = name or server.name, server.limits.with_flags(limits)
+    if detach_after is not None:
+        server.tasks = replace(server.tasks, detach_after=detach_after)
     if search:
         from mcpbridge.gateway.search import behind_search
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mcpbridge import load_toolset
-from tests.support.peers import NODE, NODE_MODULES, OLD_SDK_PYTHON, PEERS
+from tests.support.peers import NODE, NODE_MODULES, OLD_SDK_PYTHON, PEERS, entry
 from tests.support.processes import CLI, run
 from tests.support.serving import serving
 
@@ -76,6 +76,8 @@ def check(done):
 @pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize("transport", ["stdio", "http", "sse"])
 def test_their_client_makes_long_calls(client, transport, tmp_path, monkeypatch):
+    if (client, transport) == ("fastmcp-tasks", "sse"):
+        pytest.skip("FastMCP has tasks only in 2026-07-28, which it does not speak over SSE.")
     monkeypatch.setenv("FASTMCP_CHECK_FOR_UPDATES", "off")
     has_tasks = client.endswith("tasks")
     tools, tasks = write_tools(tmp_path, has_tasks), {} if has_tasks else DETACHING
@@ -86,3 +88,11 @@ def test_their_client_makes_long_calls(client, transport, tmp_path, monkeypatch)
     else:
         with serving(load_toolset(tools), tasks=tasks) as url:
             check(run(*CLIENTS[client], transport, f"{url}/{'mcp' if transport == 'http' else 'sse'}"))
+
+
+def test_the_typescript_client_collects_a_long_call_of_an_upstream_without_tasks(tmp_path):
+    """An upstream's output schema is the case that this client would refuse."""
+    config = tmp_path / "gateway.json"
+    upstream = {**entry([*CLI, "serve", str(write_tools(tmp_path, False))]), "prefix": "", "protocol": "legacy"}
+    config.write_text(json.dumps({"mcpServers": {"one": upstream}, "tasks": DETACHING}))
+    check(run(*CLIENTS["typescript-detached"], "stdio", *CLI, "serve", config))
