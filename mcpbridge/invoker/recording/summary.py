@@ -126,7 +126,7 @@ class Summary:
             "lost": self._lost,
             "failures": sorted(failures, key=lambda each: -each["count"]),
             "durations": sorted(durations, key=lambda each: -each["p95"]),
-            "callers": sorted(callers, key=lambda each: each["calls"], reverse=True),  # type: ignore[arg-type,return-value]
+            "callers": sorted(callers, key=lambda each: each["calls"], reverse=True),
         }
 
 
@@ -154,8 +154,8 @@ def _durations_json(tool: str, durations: _Durations) -> Json:
     }
 
 
-def _capped(key: K, groups: Collection[K], other: K, most: int = MOST_GROUPS) -> K:
-    return key if key in groups or len(groups) < most else other
+def _capped(key: K, groups: Collection[K], other: K, most: int | None = None) -> K:
+    return key if key in groups or len(groups) < (most or MOST_GROUPS) else other
 
 
 def _shown(time: datetime) -> str:
