@@ -80,13 +80,13 @@ class Entry:
     is_overdue: bool = False
     """Whether its lease had run out when it was read."""
 
-    def encoded(self) -> tuple[str, str]:
+    def encoded(self) -> tuple[bytes, bytes]:
         """The entry and its result. They lie apart, so that a listing need not fetch the results."""
         record, result = self.record.to_json(), self.record.result
         if result is not None:
             record["result"] = {"isError": result.get("isError", False)}
         entry = {"record": record, "replica": self.replica, "answers": self.answers, "reruns_left": self.reruns_left}
-        return json.dumps(entry), "" if result is None else json.dumps(result)
+        return _as_json(entry), b"" if result is None else _as_json(result)
 
     @classmethod
     def decoded(cls, entry: str | bytes, result: str | bytes) -> Self:
@@ -122,9 +122,9 @@ class Entries:
         record, key = entry.record, self._link.key
         keys = [key("task", record.id), self._leases, key("owner", record.owner), key("changed", notify or "")]
         keep_ms = max(1, int((record.expires_at - time.time()) * 1000))
-        call_change, lease_change = "" if call is None else json.dumps(call), ""
+        call_change, lease_change = b"" if call is None else _as_json(call), ""
         if record.has_ended:
-            call_change = lease_change = "drop"
+            call_change, lease_change = b"drop", "drop"
         elif entry.replica is None:
             lease_change = "drop"
         elif entry.replica == self._replica:
@@ -146,6 +146,10 @@ class Entries:
     async def call_of(self, task_id: str) -> Json | None:
         call = await self._link.run(_CALL, [self._link.key("task", task_id)])
         return json.loads(call) if call else None
+
+
+def _as_json(value: Json) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode(errors="surrogatepass")  # as json.loads reads it
 
 
 def _texts(replies: list[bytes]) -> list[str]:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any
@@ -18,7 +18,7 @@ from mcpbridge.tasks.store import TaskStoreError
 
 logger = get_logger("mcpbridge.tasks")
 _HEARTBEAT_PAUSE = 0.25
-_HEARTBEAT_DEADLINE = 3.0
+_SILENT_STEPS, _STEP_SECONDS = 6, 0.5
 _COMMAND_DEADLINE = 30.0  # a result may be large. A Redis that is silent fails the heartbeat long before
 _RECONNECT_PAUSE = 0.5
 _CONNECTIONS = 32
@@ -46,7 +46,7 @@ async def problem_with(url: str) -> str | None:
     """Why that Redis cannot be used now, if so. Nothing is written."""
     _take_dockets_log()
     try:
-        async with asyncio.timeout(_HEARTBEAT_DEADLINE), Docket(url=url) as docket, docket.redis() as redis:
+        async with _unless_silent(), Docket(url=url) as docket, docket.redis() as redis:
             await redis.eval("return redis.call('TIME')", 0)
     except Exception as error:
         return _reason(error)
@@ -131,11 +131,12 @@ class RedisLink:
         """Each attempt has new connections, since after a failover the old ones may stay silent for ever."""
         self._docket = Docket(self._name, self._url, execution_ttl=timedelta(0))
         worker: asyncio.Task[None] | None = None
-        async with asyncio.timeout(_HEARTBEAT_DEADLINE) as deadline, self._docket:
-            deadline.reschedule(None)
+        async with AsyncExitStack() as connections:
+            async with _unless_silent():
+                await connections.enter_async_context(self._docket)
             try:
                 while True:
-                    async with asyncio.timeout(_HEARTBEAT_DEADLINE):
+                    async with _unless_silent():
                         await self._heartbeat()
                     self._came_up()
                     if worker is None:
@@ -185,6 +186,23 @@ class RedisLink:
         for deadline in self._deadlines:
             if not deadline.expired():
                 deadline.reschedule(0)
+
+
+@asynccontextmanager
+async def _unless_silent() -> AsyncIterator[None]:
+    """A timeout that is counted in steps, so that Redis is not blamed for a time in which our own loop was blocked."""
+
+    async def expire_in_time(timeout: asyncio.Timeout) -> None:
+        for _ in range(_SILENT_STEPS):
+            await asyncio.sleep(_STEP_SECONDS)
+        timeout.reschedule(0)
+
+    async with asyncio.timeout(None) as timeout:
+        counting = asyncio.create_task(expire_in_time(timeout))
+        try:
+            yield
+        finally:
+            counting.cancel()
 
 
 async def _stop(task: asyncio.Task[None]) -> None:
