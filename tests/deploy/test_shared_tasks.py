@@ -1,5 +1,6 @@
 """Replicas that share their tasks through a real Redis, each called at its own port."""
 
+import asyncio
 import json
 import signal
 import time
@@ -9,10 +10,11 @@ from itertools import count
 
 import pytest
 
-from mcpbridge import diagnose
+from mcpbridge import Limits, MCPToolset, StreamableHttpServerInfo, diagnose, tool
 from tests.deploy.task_callers import TASK_TOOLS, TaskCaller, Work
 from tests.support.processes import CLI, eventually, free_port, listener
 from tests.support.redis_server import PASSWORD, redis_server
+from tests.support.serving import serving
 from tests.support.wire import failed, text
 
 pytestmark = [pytest.mark.nginx, pytest.mark.timeout(240)]
@@ -106,6 +108,17 @@ def test_a_task_is_answered_on_another_replica(a, b):
     assert b.outcome(task) == "one two on a"
 
 
+def test_a_2025_caller_answers_and_collects_in_a_session_with_another_replica(a, b):
+    def session_with(replica):
+        server = StreamableHttpServerInfo(f"{replica.url}/mcp", token=replica.token)
+        return MCPToolset(server, protocol="legacy", elicitation_callback=lambda question: {"word": "yes"})
+
+    with session_with(a) as first:
+        handle = first.start_task("interview")
+    with session_with(b) as second:
+        assert second.wait_for_task(handle) == "yes yes on a"
+
+
 def test_a_task_is_cancelled_on_another_replica(a, b, new_work):
     work = new_work()
     task = a.begin("job", folder=work.folder)
@@ -180,6 +193,30 @@ def test_a_replica_that_is_stopped_fails_its_tasks_or_hands_them_on(fleet, b, ne
     again.finish()
     assert eventually(lambda: text(b.without_tasks().call("wait_for_task", task_id=tasks[1])).endswith("on b"), 40)
     assert (once.log("runs"), again.log("runs")) == ("d", "db")
+
+
+def test_a_task_starts_over_once_for_many_polls_and_only_twice_in_all(fleet):
+    runs = []
+
+    @tool(task=True, rerun=True)
+    async def endless() -> None:
+        runs.append(1)
+        await asyncio.Event().wait()
+
+    def replica(name="ours"):
+        return serving([endless], name=name, tasks={"redis": fleet.redis.url}, limits=Limits(shutdown_seconds=0.01))
+
+    with replica() as url, replica("unrelated") as stranger:
+        task = TaskCaller(url, "none").begin("endless")
+        assert "There is no task" in TaskCaller(stranger, "none").get(task)["error"]["message"]
+    for expected in (2, 3):
+        with replica() as one, replica() as other, ThreadPoolExecutor(8) as pool:
+            polls = pool.map(lambda url: TaskCaller(url, "none").get(task), [one, other] * 4)
+            assert {poll["status"] for poll in polls} == {"working"}
+            assert eventually(lambda expected=expected: len(runs) == expected)
+    with replica() as url:
+        assert "3 times" in TaskCaller(url, "none").get(task)["error"]["message"]
+    assert len(runs) == 3
 
 
 def test_a_replica_that_was_frozen_stops_a_task_that_was_given_up(fleet, a, b, new_work):
