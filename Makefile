@@ -53,7 +53,7 @@ conformance: $(READY) .peers/node/.ready
 
 nginx: $(READY) .peers/redis/.ready
 	command -v nginx >/dev/null || $(MAKE) .peers/nginx/.ready
-	$(BIN)/pytest -q -m nginx
+	$(BIN)/pytest -q -n 2 --dist loadfile -m nginx
 
 openapi: $(READY) .peers/gitea/.ready .peers/descriptions/.ready
 	$(BIN)/pytest -q tests/openapi/real_apis.py
