@@ -67,6 +67,8 @@ class Expression:
         except (ValueError, RecursionError) as error:
             reason = str(error).partition("\n")[0].removesuffix(", for expression:").rstrip(":.")
             hint = ' Put a name that has a hyphen in double quotes: "my-step".id.' if "-" in text else ""
+            if not set(text).isdisjoint("\u00a0\u2018\u2019\u201c\u201d"):
+                hint = " It has a no-break space or curly quotes, as in text from a web page. Type plain ones."
             raise ConfigError(f"{place}: {shorten(text)!r} is not valid JMESPath ({reason}).{hint}") from None
 
     def evaluate(self, values: Json, interpreter: TreeInterpreter | None = None) -> Any:

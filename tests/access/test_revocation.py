@@ -286,6 +286,35 @@ def test_the_tokens_of_flags_outlast_the_configs(team, monkeypatch):
         assert team.status("flag-first") == 200
 
 
+@pytest.mark.slow
+def test_a_rotation_with_two_tokens_side_by_side_cuts_no_call(team, caplog):
+    team.set_tokens(ADA="ada-first", BOB="bob-first", NEXT="ada-second")
+    team.start().write(team.ada, following := {**team.ada, "env": "NEXT"})
+    assert eventually(lambda: "added a token for ada" in caplog.text)
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(team.connect("ada-second", protocol="legacy")["wait"].invoke, tag="ada")
+        assert team.has("ada.began") and team.status("ada-first") == 200
+        team.write(following)
+        assert eventually(lambda: "revoked a token of ada" in caplog.text)
+        (team.folder / "go").touch()
+        assert (call.result(20), team.status("ada-first")) == ("done", 401)
+
+
+@pytest.mark.slow
+def test_a_session_loses_its_subscription_to_what_is_now_denied(team, caplog):
+    team.start()
+    (note,) = [each for each in team.served.gateway.tools.loaded() if getattr(each, "uri", "") == "notes://a"]
+    heard = {"ada": [], "bob": []}
+    for who, updates in heard.items():
+        team.connect(f"{who}-first", protocol="legacy").subscribe("notes://a", updates.append)
+    assert eventually(lambda: note.notify_updated() or all(heard.values()))
+    team.write(team.ada, {**team.bob, "deny": {"resources": "notes://*"}})
+    assert eventually(lambda: "changed the rights of bob" in caplog.text)
+    counts = {who: len(updates) for who, updates in heard.items()}
+    assert eventually(lambda: note.notify_updated() or len(heard["ada"]) > counts["ada"] + 3)
+    assert len(heard["bob"]) <= counts["bob"] + 1  # one may have been on its way
+
+
 def test_a_token_whose_line_was_deleted_does_not_stop_the_next_start(team, caplog):
     team.set_tokens(ADA="ada-first")
     assert team.start().status("ada-first") == 200 and "BOB admits nobody" in caplog.text

@@ -117,6 +117,8 @@ def test_rules_are_saved_whole():
         ("repo = 'a'", "not valid JMESPath"),
         ("startswith(a, 'b')", "Did you mean 'starts_with'"),
         ([], "is empty"),
+        ("repo ==\u00a0'a'", "no-break space"),
+        ("repo == \u2018a\u2019", "curly quotes"),
         ('repo != "secrets"', "single quotes"),
         ("force != true", "backticks"),
     ],

@@ -78,6 +78,21 @@ def test_a_page_reaches_nothing_that_its_caller_or_its_server_denies_it(served, 
     assert ['"error"' in call(name).text for name in ("show", "refresh", "think")] == [False, True, True]
 
 
+def test_read_only_and_deny_hold_under_the_name_that_a_page_uses(served, mirror, monkeypatch):
+    marks = {"look": True, "peek": True, "save": False}
+    tools = [{**app_tool(name), "annotations": {"readOnlyHint": mark}} for name, mark in marks.items()]
+    app = mirror(tools=tools, pages={PAGE: "A"}, hello={"capabilities": {"tools": {}, "resources": {}, **UI}})
+    monkeypatch.setenv("GUEST", "guest-0123456789")
+    guest = {"env": "GUEST", "allow": {"tools": "*", "read_only": True}, "deny": {"tools": "a__peek"}}
+    served.start({"a": app}, auth={"tokens": [guest]})
+
+    def call(name):
+        return post(f"{served.url}/mcp", "tools/call", {"name": name}, {"Authorization": "Bearer guest-0123456789"})
+
+    assert eventually(lambda: "error" not in call("a__look").text)
+    assert ['"error"' in call(name).text for name in marks] == [False, True, True]
+
+
 def test_what_is_for_pages_reaches_no_model(serve, app, tmp_path):
     wire = serve({"mcpServers": {"a": app()}}, "--search", capabilities=UI)
     assert "a__refresh" not in text(wire.call("search_tools", query="a__refresh"))
