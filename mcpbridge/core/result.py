@@ -46,8 +46,9 @@ class ToolResult:
         """The result as a program reads it, and as `Tool.invoke` returns it."""
         if self.value is not UNSET:
             return self.value
-        if not all(isinstance(block, TextContent) for block in self.content):
-            return self.content
+        for block in self.content:
+            if not isinstance(block, TextContent):
+                return self.content
         return self.text if self.structured is None else self.structured
 
 

@@ -45,6 +45,7 @@ def server_for(
                 if entry.per_caller or entry.taken_from_callers:
                     logger.warning("[%s] It is not offered, since it is per caller, and no auth says who calls.", name)
         server = ToolServer(gateway.tools, middlewares=gateway.middlewares, auth=auth or None, tasks=gateway.tasks)
+        server.is_gateway = True
         return server, gateway.listening_at
     if target.kind in ("file", "module"):
         if watch:
@@ -64,7 +65,9 @@ def server_for(
     from mcpbridge.gateway.targets import load_toolset
 
     tools = load_toolset(target, safe_names=True, **with_default_timeout(upstreams))
-    return ToolServer(tools, auth=auth or None), str
+    server = ToolServer(tools, auth=auth or None)
+    server.is_gateway = True
+    return server, str
 
 
 def _python_server(target: Target, options: dict[str, Any]) -> ToolServer:

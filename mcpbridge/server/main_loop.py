@@ -27,18 +27,20 @@ def not_stuck() -> Iterator[None]:
         _excused_until = time.monotonic() + 1
 
 
-def run_main(work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_input: int | None) -> None:
+def run_main(
+    work: Coroutine[Any, Any, None], stop: Callable[[], None], watched_input: int | None, *, is_lean: bool
+) -> None:
     """Run `work` on a new loop until it ends.
 
     Args:
         work: The server. A second signal cancels it, which still closes the tools.
         stop: Called at the first SIGTERM, SIGHUP, Ctrl-C or Ctrl-Break.
         watched_input: The descriptor whose closing must end the process, even if a tool blocks the loop.
+        is_lean: Do without uvloop, whose speed costs 2 MB.
     """
     system.raise_descriptor_limit()
     never_wait_for_readers()
-    # Stdio servers run many to a machine, so they do without uvloop's 2 MB.
-    loop = system.new_event_loop(in_background=False) if watched_input is None else asyncio.new_event_loop()
+    loop = asyncio.new_event_loop() if is_lean else system.new_event_loop(in_background=False)
     main = loop.create_task(work)
     told_to_end = threading.Event()
 

@@ -108,6 +108,7 @@ class ToolServer(MemoryServer):
         self.state_keys = list(from_environment if state_keys is None else state_keys)
         for key in self.state_keys:
             remember_secret(key)
+        self.is_gateway = False
         self._stop: Callable[[], object] = lambda: None
 
     @property
@@ -135,7 +136,8 @@ class ToolServer(MemoryServer):
     def run(self, transport: Transport = "stdio", **options: Unpack[HttpOptions]) -> None:
         """Serve until the end of input, SIGTERM, Ctrl-C or `stop`."""
         watched_input = claim_stdio()[0] if transport == "stdio" else None
-        run_main(self.run_async(transport, **options), self.stop, watched_input)
+        is_lean = transport == "stdio" and not self.is_gateway  # such servers run many to a machine
+        run_main(self.run_async(transport, **options), self.stop, watched_input, is_lean=is_lean)
 
     async def run_async(self, transport: Transport = "stdio", **options: Unpack[HttpOptions]) -> None:
         """Serve until the end of input, cancellation or `stop`.

@@ -283,6 +283,8 @@ class Signature:
 
     def convert(self, arguments: Mapping[str, Any], unconverted: Collection[str] = ()) -> Json:
         """Turn JSON values into the dataclasses, models, enums and dates that the function expects."""
+        if not self.parameters and self.takes_any:
+            return dict(arguments)
         if self.aliases:
             arguments = self.respelled(arguments, self.parameters)
         converted = {}
