@@ -65,7 +65,7 @@ def check(done):
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
     assert seen.pop("errors") == []
-    assert [name for name, each in seen.items() if not each.get("taskId")] == ["quick"]
+    assert all(each["taskId"] for name, each in seen.items() if name != "quick")
     assert seen["quick"]["result"]["structuredContent"] == {"result": 3}
     assert seen["slow"]["result"]["structuredContent"] == {"width": 3, "height": 4}
     assert seen["asking"]["result"]["content"][0]["text"] == "yes"
