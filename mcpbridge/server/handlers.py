@@ -74,7 +74,7 @@ class Handlers(Server[Any]):
         }
         for method, (params_type, handler) in methods.items():
             self.add_request_handler(method, params_type, partial(self._answer, handler))
-        self._task_methods = TaskMethods(service)
+        self._task_methods = TaskMethods(service.tasks, service.limits, service.started)
         for method, name_param in TASK_METHODS.items():
             declared = Method(method, types.RequestParams, types.Result, name_param=name_param)
             self.add_method(declared, partial(self._answer, self._about_tasks))

@@ -261,6 +261,8 @@ class TaskChannel(Overlay):
     def __init__(self, beneath: Channel, call: LongCall) -> None:
         super().__init__(beneath)
         self._call = call
+        # Every call reads these, and finding them beneath is slow.
+        self.caller, self.timeout, self.is_resumed = beneath.caller, beneath.timeout, beneath.is_resumed
         if call.terms.begin_after is not None:
             self.wants_progress = True
         if call.terms.caller_takes_tasks:

@@ -109,6 +109,7 @@ def test_a_caller_with_the_extension_keeps_the_schemas_and_gets_a_real_task(jobs
         tools = wire.tools()
         assert "outputSchema" in tools["add"]
         assert "wait_for_task" not in tools
+        assert tools["add"]["execution"] == {"taskSupport": "optional"}
         task_id = wire.call("count")["result"]["taskId"]
         jobs.release.set()
         assert text(polled(wire, task_id)) == "3"

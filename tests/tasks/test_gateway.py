@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mcpbridge import Context, MCPToolset, SSEServerInfo, ToolServer, open_gateway, tool
-from tests.support.long_calls import Jobs, MemoryWire, polled
+from tests.support.long_calls import WITH_TASKS, Jobs, MemoryWire, polled
 from tests.support.processes import CLI, run
 from tests.support.serving import serving
 from tests.support.wire import Wire, text
@@ -106,6 +106,17 @@ def test_a_python_file_detaches_and_its_tool_cleans_up_when_the_client_leaves(ta
         assert ID in wire.call("nap", marker=str(marker))["result"]["_meta"]
     assert wire.process.returncode == 0
     assert marker.read_text() == "cleaned up"
+
+
+def test_a_call_that_an_upstream_detaches_is_a_task_in_front_of_it_too():
+    jobs = Jobs(task=False)
+    with (
+        serving(jobs.tools, tasks={"detach_after": 0.05}) as url,
+        MemoryWire(ToolServer(MCPToolset(f"{url}/mcp")), True, WITH_TASKS) as wire,
+    ):
+        task_id = wire.call("count")["result"]["taskId"]
+        jobs.release.set()
+        assert text(polled(wire, task_id)) == "3"
 
 
 def test_the_extension_works_over_sse():

@@ -16,6 +16,7 @@ from mcpbridge import (
     tool,
 )
 from mcpbridge.config.reader import read_config
+from tests.support.processes import ROOT
 
 
 def double(number: int) -> int:
@@ -97,3 +98,11 @@ def test_an_editors_own_tasks_are_left_alone(tasks, is_ours, tmp_path):
     path.parent.mkdir()
     path.write_text(json.dumps({"servers": {"one": {"command": "x"}}, "tasks": tasks}))
     assert read_config(path).tasks == (tasks if is_ours else None)
+
+
+def test_a_stored_config_opens_whole():
+    options = ToolServer([], tasks=read_config(ROOT / "tests" / "samples" / "v1.tasks.yaml").tasks).tasks
+    assert (options.detach_after, options.enforce_required) == (45, True)
+    assert (options.max_running, options.max_running_per_caller) == (200, 20)
+    assert (options.max_seconds, options.keep_seconds) == (7200, 600)
+    assert (options.max_result_bytes, options.max_kept_bytes) == (1_000_000, 50_000_000)

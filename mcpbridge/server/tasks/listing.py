@@ -22,7 +22,10 @@ def support_of(tool: Tool, options: TaskOptions) -> Literal["optional", "require
 def encode_tool(options: TaskOptions, may_detach: bool, tool: Tool) -> Json:
     """`may_detach` says that a call may be answered with a task's id, which no output schema allows."""
     data = wire.encode_tool(tool)
-    if support := support_of(tool, options):
+    support = support_of(tool, options)
+    if support is None and options.detach_after is not None and not may_detach:
+        support = "optional"  # for a caller with the extension, any long call becomes a task
+    if support is not None:
         data["execution"] = {**(data.get("execution") or {}), "taskSupport": support}
     if may_detach and is_result_wrapper(data.pop("outputSchema", None)):
         data["_meta"] = {**data.get("_meta", {}), wire.WRAPPED_RESULT: True}

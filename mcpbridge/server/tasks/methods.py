@@ -1,6 +1,8 @@
 """The `tasks/*` methods of both designs."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import mcp_types as types
 from mcp import MCPError
@@ -12,8 +14,8 @@ from mcpbridge.core.input_requests import Question
 from mcpbridge.core.text import shorten
 from mcpbridge.protocol import wire
 from mcpbridge.server.channel import Peer, WireChannel
-from mcpbridge.server.service import Service
-from mcpbridge.server.tasks.calls import missing_extension
+from mcpbridge.server.limits import Limits
+from mcpbridge.server.tasks.calls import ServedTasks, missing_extension
 from mcpbridge.server.tasks.detaching import answer_of
 from mcpbridge.tasks import designs
 from mcpbridge.tasks.record import TaskRecord, owner_of
@@ -29,7 +31,7 @@ TASK_METHODS = {
 }
 """Each with the param that the `Mcp-Name` header repeats."""
 _PAGE = 100
-_RESPONSES = {
+_RESPONSES: dict[str, Any] = {
     "elicitation/create": types.ElicitResult,
     "sampling/createMessage": types.CreateMessageResult | types.CreateMessageResultWithTools,
     "roots/list": types.ListRootsResult,
@@ -37,8 +39,8 @@ _RESPONSES = {
 
 
 class TaskMethods:
-    def __init__(self, service: Service) -> None:
-        self._service, self._tasks = service, service.tasks
+    def __init__(self, tasks: ServedTasks, limits: Limits, started: asyncio.Event) -> None:
+        self._tasks, self._limits, self._started = tasks, limits, started
         self._waiting = 0
         self._of_extension: dict[str, TaskHandler] = {
             "tasks/get": self._get_detailed,
@@ -59,7 +61,7 @@ class TaskMethods:
             raise MCPError(types.METHOD_NOT_FOUND, "Method not found", method)
         if peer.modern:
             require_extension(peer, method)
-        await self._service.started.wait()
+        await self._started.wait()
         try:
             return await handler(params, channel)
         except TaskNotFoundError as error:
@@ -121,8 +123,8 @@ class TaskMethods:
             related = Question(question.method, designs.related_to(record.id, question.params))
             return await answer_of(Context(channel=channel), key, related)
 
-        if self._waiting >= self._service.limits.max_calls:
-            raise MCPError(types.INTERNAL_ERROR, self._service.limits.refusal("max_calls"))
+        if self._waiting >= self._limits.max_calls:
+            raise MCPError(types.INTERNAL_ERROR, self._limits.refusal("max_calls"))
         self._waiting += 1
         try:
             return await self._tasks.follow(record, channel, ask)
