@@ -25,11 +25,11 @@ class PerCallerAggregate(AggregateToolset):
     """It offers what is shared. Each caller's view adds the sources that are theirs alone."""
 
     def __init__(self, sources: Sequence[Source] = ()) -> None:
-        self._callers_own: RecentCallers[_OwnSources] = RecentCallers()
+        self._by_caller: RecentCallers[_OwnSources] = RecentCallers()
         super().__init__(sources)
 
     def copy_for(self, caller: Caller) -> Toolset:  # type: ignore[override]  # its sources and names are not copied
-        own = self._callers_own.lasting(caller, lambda caller: _OwnSources(self, caller))
+        own = self._by_caller.lasting(caller, lambda caller: _OwnSources(self, caller))
         own.follow(caller)
         return CallersSources(self, own, caller)
 
