@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcpbridge.cli.logs import wants_traceback
 from mcpbridge.cli.options import AsOption, BaseUrlOption, HeaderOption, JsonOption, TokenEnvOption
 from mcpbridge.cli.terminal import fail, print_json, require_config_for, spinner, target_of
 from mcpbridge.core.text import counted, printable, shorten
+from mcpbridge.server.monitoring.logs import wants_traceback
 
 if TYPE_CHECKING:
     from mcpbridge.doctor.diagnosis import Diagnosis

@@ -11,11 +11,11 @@ import typer
 
 from mcpbridge.cli import audit, call, doctor, install, listing, lock, login, moving, pack, serve, servers
 from mcpbridge.cli.help import add_command
-from mcpbridge.cli.logs import wants_traceback
 from mcpbridge.cli.terminal import fail, set_up_logging
 from mcpbridge.core.runtime.streams import use_utf8_streams
 from mcpbridge.core.runtime.system import ending_signals
 from mcpbridge.core.version import __version__
+from mcpbridge.server.monitoring.logs import wants_traceback
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "serve": serve.serve,

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mcpbridge.cli.logs import LogFormat, log_as_a_server
 from mcpbridge.cli.options import (
     AsOption,
     BaseUrlOption,
@@ -21,6 +20,7 @@ from mcpbridge.cli.terminal import fail, require_config_for, target_of
 from mcpbridge.core.runtime.streams import exit_now, never_wait_for_readers
 from mcpbridge.server.descriptors import claim_stdio
 from mcpbridge.server.limits import Limits
+from mcpbridge.server.monitoring.logs import LogFormat, log_as_a_server
 
 if TYPE_CHECKING:
     from mcpbridge.server.auth.providers import Auth

@@ -10,10 +10,10 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from mcpbridge.cli.logs import LogFormat, formatter, wants_traceback
 from mcpbridge.core.errors import MCPBridgeError, describe
 from mcpbridge.core.redaction import redact
 from mcpbridge.core.text import printable
+from mcpbridge.server.monitoring.logs import LogFormat, formatter, wants_traceback
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -169,7 +169,8 @@ def test_sigterm_lets_http_calls_finish_within_the_deadline(tmp_path, connect):
         assert [call.result(20) for call in quick] == ["finished"] * 4
         assert server.wait(20) == 0
         assert all(isinstance(call.exception(20), ToolInvocationError) for call in stuck)
-        assert server.stderr.read().splitlines() == [f"Serving mcpbridge at {base}/mcp"]
+        entries = [line.partition(" ")[2] for line in server.stderr.read().splitlines()]
+        assert entries == [f"INFO Serving mcpbridge at {base}/mcp"]
 
 
 @pytest.mark.slow

@@ -1,1 +1,1 @@
-"""What a server over HTTP tells its operator: metrics, and whom it has turned away."""
+"""What a server tells its operator: its log, its metrics, and whom it has turned away."""
