@@ -48,6 +48,7 @@ def test_status_input_and_result_are_relayed(gateway, upstream, protocol, label)
     assert jobs.started.count(label) == 1
 
 
+@pytest.mark.slow
 @upstreams
 @callers
 def test_a_cancellation_and_a_failure_are_relayed(gateway, upstream, protocol, label):
@@ -104,6 +105,7 @@ def test_an_older_caller_without_tasks_is_asked_and_can_cancel(url, serve, upstr
     assert eventually(lambda: label in jobs.cancelled)
 
 
+@pytest.mark.slow
 def test_a_server_that_does_not_list_its_tasks_is_relayed_too(served):  # noqa: F811
     with ScriptedTasks() as server:
         served.start({"a": {"url": server.url}})
@@ -135,3 +137,14 @@ def test_callers_who_share_an_older_stdio_server_each_get_their_own_tasks_reques
 
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(call, range(6))) == [[str(n), f"from {n}", f"from {n}"] for n in range(6)]
+
+
+@pytest.mark.slow
+@upstreams
+def test_a_gateway_that_stops_cancels_its_servers_task(url, serve, upstream, label):
+    wire = serve({"mcpServers": {"a": {"url": url, "protocol": upstream}}})
+    created = wire.request("tools/call", name="a__job", arguments={"label": label, "held": True}, task={})
+    task_id = created["result"]["task"]["taskId"]
+    assert eventually(lambda: "statusMessage" in wire.request("tasks/get", taskId=task_id)["result"])
+    wire.close()
+    assert eventually(lambda: label in jobs.cancelled)

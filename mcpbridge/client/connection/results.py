@@ -49,9 +49,10 @@ def mend_result(method: str, params: Json, result: Json) -> Json:
     """
     if type(result.get("_meta", {})) is not dict:
         drop_misfits(result, {"_meta": dict})
-    if result.get("resultType") == "input_required":
+    result_type = result.get("resultType")
+    if result_type == "input_required":
         return _input_required(result)
-    if (result.get("resultType") == "task" or "task" in params) and (created := _created(method, result)):
+    if (result_type == "task" or "task" in params) and (created := _created(method, result)):
         return created
     mend = _MENDERS.get(method)
     if mend is not None:

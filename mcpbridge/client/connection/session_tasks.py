@@ -70,9 +70,9 @@ class SessionTasks:
         call_id: str,
     ) -> Json:
         """As the session's `request`. A new task comes as the extension has it, with `resultType: "task"`."""
-        if method.startswith("tasks/"):
-            return await self._send(method, params, None, _declaring(capabilities), call_id)
         if method != "tools/call":
+            if method.startswith("tasks/"):
+                on_progress, capabilities = None, _declaring(capabilities)
             return await self._send(method, params, on_progress, capabilities, call_id)
         if self._is_asked_for(params["name"], wanted):
             return await self._call_as_task(params, on_progress, capabilities, call_id)

@@ -21,6 +21,7 @@ from mcpbridge.protocol.errors import RemoteError
 
 logger = get_logger("mcpbridge.client")
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 2.0
+_GLANCE_SECONDS = 5.0
 _cancellations: set[asyncio.Task[None]] = set()
 
 
@@ -72,6 +73,13 @@ class RemoteTask:
             ToolConnectionError: The server stayed out of reach for `connection_timeout`.
         """
         return await self._persist("tasks/get", {})
+
+    async def glance(self) -> Json | None:
+        """As `get`, in one short try. None if that fails."""
+        try:
+            return await self.send("tasks/get", {}, Context(channel=self._channel), _GLANCE_SECONDS)
+        except ToolInvocationError:
+            return None
 
     async def update(self, answers: Json) -> None:
         await self._persist("tasks/update", {"inputResponses": answers})

@@ -162,10 +162,20 @@ class TaskWait:
                     result = await self._request_result(None if is_on_silence else self._pace.time_left, deadline)
                     if result is not None:
                         self.has_ended = True
-                        return without_related_task(result)
+                        break
                     await asyncio.sleep(self._pace.next_pause())
             finally:
                 watching.cancel()
+        return await self._as_it_ended(without_related_task(result))
+
+    async def _as_it_ended(self, result: Json) -> Json:
+        """Some servers give a task that failed or was cancelled a result that does not say so, or an empty one."""
+        state = None if result.get("isError") else await self._task.glance()
+        if state is None or state["status"] not in ("failed", "cancelled"):
+            return result
+        if state["status"] == "cancelled" or not result["content"]:
+            raise self._failure(state)
+        return {**result, "isError": True}
 
     def _resume_request(self) -> None:
         asking, channel = self._known.get("asking"), self._context.channel

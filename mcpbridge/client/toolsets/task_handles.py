@@ -168,7 +168,7 @@ class TaskToolset(PerCallerToolset):
         async def hold() -> None:
             until = time.monotonic() + seconds
             try:
-                while handle in self._requests and time.monotonic() < until:
+                while handle in self._requests and not session.lost.is_set() and time.monotonic() < until:
                     await asyncio.sleep(1)
             finally:
                 self._end_request(handle)

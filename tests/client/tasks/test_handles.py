@@ -72,6 +72,7 @@ def test_a_task_is_cancelled_by_its_handle(url, toolset, protocol, label):
         tools.wait_for_task(handle)
 
 
+@pytest.mark.slow
 @both
 def test_whoever_waits_answers(url, toolset, protocol, label):
     options = {"protocol": protocol, "elicitation_callback": jobs.echo}
@@ -138,6 +139,7 @@ def test_with_credentials_by_caller_a_task_is_its_callers(stack, toolset, monkey
     assert second.for_caller(Caller("ann")).wait_for_task(handle) == "task ann"
 
 
+@pytest.mark.slow
 @both
 def test_a_batch_pauses_for_a_task_and_resumes_the_same_one(url, toolset, protocol, label):
     invoker = ToolInvoker(MCPToolset(url, protocol=protocol), pause_for_input=True)

@@ -93,6 +93,14 @@ def test_an_older_task_that_ends_badly_says_how(scripted, toolset, state, words)
         toolset(server)["job"].invoke()
 
 
+@pytest.mark.parametrize(("result", "words"), [({}, "failed without a result. It said: disk full"), (DONE, "done")])
+def test_an_older_task_that_failed_is_no_success_whatever_its_result_says(scripted, toolset, result, words):
+    server = scripted(False)
+    server.script |= {"tasks/get": [{"status": "failed", "statusMessage": "disk full"}], "tasks/result": [result]}
+    with pytest.raises(ToolInvocationError, match=words):
+        toolset(server)["job"].invoke()
+
+
 @pytest.mark.slow
 @both
 def test_a_dropped_connection_is_survived_and_nothing_starts_twice(scripted, toolset, modern):
@@ -121,6 +129,7 @@ def test_a_server_that_stays_away_ends_the_wait(scripted, toolset, modern):
         toolset(server, connection_timeout=2)["job"].invoke()
 
 
+@pytest.mark.slow
 @both
 def test_a_deadline_cancels_the_task(scripted, toolset, modern):
     server = scripted(modern)
@@ -161,6 +170,7 @@ def test_giving_a_call_up_cancels_its_task(scripted, toolset, modern, by):
     assert len(server.got("tools/list")) == 1  # it did not connect again
 
 
+@pytest.mark.slow
 def test_each_input_request_is_put_once_and_a_person_may_take_their_time(scripted, toolset):
     server, asked = scripted(), []
 
