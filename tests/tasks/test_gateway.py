@@ -127,3 +127,18 @@ def test_the_extension_works_over_sse():
     with serving([whose]) as url, MCPToolset(SSEServerInfo(f"{url}/sse")) as tools:
         handle = tools.start_task("whose", {})
         assert tools.wait_for_task(handle) == handle.task_id
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+def test_sigterm_on_stdio_tells_whoever_waits_and_lets_the_tool_clean_up(tmp_path):
+    path, marker = tmp_path / "napping.py", tmp_path / "marker"
+    path.write_text(NAPPING.replace("TASKS", "{'detach_after': 0.05}"))
+    with Wire([*CLI, "serve", path, "--shutdown-seconds", "0.1"]) as wire:
+        task_id = wire.call("nap", marker=str(marker))["result"]["_meta"][ID]
+        wire.send("tasks/result", taskId=task_id)
+        assert wire.request("tasks/get", taskId=task_id)["result"]["status"] == "working"
+        wire.process.terminate()
+        assert "It may have partly run" in wire.receive()["error"]["message"]
+        assert wire.process.wait(20) == 0
+    assert marker.read_text() == "cleaned up"

@@ -1,11 +1,15 @@
 """Serving tasks, in the extension of 2026-07-28 and as 2025-11-25 has them."""
 
+import asyncio
 import json
+import threading
+from contextlib import asynccontextmanager
 
 import pytest
 
-from mcpbridge import Approval, Audit, SearchableToolset, ToolServer
+from mcpbridge import Approval, Audit, Context, Pipeline, PipelineTool, SearchableToolset, ToolServer, component, tool
 from tests.support.long_calls import EXTENSION, WITH_TASKS, Jobs, MemoryWire, accept, needs_input, polled
+from tests.support.processes import eventually
 from tests.support.wire import text
 
 RELATED = "io.modelcontextprotocol/related-task"
@@ -245,3 +249,45 @@ def test_the_end_of_the_connection_cancels_its_servers_tasks(either, jobs):
     assert jobs.saw("began")
     either.close()
     assert jobs.events == ["began", "cancelled"]
+
+
+def test_a_task_runs_on_its_lifespans_loop_whichever_connection_began_it():
+    @asynccontextmanager
+    async def lifespan():
+        yield {"loop": asyncio.get_running_loop()}
+
+    @tool(task=True, inputs_from_state={"loop": "loop"})
+    async def where(context: Context, loop: object) -> str:
+        word = (await context.elicit_async("Well?", str)).data
+        return f"{word} {loop is asyncio.get_running_loop()}"
+
+    server = ToolServer([where], lifespan=lifespan)
+    with MemoryWire(server), MemoryWire(server, True, WITH_TASKS) as second:
+        task_id = begin(second, "where")
+        [key] = polled(second, task_id, needs_input)["inputRequests"]
+        second.request("tasks/update", taskId=task_id, inputResponses={key: accept("there")})
+        assert text(polled(second, task_id)) == "there True"
+
+
+def test_a_pipeline_runs_as_a_task_and_cancelling_it_spares_its_later_steps():
+    ran, release = [], threading.Event()
+
+    @component
+    class Step:
+        @component.output_types(number=int)
+        def run(self, number: int):
+            ran.append(number)
+            release.wait(20)
+            return {"number": number + 1}
+
+    pipeline = Pipeline()
+    pipeline.add_component("first", Step())
+    pipeline.add_component("second", Step())
+    pipeline.connect("first.number", "second.number")
+    with MemoryWire(ToolServer([PipelineTool(pipeline, name="up", description="", task=True)])) as wire:
+        cancelled = begin(wire, "up", number=10)
+        assert eventually(lambda: ran == [10])
+        wire.request("tasks/cancel", taskId=cancelled)
+        release.set()
+        assert "22" in text(outcome(wire, begin(wire, "up", number=20)))
+    assert ran == [10, 20, 21]
