@@ -114,7 +114,8 @@ def test_an_app_that_starts_on_demand_keeps_its_meta_icons_and_pages(served, app
     served.write({"a": {**app("A"), "on_demand": True}})
     lock_config(served.path)
     served.start()
-    assert served.request("server/discover")["result"]["capabilities"]["extensions"] == UI["extensions"]
+    declared = served.request("server/discover")["result"]["capabilities"]["extensions"]
+    assert declared == {**UI["extensions"], "io.modelcontextprotocol/tasks": {}, "mcpbridge/taskSupport": {}}
     assert served.tools()["a__show"] == {**app_tool("show"), "name": "a__show"}
     assert [each["uri"] for each in served.request("resources/list")["result"]["resources"]] == [PAGE]
     assert served.health()["upstreams"]["a"]["state"] == "idle"
