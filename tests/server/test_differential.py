@@ -10,12 +10,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mcpbridge import load_toolset
+from mcpbridge import Context, MCPToolset, StreamableHttpServerInfo, Timeout, TokenAuth, Tool, load_toolset, tool
 from mcpbridge.server.fast_path import FastPath
 from tests.support import workshop
 from tests.support.processes import CLI
 from tests.support.serving import serving
-from tests.support.wire import CLIENT, HTTP, Wire, envelope, text
+from tests.support.wire import CLIENT, HTTP, Wire, envelope, events_of, open_session, text
 
 STOCK = [sys.executable, Path(__file__).with_name("stock_server.py"), workshop.__file__]
 CAPABILITIES = {"elicitation": {}}
@@ -76,8 +76,9 @@ def same(pair, conversation):
 
 def test_the_handshake_and_listings_are_the_same(pair):
     assert pair[0].handshake == pair[1].handshake
-    for method in ("tools/list", "prompts/list", "resources/list", "ping", "no/such"):
-        same(pair, lambda wire, method=method: wire.request(method))
+    for method in ("tools/list", "prompts/list", "resources/list", "resources/templates/list", "ping", "no/such"):
+        for params in ({}, {}, {"cursor": "x"}, {"cursor": 1}, {"_meta": {"progressToken": []}}):
+            same(pair, lambda wire, method=method, params=params: wire.request(method, **params))
 
 
 def test_seeded_calls_get_the_same_answers_progress_and_logs(pair):
@@ -130,30 +131,141 @@ def test_a_caller_that_stops_reading_gets_every_answer_later(pair):
     assert same(pair, stall)
 
 
-@pytest.mark.parametrize("modern", [False, True], ids=["old", "new"])
-def test_seeded_calls_get_the_same_answers_over_http(modern, monkeypatch):
-    def transcript():
-        with serving(load_toolset(workshop.__file__)) as url:
-            headers = {"MCP-Protocol-Version": "2026-07-28" if modern else "2025-11-25"}
-            if not modern:
-                hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
-                opened = HTTP.post(
-                    f"{url}/mcp", json={"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
-                )
-                headers["Mcp-Session-Id"] = opened.headers["Mcp-Session-Id"]
-            for message in requests(2, modern, 150):
-                routing = {"Mcp-Method": "tools/call", "Mcp-Name": ascii(message["params"].get("name")).strip("'")}
-                response = HTTP.post(f"{url}/mcp", json=message, headers={**headers, **routing})
-                lines = [each.removeprefix("data: ") for each in response.text.split("\r\n") if "{" in each]
-                yield response.status_code, [json.loads(each) for each in lines]
+@tool
+async def whoami(context: Context) -> str:
+    return f"{context.caller.name} {context.caller.client} {context.headers.get('x-request-id')}"
 
-    async def noting(*arguments):
-        taken.append(arguments)
-        return await answer(*arguments)
 
-    answer, taken = FastPath.answer, []
-    monkeypatch.setattr(FastPath, "answer", noting)
-    ours = list(transcript())
-    monkeypatch.setattr(FastPath, "admit", lambda *_: None)
-    assert ours == list(transcript())
-    assert len(taken) > 80
+REGION = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
+BAD_HEADERS = [
+    *({"Accept": each} for each in ("application/json", "text/event-stream", "*/*")),
+    *({"Content-Type": each} for each in ("text/plain", "application/json; charset=utf-8", "Application/JSON")),
+    *({"MCP-Protocol-Version": each} for each in ("2025-06-18", "2026-07-28", "2099-01-01", None)),
+    *({"Mcp-Method": each} for each in ("tools/list", None)),
+    *({"Mcp-Name": each} for each in ("echo", "=?base64?d2hlcmU=?=", "=?base64?!?=", None)),
+    *({"Mcp-Param-Region": each} for each in ("us", None)),
+    *({"Mcp-Session-Id": each} for each in ("unknown", None)),
+    {"Authorization": "Bearer token-of-bob"},
+]
+
+
+class HttpCaller:
+    def __init__(self, url, modern):
+        self.url, self.modern, self.sent = f"{url}/mcp", modern, 0
+        self.headers = {"Authorization": "Bearer token-of-ann", "Content-Type": "application/json"}
+        if modern:
+            self.headers["MCP-Protocol-Version"] = "2026-07-28"
+        else:
+            self.headers |= open_session(self.url, CAPABILITIES, self.headers)
+
+    def message(self, method="tools/call", **params):
+        meta = {"_meta": envelope(CAPABILITIES)} if self.modern else {}
+        return {"jsonrpc": "2.0", "id": 1, "method": method, "params": {**meta, **params}}
+
+    def stream(self, message, changes=None, twice=None):
+        self.sent += 1
+        name = ascii(message.get("params", {}).get("name")).strip("'")
+        own = {"Mcp-Method": message.get("method"), "Mcp-Name": name, "X-Request-ID": str(self.sent)}
+        headers = [(key, each) for key, each in {**self.headers, **own, **(changes or {})}.items() if each is not None]
+        headers += [header for header in headers if header[0] == twice]
+        return HTTP.stream("POST", self.url, content=json.dumps(message), headers=headers)
+
+    def post(self, *arguments, **options):
+        with self.stream(*arguments, **options) as response:
+            return response.status_code, list(events_of(response))
+
+
+@pytest.fixture(scope="module")
+def guarded():
+    """Tokens and middleware, in front of local tools and of the same ones on another server."""
+    local = [whoami, Tool("where", "", REGION, lambda region: region), load_toolset(workshop.__file__)]
+    with pytest.MonkeyPatch.context() as patch, serving(load_toolset(workshop.__file__)) as behind:
+        patch.setenv("ANN", "token-of-ann")
+        patch.setenv("BOB", "token-of-bob")
+        remote = MCPToolset(StreamableHttpServerInfo(f"{behind}/mcp"), prefix="far")
+        with serving([*local, remote], auth=[TokenAuth("ANN"), TokenAuth("BOB")], middlewares=[Timeout(30)]) as url:
+            yield url
+
+
+@pytest.fixture(params=[False, True], ids=["old", "new"])
+def on_both_paths(request, guarded, monkeypatch):
+    """Holds a conversation over HTTP twice. Gives what it returned, and how many requests the fast path took."""
+
+    def compare(conversation):
+        async def noting(*arguments):
+            taken.append(arguments)
+            return await answer(*arguments)
+
+        answer, taken = FastPath.answer, []
+        monkeypatch.setattr(FastPath, "answer", noting)
+        ours = conversation(HttpCaller(guarded, request.param))
+        monkeypatch.setattr(FastPath, "admit", lambda *_: None)
+        assert ours == conversation(HttpCaller(guarded, request.param))
+        return ours, len(taken)
+
+    return compare
+
+
+def test_seeded_calls_get_the_same_answers_over_http(on_both_paths):
+    def conversation(caller):
+        messages = list(requests(2, caller.modern, 120))
+        for message in messages[::3]:
+            if message["params"].get("name") in list(GOOD):
+                message["params"]["name"] = f"far__{message['params']['name']}"
+        return [caller.post(message) for message in messages]
+
+    replies, taken = on_both_paths(conversation)
+    assert taken > 70
+    assert {each.get("method") for _, events in replies for each in events} >= {"notifications/progress"}
+
+
+def test_headers_are_judged_the_same(on_both_paths):
+    def conversation(caller):
+        where, region = caller.message(name="where", arguments={"region": "eu"}), {"Mcp-Param-Region": "eu"}
+        replies = [caller.post(caller.message(name="whoami")) for _ in range(2)]
+        replies += [caller.post(where, {**region, **changes}) for changes in [{}, *BAD_HEADERS]]
+        replies += [caller.post(where, region, twice=name) for name in ("Mcp-Name", "Mcp-Param-Region", "X-Request-ID")]
+        return replies + [caller.post(caller.message("tools/list"), changes) for changes in ({}, {"Mcp-Method": "x"})]
+
+    replies, taken = on_both_paths(conversation)
+    assert [text(events[0]) for _, events in replies[:3]] == [
+        f"ANN {CLIENT['name']} 1",
+        f"ANN {CLIENT['name']} 2",
+        "eu",
+    ]
+    assert {status for status, _ in replies} >= {200, 400, 406}
+    assert taken > 6
+
+
+@pytest.mark.parametrize("name", ["interview", "far__interview"])
+def test_requests_for_input_are_the_same_over_http(on_both_paths, name):
+    answer = {"action": "accept", "content": {"word": "yes"}}
+
+    def by_calling_again(caller):
+        seen, more = [], {}
+        while True:
+            _, [reply] = caller.post(caller.message(name=name, arguments={"tag": "t"}, **more))
+            seen.append(reply)
+            if "content" in reply["result"]:
+                return seen
+            responses = dict.fromkeys(reply["result"]["inputRequests"], answer)
+            more = {"requestState": reply["result"].pop("requestState"), "inputResponses": responses}
+            seen.append(caller.post(caller.message(name=name, arguments={"tag": "other"}, **more)))
+
+    def on_the_stream(caller):
+        seen = []
+        with caller.stream(caller.message(name=name, arguments={"tag": "t"})) as response:
+            for message in events_of(response):
+                seen.append(message)
+                if "method" in message:
+                    assert caller.post({"jsonrpc": "2.0", "id": message["id"], "result": answer})[0] == 202
+        return seen
+
+    seen, taken = on_both_paths(lambda caller: (by_calling_again if caller.modern else on_the_stream)(caller))
+    assert text(seen[-1]) == "yes+yes"
+    assert taken >= sum("method" not in each for each in seen)
+
+
+def test_a_missing_capability_is_refused_the_same_over_http(on_both_paths):
+    (status, [reply]), taken = on_both_paths(lambda caller: caller.post(caller.message(name="consult")))
+    assert (status, taken) == (400 if "error" in reply else 200, 1)

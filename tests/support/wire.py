@@ -122,3 +122,15 @@ def post(url, method, params=None, headers=None):
         routing["Mcp-Name"] = name
     message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     return HTTP.post(url, json=message, headers={**routing, **(headers or {})})
+
+
+def open_session(url, capabilities=None, headers=None):
+    """The headers of a new 2025-11-25 session over HTTP."""
+    hello = {"protocolVersion": "2025-11-25", "capabilities": capabilities or {}, "clientInfo": CLIENT}
+    opened = HTTP.post(url, json={"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}, headers=headers)
+    return {"MCP-Protocol-Version": "2025-11-25", "Mcp-Session-Id": opened.headers["Mcp-Session-Id"]}
+
+
+def events_of(response):
+    """The messages in an HTTP response as they come, whether it is JSON or an event stream."""
+    return (json.loads(line.removeprefix("data: ")) for line in response.iter_lines() if "{" in line)
