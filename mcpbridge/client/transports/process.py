@@ -47,7 +47,7 @@ class HeadStart:
             await ChildProcess(self._endpoint, self._name, 0, lambda _: None, lambda _: None, lambda: None, self).end()
 
 
-_BATCH = 16  # requests: with more, a gateway and its server would wait for each other in turn
+_BATCH = 8  # requests: with more, a gateway and its server would wait for each other in turn
 
 
 class ChildProcess:

@@ -1,5 +1,6 @@
 """Reading a request's JSON-RPC message, within the limits."""
 
+import asyncio
 from typing import Any
 
 import mcp_types as types
@@ -13,6 +14,9 @@ from mcpbridge.core.errors import MCPBridgeError
 from mcpbridge.protocol.framing import END_BYTES, salvage_id
 from mcpbridge.server.http.host_check import refusal
 from mcpbridge.server.limits import Limits
+
+_LARGE_BYTES = 1024 * 1024
+_OTHERS_SECONDS = 0.005
 
 
 class Unreadable(MCPBridgeError):
@@ -60,6 +64,8 @@ async def read_message(
         parsed: Any = from_json(unread[0])
     except ValueError as error:
         raise Unreadable(400, types.PARSE_ERROR, limits.parse_refusal(error), unread[0]) from None
+    if size > _LARGE_BYTES:  # those who waited while it was parsed need not also wait while it is checked
+        await asyncio.sleep(_OTHERS_SECONDS)
 
     async def replay() -> Message:
         return {"type": "http.request", "body": unread.pop()} if unread else await receive()
