@@ -7,7 +7,7 @@ import pytest
 from mcpbridge import MCPToolset, StdioServerInfo, ToolInvocationError
 from tests.interop.test_their_servers import everything
 from tests.support.peers import entry, node_program
-from tests.support.processes import CLI, free_port
+from tests.support.processes import CLI, eventually, free_port
 from tests.support.wire import text
 
 pytestmark = pytest.mark.interop
@@ -62,5 +62,6 @@ def test_the_gateway_relays_it_to_a_caller_with_the_extension(tmp_path):
     (path := tmp_path / "servers.json").write_text(json.dumps(CONFIG))
     gateway = StdioServerInfo(**entry([*CLI, "serve", str(path)]))
     with MCPToolset(gateway, elicitation_callback=lambda _: ANSWER["content"]) as tools:
+        assert eventually(lambda: len(tools) > 0, 60)  # a server that starts slowly is announced late
         handle = tools.start_task(f"e__{TOOL}", AMBIGUOUS)
         assert handle.task_id and tools.wait_for_task(handle).startswith(REPORT)
