@@ -106,7 +106,7 @@ def test_nor_for_a_gateway_that_remembers_its_servers_and_starts_them_meanwhile(
         before = [first.handshake["result"], first.request("tools/list")["result"]]
     gate.unlink()
     done = run(sys.executable, "-Ximporttime", *CLI[1:], "serve", config, input=lines(LIST))
-    assert heavy_imports(done.stderr) == {}
+    assert heavy_imports(done.stderr).keys() <= {"uvloop"}, heavy_imports(done.stderr)  # which a gateway runs on
     assert [reply["result"] for reply in replies(done)] == before
 
     with Wire([*CLI, "serve", config]) as third:
@@ -197,6 +197,26 @@ def test_an_sdk_that_loads_slowly_is_not_taken_for_a_stuck_tool(script):
         ToolServer([add]).run()
     """)
     assert text(replies(run(*command, input=lines(ADD)))[1]) == "3"
+
+
+@pytest.mark.slow
+def test_nor_does_it_use_up_the_time_that_a_gateway_gives_its_servers(script, mirror, tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps({"mcpServers": {"a": mirror(hello={"instructions": "Mind."})}}))
+    command = script(f"""
+        import time
+        from mcpbridge import open_gateway
+
+        class SlowSDK:
+            def find_spec(self, name, *_):
+                if name == "mcp_types":
+                    time.sleep(5)
+
+        sys.meta_path.insert(0, SlowSDK())
+        ToolServer(open_gateway({str(config)!r}).tools).run()
+    """)
+    with Wire(command) as wire:
+        assert wire.handshake["result"]["instructions"] == "Mind." and "a__seen" in wire.tools()
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """The environment of a server that we start."""
 
 import os
-import sys
 from collections.abc import Mapping
 
 from mcpbridge.core.runtime import system
@@ -16,17 +15,11 @@ _CERTIFICATE_VARIABLES = (
     *("DENO_CERT", "DENO_TLS_CA_STORE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
     *("AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
 )
-_WINDOWS_VARIABLES = (
-    *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATH", "PATHEXT", "PROCESSOR_ARCHITECTURE"),
-    *("PROGRAMDATA", "PROGRAMFILES", "PROGRAMFILES(X86)", "PROGRAMW6432", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP"),
-    *("USERNAME", "USERPROFILE", "WINDIR"),
-)
-_POSIX_VARIABLES = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
 
 
 def default_environment() -> dict[str, str]:
     """What the SDK's clients pass on, without loading the SDK. A shell's exported function is left out."""
-    names = _WINDOWS_VARIABLES if sys.platform == "win32" else _POSIX_VARIABLES
+    names = system.DESKTOP_VARIABLES
     return {name: os.environ[name] for name in names if not os.environ.get(name, "()").startswith("()")}
 
 

@@ -115,7 +115,10 @@ class SupervisedToolset(PerCallerAggregate):
         source.report()
 
     async def _first_start(self, source: Source) -> None:
-        def give_up_waiting() -> None:
+        async def give_up_waiting() -> None:
+            if self._audience is not None and source.server is not None and not source.server.on_demand:
+                await self._audience.sole_caller()  # until then our own start holds the server up
+            await asyncio.sleep(self.patience or 0)
             source.overdue = True
             self._waited_for[source].set()
             self.change_feed.lists_changed()
@@ -125,7 +128,7 @@ class SupervisedToolset(PerCallerAggregate):
         timer = None
         try:
             await self._recall(source)
-            timer = asyncio.get_running_loop().call_later(self.patience or 0, give_up_waiting)
+            timer = self.spawn(give_up_waiting())
             # The one that it replaces may hold a port or a file that it needs.
             replaced = [old for old in self._retiring if old.name == source.name]
             before = [self._retiring[old] for old in replaced if not old.toolset.is_busy]

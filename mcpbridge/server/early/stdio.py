@@ -122,4 +122,5 @@ class EarlyStdio:
             waits_for_a_server = bool(self._unanswered) and self._audience.is_awaited
             is_due = self.answers.has_listed_tools or waits_for_a_server
             if self._silent_ticks >= (_SHORT_SILENCE if is_due else _LONG_SILENCE):
+                self._needs_sdk |= waits_for_a_server  # without pauses, in which the request's wait could run out
                 return
