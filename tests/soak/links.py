@@ -84,8 +84,11 @@ class _Multiplexed(Link):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self._waiting, self._cancelled = {}, set()
+        self._has_ended = False
 
     async def _exchange(self, message):
+        if self._has_ended:
+            raise ConnectionResetError("the stream has ended")
         self._waiting[message["id"]] = answer = asyncio.get_running_loop().create_future()
         try:
             self._spawn(self.send(message))
@@ -107,6 +110,7 @@ class _Multiplexed(Link):
                 elif message["id"] not in self._cancelled and not (answer and answer.cancelled()):
                     self.caller.book.violation("crossed", f"{self.caller.name} got an unasked {str(message)[:200]}")
         finally:
+            self._has_ended = True
             for answer in self._waiting.values():
                 if not answer.done():
                     answer.set_exception(ConnectionResetError("the stream ended"))

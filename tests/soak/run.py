@@ -171,6 +171,7 @@ def main():
     parser.add_argument("--short", action="store_true", help="a few thousand calls in each part")
     parser.add_argument("--only", choices=["faults", "team"], help="one of the two parts")
     parser.add_argument("--calls", type=int, help="in each round, if not the usual number")
+    parser.add_argument("--passes", type=int, help="through all the disturbances, in each round")
     parser.add_argument("--people", type=int, default=team.PEOPLE, help="in the team")
     parser.add_argument("--seconds", type=int, help="the time allowed for each part, on a slow or busy machine")
     plants = ["repeat", "crossed", "leak", "mix-up"]

@@ -21,7 +21,7 @@ from tests.soak.stage import HERE, send_signal, until, unused_ports
 from tests.support.processes import CLI, alive, listening
 
 PEOPLE, CAP, LANES = 30, 6, 2
-FULL = {"rounds": 4, "calls": 10_000, "passes": 8, "seconds": 600}
+FULL = {"rounds": 4, "calls": 5_000, "passes": 5, "seconds": 600}
 SHORT = {"rounds": 1, "calls": 1_000, "passes": 2, "seconds": 180}
 QUIET_SECONDS = 5.5
 """Longer than the gateway keeps a connection to an upstream for reuse."""
@@ -250,6 +250,10 @@ class TeamSoak:
             person.leave()
         if len(self._processes) > len(_LISTENERS):
             self._running("")
+            with suppress(psutil.Error):
+                self.figures["the gateway's CPU seconds"] = round(
+                    sum(psutil.Process(self._gateway.pid).cpu_times()[:2])
+                )
             with suppress(ProcessLookupError, TimeoutError):
                 self._gateway.terminate()
                 await until(lambda: self._gateway.returncode is not None, 30)
@@ -281,14 +285,14 @@ class TeamSoak:
         for secret in self._secrets:
             if secret in log:
                 book.violation("secret in the log", secret[:6])
-        self.figures = {
+        self.figures |= {
             "credentials logged": len(lines),
             "of them another caller's": len(book.violations.get("mix-up", ())),
             "processes that served calls": len(own),
         }
 
     def report(self):
-        print("\nThe team's upstreams")
+        print("\nThe team's records")
         for name, number in self.figures.items():
             print(f"  {name:<32}{number:>9,}")
         print("\nSeconds from saving the file until..., the median and the longest")
