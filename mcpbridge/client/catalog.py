@@ -20,6 +20,7 @@ from mcpbridge.core.runtime.callbacks import tell
 from mcpbridge.core.schema.validation import dialect_of
 from mcpbridge.core.text import printable, shorten, suggest
 from mcpbridge.protocol import apps, hops
+from mcpbridge.tasks.designs import task_support
 
 if TYPE_CHECKING:
     from mcpbridge.client.connection.session import Session
@@ -43,6 +44,8 @@ class Catalog:
         self.instructions: str | None = None
         self.extensions: Json = {}
         """The server's, as far as we can carry them."""
+        self.lists_tasks = False
+        """Whether any of the server's tools, offered or not, says that it may be a task."""
         self.has_unlisted_tasks = False
         """Whether the server may answer any call with a task. Each tool is then offered as one that may be."""
         self.app_tools: set[str] = set()
@@ -195,6 +198,7 @@ class Catalog:
                 for warning in selection.misfits(definition):
                     self._warn(warning)
         self.offered = offered
+        self.lists_tasks = any(task_support(each) in ("optional", "required") for each in definitions)
         self.app_tools = set(names) if any(apps.pages_of(each.get("_meta")) for each in definitions) else set()
         approved, withheld = {}, {}
         for name, definition in offered.items():

@@ -56,6 +56,9 @@ class RemoteSource(Protocol):
     @property
     def judges_arguments(self) -> bool: ...
 
+    @property
+    def lists_tasks(self) -> bool: ...
+
     async def request(
         self,
         method: str,
@@ -123,6 +126,10 @@ class RemoteTool(Tool):
         is_marked = wire.WRAPPED_RESULT in (self.meta or ())
         self._unwraps = self._wraps or is_marked or is_result_wrapper(definition.get("outputSchema"))
         self.unknown_fields = wire.extra_of(definition, wire.TOOL_KEYS.values())
+
+    @property
+    def may_reach_task(self) -> bool:
+        return self.toolset.lists_tasks
 
     @property
     def name_in_app(self) -> str | None:

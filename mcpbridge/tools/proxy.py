@@ -59,6 +59,10 @@ class ProxyTool(Tool):
         return self.target().unknown_fields
 
     @property
+    def may_reach_task(self) -> bool:
+        return self.unknown_fields is None or self.target().may_reach_task
+
+    @property
     def name_in_app(self) -> str | None:
         return None if self.is_described_lazily else self.target().name_in_app
 

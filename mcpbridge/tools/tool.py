@@ -223,6 +223,11 @@ class Tool(Lifecycle, Serializable, Changing):
         """Whether a call can send its caller anything besides the result."""
         return self._current_runner().uses_context or type(self).call_async is not Tool.call_async
 
+    @property
+    def may_reach_task(self) -> bool:
+        """Whether it may call a tool that has `task`, and so become a task without having the option itself."""
+        return self.uses_context
+
     def is_visible_to(self, audience: Literal["model", "app"]) -> bool:
         """MCP Apps keep some tools for their pages, and others from them."""
         ui = (self.meta or {}).get("ui")

@@ -85,6 +85,12 @@ def test_a_call_is_a_task_upstream_only_if_its_caller_or_its_tool_needs_that(gat
     assert "execution" not in gateway.tools()[f"{upstream}__quick"]
 
 
+def test_a_call_that_becomes_a_task_only_on_its_way_is_relayed_as_one(gateway):
+    tools = gateway.caller()
+    handle = tools.start_task("auto__indirect")
+    assert handle.task_id and tools.wait_for_task(handle) == "task None"
+
+
 @pytest.mark.slow
 @upstreams
 def test_an_older_caller_without_tasks_is_asked_and_can_cancel(url, serve, upstream, label):

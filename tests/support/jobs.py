@@ -50,7 +50,13 @@ def quick() -> str:
     return "quick"
 
 
-TOOLS = [job, how, pid, broken, quick]
+@tool
+async def indirect(context: Context) -> str:
+    """Become a task by calling one."""
+    return (await context.call_tool_async("how")).text
+
+
+TOOLS = [job, how, indirect, pid, broken, quick]
 
 
 def echo(question):

@@ -71,6 +71,10 @@ class ConnectedToolset(Toolset):
     def is_app(self) -> bool:
         return bool(self.catalog.app_tools)
 
+    @property
+    def lists_tasks(self) -> bool:
+        return self.catalog.lists_tasks
+
     def hides_app_tool(self, name: str) -> bool:
         return name in self.catalog.app_tools and name not in self.catalog.items.get("tools", ())
 

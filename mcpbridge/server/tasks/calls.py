@@ -94,10 +94,10 @@ class ServedTasks(TaskRunner):
         return self._marks[peer.connection]
 
     def concerns(self, tool: Tool, params: Json, peer: Peer) -> bool:
-        """Whether the call has to go through `call`. A local tool with a Context may call one that has `task`."""
+        """Whether the call has to go through `call`."""
         if tool.task or self.detached is not None or "task" in params:
             return True
-        return peer.takes_tasks and tool.unknown_fields is None and tool.uses_context
+        return peer.takes_tasks and tool.may_reach_task
 
     async def call(self, tool: Tool, params: Json, context: Context, peer: Peer, work: Work) -> Json:
         """The result of `work`, or the task that it has become. From any loop."""
