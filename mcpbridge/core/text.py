@@ -11,6 +11,8 @@ def well_formed(text: str) -> str:
 
 def printable(text: str) -> str:
     """Spell out control and invisible characters, so that a terminal or a log shows them instead of obeying."""
+    if text.isprintable():
+        return text
     return "".join(
         ascii(char)[1:-1] if char not in "\n\t" and unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
         for char in text
