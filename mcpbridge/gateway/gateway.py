@@ -117,12 +117,18 @@ class Gateway:
 
     async def reload(self) -> bool:
         """Apply the file as it is now. If it is broken, say why, and apply nothing but the revoking of tokens."""
-        before, changes, seen = self._built, Changes(), self._fingerprint()
+        return await self._reload(self._fingerprint())
+
+    async def _reload(self, seen: object) -> bool:
+        """`seen` is how the files were at rest. What is read after another save has begun may be half of it."""
+        before, changes = self._built, Changes()
         options = replace(self._options, code_version=self._code.fingerprint()) if self._watch else self._options
         try:
             config = await in_thread(lambda: read_config(before.config.path))
             self._env_files.follow(config)
             providers = self._auth.after_edit(config)
+            if self._is_edited_since(seen):
+                return False  # it is read again when it has come to rest
             changes.note_config(before.config, config)
             changes.note_auth(self._auth.providers, providers)
             if self._watch and changes.guards_gone and not await stays(self._fingerprint, seen):
@@ -131,7 +137,7 @@ class Gateway:
                 self._apply(await in_thread(lambda: build(config, options, before)))
         except (Exception, SystemExit) as error:  # users' code has run, and may raise anything
             logger.error("The edit is not applied, and the last good config keeps running. %s", describe(error))
-            await self._revoke_despite_fault()
+            await self._revoke_despite_fault(seen)
             return False
         await self._apply_auth(providers)
         changes.note_sources(before, self._built)
@@ -150,10 +156,15 @@ class Gateway:
             logger.warning("%s: auth has changed, and this server does not check it. It is for HTTP.", name)
         return True
 
-    async def _revoke_despite_fault(self) -> None:
+    def _is_edited_since(self, seen: object) -> bool:
+        return self._watch and self._fingerprint() != seen
+
+    async def _revoke_despite_fault(self, seen: object) -> None:
         if not self._auth.providers or not self._auth.is_in_use:
             return
         providers, changes = self._auth.after_broken_edit(self.config), Changes()
+        if self._is_edited_since(seen):
+            return
         changes.note_auth(self._auth.providers, providers)
         await self._apply_auth(providers)
         done = f"Applied all the same: {'; '.join(changes.made)}" if changes.made else "No token is revoked"
@@ -226,7 +237,7 @@ class Gateway:
 
     async def _follow_edits(self) -> None:
         async for self._seen in edits(self._fingerprint, self._seen):  # noqa: B020
-            await self.reload()
+            await self._reload(self._seen)
 
     async def _follow_callers_files(self) -> None:
         while True:

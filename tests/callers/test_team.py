@@ -3,13 +3,16 @@
 import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from threading import Timer
 
 import pytest
 
 from mcpbridge import lock_config
+from mcpbridge.config.reader import read_config
 from tests.support.issuer import Issuer
 from tests.support.peers import entry, node_program
 from tests.support.processes import alive, eventually
+from tests.support.teams import PEOPLE
 
 slow = pytest.mark.slow
 KEY = {"KEY": "${caller:KEY}"}
@@ -114,6 +117,26 @@ def test_an_edit_to_an_env_file_or_a_revocation_touches_only_that_caller(team, c
     team.write({"own": team.program("edited", env=KEY)})
     assert eventually(lambda: not alive(bobs))
     assert team.about("bob")["args"] == ["edited"]
+
+
+@slow
+def test_a_save_that_begins_during_a_reload_revokes_nobody(team, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "mcpbridge")
+    tokens = team.folder / "tokens.env"
+    tokens.write_text(whole := "".join(f"{name}_TOKEN=gateway-key-of-{name}\n" for name in PEOPLE))
+    auth, servers = {"tokens": team.tokens, "envFile": "tokens.env"}, {"own": team.program(env=KEY)}
+    pid = team.start(servers, watch=True, auth=auth).about("ada")["pid"]
+
+    def read_while_saving(path):
+        monkeypatch.setattr("mcpbridge.gateway.gateway.read_config", read_config)
+        tokens.write_text("")
+        Timer(0.2, tokens.write_text, [whole]).start()
+        return read_config(path)
+
+    monkeypatch.setattr("mcpbridge.gateway.gateway.read_config", read_while_saving)
+    team.write({**servers, "more": team.program(per_caller=True)}, auth=auth)
+    assert eventually(lambda: "Applied the changes" in caplog.text)
+    assert ("revoked" in caplog.text, team.about("ada")["pid"]) == (False, pid)
 
 
 @slow
