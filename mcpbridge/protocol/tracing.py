@@ -1,8 +1,14 @@
-"""Whether the program records OpenTelemetry spans."""
+"""Whether the program records OpenTelemetry spans, and carrying on a caller's trace where it does not."""
 
+from collections.abc import Awaitable
 from time import monotonic
+from typing import TypeVar
 
-from opentelemetry import trace
+from opentelemetry import propagate, trace
+
+from mcpbridge.core.content import Json
+
+T = TypeVar("T")
 
 
 class TracerWatch:
@@ -19,3 +25,13 @@ class TracerWatch:
             return True
         self._off_until = now + self._seconds
         return False
+
+
+async def in_callers_trace(meta: Json, work: Awaitable[T]) -> T:
+    """Run `work` in the trace that a request's `_meta` names, so that the requests which it makes name it too."""
+    carrier = {key: value for key, value in meta.items() if isinstance(value, str)}
+    span = trace.get_current_span(propagate.extract(carrier))
+    if not span.get_span_context().is_valid:
+        return await work
+    with trace.use_span(span):
+        return await work

@@ -5,7 +5,7 @@ refusal of a malformed request is still the SDK's own. `answer` then runs the sa
 rights, arguments, middleware and limits are never skipped. tests/server/test_differential.py holds the two equal.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -20,7 +20,7 @@ from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
 from mcpbridge.core.redaction import get_logger
 from mcpbridge.protocol.framing import dumps, error_message
-from mcpbridge.protocol.tracing import TracerWatch
+from mcpbridge.protocol.tracing import TracerWatch, in_callers_trace
 from mcpbridge.server.answers import in_envelope
 from mcpbridge.server.channel import Peer, Request, WireChannel
 from mcpbridge.server.discovery.listings import LIST_METHODS
@@ -66,7 +66,6 @@ class FastPath:
         if meta is not NO_META and (
             type(meta) is not dict
             or type(meta.get("progressToken", 0)) not in _ID_TYPES
-            or "traceparent" in meta
             or (types.PROTOCOL_VERSION_META_KEY in meta and not modern)
         ):
             return None
@@ -82,8 +81,12 @@ class FastPath:
             return None
         return peer if _are_ordinary(message.get("method"), params, peer) else None
 
-    async def answer(self, message: Json, channel: WireChannel) -> tuple[bytes, int | None]:
+    def answer(self, message: Json, channel: WireChannel) -> Awaitable[tuple[bytes, int | None]]:
         """Run an admitted request. Returns the response as the SDK would have shaped it, and its error code if any."""
+        work = self._answer(message, channel)
+        return in_callers_trace(channel.meta, work) if "traceparent" in channel.meta else work
+
+    async def _answer(self, message: Json, channel: WireChannel) -> tuple[bytes, int | None]:
         request_id, method, service = message["id"], message["method"], self._service
         try:
             if method != "tools/call":

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from opentelemetry import propagate
 
 from mcpbridge import Context, MCPToolset, StreamableHttpServerInfo, Timeout, TokenAuth, Tool, load_toolset, tool
 from mcpbridge.server.fast_path import FastPath
@@ -136,6 +137,12 @@ async def whoami(context: Context) -> str:
     return f"{context.caller.name} {context.caller.client} {context.headers.get('x-request-id')}"
 
 
+@tool
+def trace_to_pass_on() -> dict:
+    propagate.inject(carrier := {})
+    return carrier
+
+
 REGION = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
 BAD_HEADERS = [
     *({"Accept": each} for each in ("application/json", "text/event-stream", "*/*")),
@@ -178,7 +185,12 @@ class HttpCaller:
 @pytest.fixture(scope="module")
 def guarded():
     """Tokens and middleware, in front of local tools and of the same ones on another server."""
-    local = [whoami, Tool("where", "", REGION, lambda region: region), load_toolset(workshop.__file__)]
+    local = [
+        whoami,
+        trace_to_pass_on,
+        Tool("where", "", REGION, lambda region: region),
+        load_toolset(workshop.__file__),
+    ]
     with pytest.MonkeyPatch.context() as patch, serving(load_toolset(workshop.__file__)) as behind:
         patch.setenv("ANN", "token-of-ann")
         patch.setenv("BOB", "token-of-bob")
@@ -269,3 +281,17 @@ def test_requests_for_input_are_the_same_over_http(on_both_paths, name):
 def test_a_missing_capability_is_refused_the_same_over_http(on_both_paths):
     (status, [reply]), taken = on_both_paths(lambda caller: caller.post(caller.message(name="consult")))
     assert (status, taken) == (400 if "error" in reply else 200, 1)
+
+
+def test_a_callers_trace_is_carried_on_the_same(on_both_paths):
+    parent = f"00-{'a' * 32}-{'b' * 16}-01"
+
+    def conversation(caller):
+        results = []
+        for trace in ({"traceparent": parent, "baggage": "team=a"}, {"traceparent": "bad"}, {"traceparent": 1}, {}):
+            message = caller.message(name="trace_to_pass_on")
+            message["params"].setdefault("_meta", {}).update(trace)
+            results.append(caller.post(message)[1][0]["result"]["structuredContent"])
+        return results
+
+    assert on_both_paths(conversation) == ([{"traceparent": parent}, {}, {}, {}], 4)
