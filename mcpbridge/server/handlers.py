@@ -19,6 +19,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from mcpbridge.core.callers import LOG_LEVELS, Caller
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPBridgeError, ResourceNotFoundError
+from mcpbridge.core.schema.validation import is_plain_json
 from mcpbridge.core.version import __version__
 from mcpbridge.protocol.framing import cleaned
 from mcpbridge.server.answers import in_envelope, require_valid
@@ -35,6 +36,7 @@ from mcpbridge.server.tasks.methods import TASK_METHODS, TaskMethods, require_ex
 CALLER = "mcpbridge.caller"
 """The key in an ASGI scope under which authorization leaves the verified Caller."""
 _MOST_SUBSCRIPTIONS = 1024
+_PLAIN_LEVELS = 150
 _UNVERIFIED = Caller()
 
 
@@ -148,7 +150,9 @@ class Handlers(Server[Any]):
         try:
             return await call_next(ctx)
         except _Answered as answered:
-            result = cleaned(answered.result)
+            result = answered.result
+        if not is_plain_json(result, _PLAIN_LEVELS):  # a large result is not copied for nothing
+            result = cleaned(result)
         if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return in_envelope(ctx.method, result, {types.SERVER_INFO_META_KEY: self.server_info_stamp})
         return result
