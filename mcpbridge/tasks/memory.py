@@ -41,7 +41,7 @@ class MemoryStore(TaskStore):
     async def save(self, record: TaskRecord) -> None:
         entry = self._entries.get(record.id)
         if entry is not None:
-            self._replace(entry, record)
+            self._update(entry, record)
 
     async def get(self, task_id: str) -> TaskRecord | None:
         entry = self._entries.get(task_id)
@@ -55,7 +55,7 @@ class MemoryStore(TaskStore):
         if entry is None:
             return None
         inbox = entry.inbox
-        self._replace(entry, entry.record.cancelled())
+        self._update(entry, entry.record.cancelled())
         if inbox is not None:
             inbox.on_ended(entry.record)
         return entry.record
@@ -63,7 +63,7 @@ class MemoryStore(TaskStore):
     async def answer(self, task_id: str, responses: Json) -> None:
         entry = self._entries.get(task_id)
         if entry is not None and entry.inbox is not None:
-            self._replace(entry, entry.record.answered(responses))
+            self._update(entry, entry.record.answered(responses))
             entry.inbox.on_answers(responses)
 
     async def wait(self, seen: TaskRecord, seconds: float) -> TaskRecord | None:
@@ -74,7 +74,7 @@ class MemoryStore(TaskStore):
                     await entry.changed.wait()
         return None if entry is None else entry.record
 
-    def _replace(self, entry: _Entry, record: TaskRecord) -> None:
+    def _update(self, entry: _Entry, record: TaskRecord) -> None:
         if entry.record.has_ended:
             return
         entry.record = record

@@ -104,11 +104,16 @@ def test_a_file_is_read_literally_and_only_once_it_is_at_rest(tmp_path, monkeypa
 
 
 def test_secrets_are_masked_and_names_and_paths_are_not():
-    values = {"A": "under-a-secret-key", "API_TOKEN": "tok en/1", "HOME_DIR": "/home/alexandra", "REGION": "north"}
+    values = {
+        "A": "under-a-secret-key",
+        "API_TOKEN": "tok en/1",
+        "HOME_DIR": "/home/alexandra",
+        "REGION": "by-the-lake",
+    }
     env = {"PASSWORD": "${caller:A}", "AUTH_USER": NAME, **{name: f"${{caller:{name}}}" for name in list(values)[1:]}}
     endpoint = StdioServerInfo("program", env=env).bound_to(CallerVariables("alexandra-the-first", values))
     assert list(map(redact, endpoint.resolve()["env"].values())) == [
-        *("***", "alexandra-the-first", "***", "/home/alexandra", "north")
+        *("***", "alexandra-the-first", "***", "/home/alexandra", "by-the-lake")
     ]
 
 

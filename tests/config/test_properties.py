@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, example, given, settings, strategies as st
 
 from mcpbridge import ConfigError
@@ -97,6 +98,11 @@ def test_any_section_loads_beside_a_server_or_is_refused_by_name(section, value)
         assert config.servers["good"].command == "good"
 
 
+@pytest.fixture
+def team_data(monkeypatch, tmp_path):
+    monkeypatch.setenv("TEAM_DATA", str(tmp_path))
+
+
 @settings(quick, max_examples=50)
 @given(
     st.sampled_from(SAMPLES),
@@ -104,7 +110,7 @@ def test_any_section_loads_beside_a_server_or_is_refused_by_name(section, value)
     st.integers(0, 3),
     st.text("{}[]:,\"'\\&*!#%|>?-\t\n\0 1e", max_size=3),
 )
-def test_damage_to_a_sample_is_refused_or_read_and_in_a_comment_changes_nothing(sample, at, cut, typed):
+def test_damage_to_a_sample_is_refused_or_read_and_in_a_comment_changes_nothing(team_data, sample, at, cut, typed):
     text, path = sample.read_text(), PATH.with_suffix(sample.suffix)
     whole = load(parse_document(text, path), path)
     assert whole.servers or whole.local or whole.apis
