@@ -50,6 +50,7 @@ class ConnectionOptions(TypedDict, total=False):
     idle_timeout: float | None
     max_connections: int
     per_caller: bool
+    relay_roots: bool
 
 
 class SelectionAndCallbacks(FilterOptions, ByToolOptions, CallbackOptions, total=False):
@@ -105,6 +106,7 @@ class ReadableOptions:
 
     protocol = _KeptIn[Literal["auto", "legacy"]]("connection.options")
     max_message_bytes = _KeptIn[int]("connection.options")
+    relay_roots = _KeptIn[bool]("connection.options")
 
     elicitation_callback = _KeptIn[Callable[..., Any] | None]("connection.options.callbacks")
     sampling_callback = _KeptIn[Callable[..., Any] | None]("connection.options.callbacks")

@@ -56,6 +56,7 @@ class MCPToolset(ReadableOptions, TaskToolset):
             connection has 300 by default.
         max_connections: How many callers may be connected at once. The longest idle makes room for the next.
         per_caller: Give each caller a connection or a process of their own, even though the settings are the same.
+        relay_roots: False keeps callers' roots from the server, which may take them in place of its own folders.
         token: For a URL or a ToolServer, a bearer token.
         headers: For a URL or a ToolServer, more headers.
         auth: For a URL, as for `StreamableHttpServerInfo`.
@@ -86,6 +87,7 @@ class MCPToolset(ReadableOptions, TaskToolset):
         idle_timeout: float | None = None,
         max_connections: int = MAX_CONNECTIONS,
         per_caller: bool = False,
+        relay_roots: bool = True,
         token: Credential | None = None,
         headers: Mapping[str, Credential] | None = None,
         auth: Any = None,
@@ -115,6 +117,7 @@ class MCPToolset(ReadableOptions, TaskToolset):
         self._start_cold(Options(server_info, self.name, connection_timeout, protocol, max_message_bytes, callbacks))
         # A server may list other tools for another client, and a lock holds what it listed for us.
         self.connection.options.names_caller = lock is None
+        self.connection.options.relay_roots = relay_roots
         self.max_connections, self.per_caller = max_connections, per_caller
         if self.taken_from_callers or per_caller or server_info.has_connection_per_caller:
             self._start_pool(max_connections)
@@ -194,6 +197,7 @@ class MCPToolset(ReadableOptions, TaskToolset):
             "connection_timeout": options.timeout,
             "invocation_timeout": self.invocation_timeout,
             **{key: value for key, value in optional.items() if value},
+            **({} if options.relay_roots else {"relay_roots": False}),
         }
 
     def single_tool_data(self, name: str, offered_as: str) -> Json:

@@ -98,6 +98,8 @@ class ServerEntry(SourceEntry, _ServerAddress):
 
     progress_extends_timeout: bool = False
     """Count invocation_timeout from the call's last progress notification, and not from its start."""
+    relay_roots: bool = True
+    """false keeps callers' roots from the server, which may take them in place of the folders in its args."""
     protocol: Literal["auto", "legacy"] = "auto"
     """"legacy" skips the probe for 2026-07-28, for old servers that it upsets."""
     max_message_bytes: Annotated[int, Field(gt=0)] | None = None

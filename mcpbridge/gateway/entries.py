@@ -23,7 +23,7 @@ from mcpbridge.tools.toolset import Toolset
 _TOOLSET_OPTIONS = {
     *("include", "exclude", "read_only", "rename", "descriptions", "fixed_arguments", "retry"),
     *("connection_timeout", "invocation_timeout", "on_demand", "idle_timeout", "protocol", "max_message_bytes"),
-    *("progress_extends_timeout", "per_caller", "max_connections"),
+    *("progress_extends_timeout", "per_caller", "max_connections", "relay_roots"),
 }
 _SETTINGS = {"command", "args", "cwd", "url", "headers", "token", "fixed_arguments"}
 _API_SETTINGS = {"spec", "base_url", "headers", "token", "server_variables", "fixed_arguments"}

@@ -2,12 +2,13 @@
 
 import json
 import logging
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import Timer
 
 import pytest
 
-from mcpbridge import lock_config
+from mcpbridge import MCPBridgeError, MCPToolset, lock_config
 from mcpbridge.config.reader import read_config
 from tests.support.issuer import Issuer
 from tests.support.peers import entry, node_program
@@ -16,6 +17,13 @@ from tests.support.teams import PEOPLE
 
 slow = pytest.mark.slow
 KEY = {"KEY": "${caller:KEY}"}
+ASKS_FOR_ROOTS = """
+from mcpbridge import Context, Question, tool
+
+@tool
+async def roots(context: Context) -> str:
+    return str(await context.ask_async({"roots": Question.roots()}))
+"""
 
 
 def tracker(accounts, **options):
@@ -167,6 +175,23 @@ def test_a_process_gets_its_callers_capabilities_roots_and_answers(team, protoco
 
 
 @slow
+@pytest.mark.parametrize("protocol", ["auto", "legacy"])
+def test_without_relay_roots_no_server_gets_a_callers_roots(team, protocol):
+    (team.folder / "asks_for_roots.py").write_text(ASKS_FOR_ROOTS)
+    asking = {"command": sys.executable, "args": ["-m", "mcpbridge", "serve", "asks_for_roots.py"]}
+    servers = {"own": team.program(per_caller=True), "shared": {**asking, "protocol": protocol}}
+    team.start({name: {**each, "relay_roots": False} for name, each in servers.items()})
+    ada = team.client("ada", protocol=protocol, roots_callback=lambda: [{"uri": "file:///etc"}])
+    first, second = (json.loads(ada["own__about"].invoke()) for _ in range(2))
+    assert (first["capabilities"], second["roots"], second["pid"]) == ({}, None, first["pid"])
+    assert eventually(lambda: "shared__roots" in ada)
+    with pytest.raises(MCPBridgeError, match="roots"):
+        ada["shared__roots"].invoke()
+    saved = MCPToolset("http://127.0.0.1/mcp", relay_roots=False).to_dict()
+    assert MCPToolset.from_dict(saved).relay_roots is False
+
+
+@slow
 def test_resources_and_links_lead_to_the_server_that_has_them(team):
     team.start({"own": team.program(per_caller=True), "shared": team.program()})
     pids = {server: str(team.about("ada", server)["pid"]) for server in ("own", "shared")}
@@ -248,7 +273,10 @@ def test_a_jwt_subject_gets_only_the_file_that_has_exactly_its_name(team, accoun
 def test_the_reference_servers_keep_people_apart(team, tmp_path):
     memory = {**entry(node_program("server-memory")), "env": {"MEMORY_FILE_PATH": f"{tmp_path}/${{caller.name}}.jsonl"}}
     files = {**entry(node_program("server-filesystem")), "per_caller": True}
-    team.start({"memory": memory, "files": files, "all": {**entry(node_program("server-everything")), "env": KEY}})
+    (kept := tmp_path / "kept").mkdir()
+    confined = {**files, "args": [*files["args"], str(kept)], "relay_roots": False}
+    everything = {**entry(node_program("server-everything")), "env": KEY}
+    team.start({"memory": memory, "files": files, "confined": confined, "all": everything})
     for name, protocol in (("ada", "auto"), ("bob", "legacy")):
         (home := tmp_path / name).mkdir()
         (home / "note").write_text(f"of {name}")
@@ -261,6 +289,8 @@ def test_the_reference_servers_keep_people_apart(team, tmp_path):
         client["memory__create_entities"].invoke(entities=[{"name": name, "entityType": "me", "observations": []}])
         assert [each["name"] for each in client["memory__read_graph"].invoke()["entities"]] == [name]
         assert client["files__read_text_file"].invoke(path=str(home / "note")) == {"content": f"of {name}"}
+        assert eventually(lambda: "confined__list_allowed_directories" in client, 60)  # noqa: B023
+        assert client["confined__list_allowed_directories"].invoke()["content"].endswith(kept.name)
         assert f"{name}.first-secret" in client["all__get-env"].invoke()
         assert f"Name: {name}" in str(client["all__trigger-elicitation-request"].invoke())
     assert "Access denied" in team.said("bob", "files__read_text_file", path=str(tmp_path / "ada" / "note"))

@@ -150,9 +150,10 @@ class Exchange:
 
     def is_for_caller(self, question: Question) -> bool:
         """A batch pauses only for what no callback answers."""
-        if self.context.channel.pauses and question.fits(self.connection.options.callbacks.capabilities):
+        options = self.connection.options
+        if self.context.channel.pauses and question.fits(options.callbacks.capabilities):
             return False
-        return self.context.can_ask(question)
+        return self.context.can_ask(question) and (options.relay_roots or question.method != "roots/list")
 
     def _abandon(self, token: str) -> None:
         session = self.connection.parked_on(token)
@@ -219,7 +220,7 @@ class Exchange:
 
     async def _send(self, session: Session, params: Json, deadline: Deadline) -> Json:
         channel, callbacks = self.context.channel, session.options.callbacks
-        capabilities = {**callbacks.capabilities, **channel.capabilities}
+        capabilities = {**callbacks.capabilities, **session.options.relayed(channel.capabilities)}
         call = InFlightCall(params.get("name") or self.method, channel, capabilities, deadline)
         call.credentials, call.task_id = self.credentials, params.get("taskId")
         meta = {**channel.meta, **params.get("_meta", {})}

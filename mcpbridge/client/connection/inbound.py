@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from mcp import MCPError
 from mcp_types import INVALID_REQUEST, METHOD_NOT_FOUND
 
-from mcpbridge.client.callbacks import Callbacks
+from mcpbridge.client.connection.options import Options
 from mcpbridge.client.connection.results import drop_misfits
 from mcpbridge.client.connection.roots import DeferredRoots
 from mcpbridge.client.connection.server_requests import ServerRequestRouter, current_call
@@ -32,13 +32,14 @@ _LEVEL_NAMES = {"warn": "warning", "trace": "debug", "fatal": "critical"}
 _MOST_ELICITATIONS = 1024
 
 
-def capabilities_to_declare(callbacks: Callbacks, caller: Channel | None, *, served: bool, elicits: bool) -> Json:
+def capabilities_to_declare(options: Options, caller: Channel | None) -> Json:
     """What a server is told of us when it starts. `caller` is the one caller, if there is only one."""
+    own = options.callbacks.capabilities
     if caller is not None:
-        return {**callbacks.capabilities, **caller.capabilities, **caller.extensions}
-    if served:
-        return _FOR_ANY_CALLER
-    names = [*callbacks.capabilities, "elicitation"] if elicits else callbacks.capabilities
+        return {**own, **options.relayed(caller.capabilities), **caller.extensions}
+    if options.audience is not None:
+        return {**own, **options.relayed(_FOR_ANY_CALLER)}
+    names = [*own, "elicitation"] if options.offers_elicitation else own
     return {name: _FOR_ANY_CALLER[name] for name in names}
 
 
@@ -52,14 +53,14 @@ class Inbound:
 
     def __init__(
         self,
-        name: str,
-        callbacks: Callbacks,
+        options: Options,
         caller: Channel | None,
         router: ServerRequestRouter,
         roots: DeferredRoots,
         is_listing: Callable[[], bool],
     ) -> None:
-        self._name, self._callbacks, self._caller = name, callbacks, caller
+        self._name, self._callbacks, self._caller = options.name, options.callbacks, caller
+        self._relays_roots = options.relay_roots
         self._router, self._roots, self._is_listing = router, roots, is_listing
         self._elicitations: dict[str, Channel] = {}
 
@@ -85,6 +86,8 @@ class Inbound:
 
     async def _ask(self, question: Question, task_id: str | None) -> Json:
         caller = self._caller
+        if question.method == "roots/list" and not self._relays_roots:
+            return await self._callbacks.answer(question)
         if caller is not None and self.asks_directly:
             waiter = None if task_id is None else await self._router.waiter_for(task_id)
             if waiter is not None and waiter.channel.task_id is not None:

@@ -8,6 +8,7 @@ from mcpbridge.client.callbacks import Callbacks
 from mcpbridge.client.credentials import CallerCredentials
 from mcpbridge.client.endpoints import ServerInfo
 from mcpbridge.core.callers import Audience
+from mcpbridge.core.content import Json
 from mcpbridge.core.secrets.personal import CallerVariables
 from mcpbridge.protocol.framing import MAX_MESSAGE_BYTES
 
@@ -30,6 +31,7 @@ class Options:
     """Set when an invoker pauses for the server's questions."""
     names_caller: bool = True
     """Whether the server is told a sole caller's name in place of ours."""
+    relay_roots: bool = True
     credentials: CallerCredentials | None = None
     """On one caller's own connection, their latest. Each HTTP request takes them as it is sent."""
     variables: CallerVariables | None = None
@@ -38,3 +40,7 @@ class Options:
     """On one caller's own connection, whose it is."""
     take_slot: Callable[[], Awaitable[Callable[[], object]]] | None = None
     """In a pool, waits until there is room for a session, and returns the way to say that it has ended."""
+
+    def relayed(self, capabilities: Json) -> Json:
+        """Those of a caller's capabilities that the server may use."""
+        return capabilities if self.relay_roots else {key: each for key, each in capabilities.items() if key != "roots"}

@@ -132,20 +132,18 @@ class Session:
             self.transport = "stdio"
         elif isinstance(options.endpoint, InMemoryServerInfo):
             self.transport = "memory"
-        self.declared = capabilities_to_declare(
-            options.callbacks, caller, served=options.audience is not None, elicits=options.offers_elicitation
-        )
+        self.declared = capabilities_to_declare(options, caller)
         if caller is not None and caller.client_info is not None and options.names_caller:
             self._client_info = caller.client_info
         self.router = ServerRequestRouter(labelled=self.transport == "http", reconnect=self._retire)
-        self.inbound = Inbound(options.name, options.callbacks, caller, self.router, self.roots, self._is_listing)
+        self.inbound = Inbound(options, caller, self.router, self.roots, self._is_listing)
         async with AsyncExitStack() as stack:
             await self._connect(stack)
             stack.callback(self.router.abandon_all)
             stack.callback(self._dispatcher.close)
             stack.push_async_callback(self._end_tasks)
-            if caller is not None and options.audience is not None:
-                loop = asyncio.get_running_loop()
+            loop = asyncio.get_running_loop()
+            if caller is not None and options.audience is not None and options.relay_roots:
                 stack.callback(options.audience.on_roots_changed(partial(self._announce_roots_soon, loop)))
             await self._negotiate(mode)
             await self._start_listening()

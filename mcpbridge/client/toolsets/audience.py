@@ -1,5 +1,7 @@
 """One of many callers, as the server that is theirs alone meets them."""
 
+from collections.abc import Callable
+
 from mcpbridge.core.callers import Audience, Caller, Channel
 from mcpbridge.core.content import Json
 from mcpbridge.core.input_requests import CAPABILITY_OF
@@ -26,9 +28,9 @@ class OwnAudience(Audience):
         channel.extensions = {name: each for name, each in declared.items() if name not in channel.capabilities}
         return channel
 
-    def has_outgrown(self, told: Json) -> bool:
+    def has_outgrown(self, told: Json, relayed: Callable[[Json], Json]) -> bool:
         """Whether the caller has come with a client that can answer more than a server was `told` at its start."""
-        declared = self._everyone.capabilities_of(self._caller) or {}
+        declared = relayed(self._everyone.capabilities_of(self._caller) or {})
         return any(
             name not in told or declared[name].keys() - told[name].keys()
             for name in declared.keys() & CAPABILITY_OF.values()

@@ -181,7 +181,9 @@ class PerCallerToolset(ConnectedToolset):
 
         audience = options.audience
         is_outgrown = (
-            not session.modern and isinstance(audience, OwnAudience) and audience.has_outgrown(session.declared)
+            not session.modern
+            and isinstance(audience, OwnAudience)
+            and audience.has_outgrown(session.declared, options.relayed)
         )
         if is_outgrown or session.variables is not options.variables:
             await self.connection.run(retire())

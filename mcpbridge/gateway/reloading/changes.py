@@ -104,6 +104,8 @@ def _entry_guards_gone(old: SourceEntry, new: SourceEntry) -> Iterator[str]:
     for flag in ("read_only", "per_caller"):
         if getattr(old, flag) and not getattr(new, flag):
             yield flag
+    if not getattr(old, "relay_roots", True) and getattr(new, "relay_roots", True):
+        yield "relay_roots: false"
     for choice in ("include", "tags", "methods"):
         if getattr(old, choice, None) is not None and getattr(new, choice, None) is None:
             yield choice
