@@ -1,9 +1,14 @@
 """Arguments that are small or ordinary, and that a validator can spend without bound on."""
 
 import time
+from dataclasses import dataclass
+from typing import Literal
 
 import pytest
+from pydantic import BaseModel, TypeAdapter, field_validator, model_validator
+from typing_extensions import TypedDict
 
+from mcpbridge import ToolInvocationError, tool
 from mcpbridge.core.schema.validation import Validator
 
 
@@ -37,6 +42,73 @@ def test_a_wrong_leaf_in_a_deep_filter_is_named(keyword, tag):
     (problem,) = cheaply(lambda: validator.problems(nested("one", 40)))
     assert problem == "where" + ".parts.0" * 40 + '.value: "one" is not of type "integer"'
     assert cheaply(lambda: validator.decode_strings(nested("1", 40))) == nested(1, 40)
+
+
+class And(BaseModel):
+    op: Literal["and"] = "and"
+    parts: list["Filter"]
+
+
+@dataclass
+class Or:
+    op: Literal["or", "either"]
+    parts: list["Filter"]
+
+
+class Nor(TypedDict):
+    op: Literal["nor"]
+    parts: list["Filter"]
+
+
+class Not(BaseModel):
+    op: Literal["not"]
+    parts: list["Filter"]
+
+
+class Leaf(BaseModel):
+    value: int
+
+    @field_validator("value")
+    @classmethod
+    def is_not_negative(cls, value):
+        assert value >= 0, "it is negative"
+        return value
+
+
+class Retagged(BaseModel):
+    op: Literal["old"]
+    was: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def takes_any_tag(cls, data):
+        return {**data, "op": "old"} if isinstance(data, dict) else data
+
+
+Filter = And | Or | Nor | Not | Leaf | Retagged | int
+
+
+@tool
+def query(where: Filter):
+    return where
+
+
+def test_a_deep_filter_of_models_without_a_discriminator_is_converted_cheaply():
+    assert cheaply(lambda: query.invoke(**nested(1, 10))).parts[0].op == "not"  # a failure at 40 would never end
+    where = cheaply(lambda: query.invoke(**nested(1, 40)))
+    for _ in range(40):
+        assert type(where) is Not
+        (where,) = where.parts
+    assert where == Leaf(value=1)
+    with pytest.raises(ToolInvocationError, match=r": where(\.Not\.parts\.0){3}\.Leaf\.value: .*it is negative"):
+        cheaply(lambda: query.invoke(**nested(-1, 3)))
+
+
+@pytest.mark.parametrize("op", ["and", "or", "either", "nor", "not", "old", "other", None])
+@pytest.mark.parametrize("more", [{"value": 1}, {"value": 1, "parts": [2, {"parts": []}]}, {"was": "x", "value": 1}])
+def test_such_a_filter_becomes_what_pydantic_makes_of_it(op, more):
+    where = {"op": "not", "parts": [{"op": op, **more}]}
+    assert repr(query.invoke(where=where)) == repr(TypeAdapter(Filter).validate_python(where))
 
 
 def test_branches_that_cannot_be_told_apart_cost_no_more():

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import AliasChoices, AliasPath, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, SchemaValidator, to_jsonable_python
 
 from mcpbridge.core import adapters
 from mcpbridge.core.content import Json
@@ -35,6 +35,7 @@ from mcpbridge.tools.signatures.docstrings import parameter_descriptions
 from mcpbridge.tools.signatures.result_keys import ResultKeys
 from mcpbridge.tools.signatures.type_schemas import NO_SCHEMA, SIMPLE_TYPES, adapter_for, schemas_of
 from mcpbridge.tools.signatures.typed_dicts import unpacked_keywords
+from mcpbridge.tools.signatures.unions import converter_of, without_labels
 
 EMPTY: Any = inspect.Parameter.empty
 _LEFT_OUT = object()  # the default of a keyword that may be missing
@@ -135,6 +136,10 @@ class Parameter:
             return adapter_for(annotation, self.names)
         except NO_SCHEMA:
             return None
+
+    @cached_property
+    def converter(self) -> TypeAdapter[Any] | SchemaValidator | None:
+        return None if self.adapter is None else converter_of(self.adapter)
 
     @cached_property
     def literal_members(self) -> list[Enum]:
@@ -337,21 +342,22 @@ def _inputs_from_state(parameters: Iterable[Parameter]) -> dict[str, str]:
 
 
 def _converted(parameter: Parameter, value: Any) -> Any:
-    if parameter.adapter is None:
+    if parameter.converter is None:
         if isinstance(value, str | int | float) and is_callback(parameter.annotation):
             raise ToolArgumentError(f"{parameter.name!r} takes a function, which only a program can give.")
         return value
     try:
-        return parameter.adapter.validate_python(value, strict=False)
+        return parameter.converter.validate_python(value, strict=False)
     except ValidationError as error:
         for member in parameter.literal_members:
             if member.value == value:
                 return member
-        problems = [
-            f"{'.'.join(map(str, (parameter.shown_name, *problem['loc'])))}: {problem['msg']}"
-            for problem in error.errors()
+        # In a union, the author's own validator says more than the members that the value was never meant for.
+        problems = sorted(error.errors(), key=lambda each: each["type"] not in ("value_error", "assertion_error"))
+        worded = [
+            f"{'.'.join([parameter.shown_name, *without_labels(each['loc'])])}: {each['msg']}" for each in problems[:5]
         ]
-        raise ToolArgumentError("; ".join(problems[:5])) from None
+        raise ToolArgumentError("; ".join(worded)) from None
 
 
 def _has_schema(parameter: Parameter) -> bool:
