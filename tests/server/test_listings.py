@@ -52,5 +52,9 @@ def test_a_change_shows_in_the_very_next_listing(served):
     assert listed(url, "all")["extra"] == "first"
     extra.description = "second"
     assert listed(url, "all")["extra"] == "second"
+    extra.parameters["properties"] = {"unit": {"default": 1}}
+    assert '"default":1}' in post(url, "tools/list", headers={"Authorization": "Bearer all"}).text
+    extra.parameters["properties"]["unit"]["default"] = True
+    assert '"default":true}' in post(url, "tools/list", headers={"Authorization": "Bearer all"}).text
     tools.remove("extra")
     assert "extra" not in listed(url, "all")

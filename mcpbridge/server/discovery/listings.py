@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Any
 
 from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
@@ -35,7 +34,7 @@ _DESCRIPTION_OF = {
     "resourceTemplates": _RESOURCE,
 }
 _MOST_KEPT = 256
-_MOST_KEPT_BYTES = 32 * 1024 * 1024
+_MOST_KEPT_BYTES = 32 * 1024 * 1024  # of `encoded`; `described` takes about as much again
 
 
 @dataclass
@@ -45,8 +44,8 @@ class Listing:
     """The items, as a JSON array."""
     made_here: Json
     """The result without what servers behind this one have listed. Whoever has checked it empties it."""
-    described: list[Any]
-    """The attributes that it was made from."""
+    described: bytes
+    """The attributes that it was made from, as they were then."""
 
     @property
     def result(self) -> Json:
@@ -90,8 +89,8 @@ class Listings:
             self._revision = revision
             self._kept.clear()
         names = (key, version, *(item.name for item in items))
-        # Two callers' tools may share their names, and a program may assign to a tool's attributes.
-        described = list(map(_DESCRIPTION_OF[key], items))
+        # Two callers' tools may share their names, and a program may edit a tool, even inside its `parameters`.
+        described = dumps(list(map(_DESCRIPTION_OF[key], items)))
         listing = self._kept.pop(names, None)
         if listing is None or listing.described != described:
             encoded = [encode(item) for item in items]
