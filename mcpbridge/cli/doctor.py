@@ -75,8 +75,8 @@ def _text(diagnosis: "Diagnosis", with_files: bool) -> str:
 
 
 def _note_on_tasks(report: "Report") -> str:
-    way = "tasks.detach_after" if report.transport == "python" else "a gateway, which waits for it"
-    return f"Only as a task: {shorten(', '.join(report.requiring_tasks), 200)}. A client that lacks tasks needs {way}."
+    way = "With tasks.detach_after" if report.transport == "python" else "Through a gateway"
+    return f"Only as a task: {shorten(', '.join(report.requiring_tasks), 200)}. {way}, any client can call it."
 
 
 def _figures(report: "Report") -> str:

@@ -94,7 +94,7 @@ def review(entry: Json, definition: Json) -> tuple[Json, list[str]]:
     """A tool's definition as its entry lets it be offered, and the changes that forbid that, if any."""
     if _LOCKED_BY in entry:
         definition = _as_format_1_saw_it(definition, entry)
-    if _VARIANT in entry and not any(differences(entry[_VARIANT], _held(definition))):
+    if _VARIANT in entry and not any(differences(_held(entry[_VARIANT]), _held(definition))):
         return definition, []
     return definition, list(differences(_held(definition_of(entry)), _held(definition, entry)))
 
@@ -104,13 +104,20 @@ def _held(definition: Json, entry: Json | None = None) -> Json:
     free = {"_meta"}
     if entry is not None and _LOCKED_BY in entry and "icons" not in entry:
         free.add("icons")
-    held = {key: value for key, value in definition.items() if key not in free}
-    # No model reads `taskSupport`, and a server or a gateway changes it as it gains tasks.
-    if isinstance(execution := held.get("execution"), dict):
-        held["execution"] = {key: value for key, value in execution.items() if key != "taskSupport"}
-        if not held["execution"]:
-            del held["execution"]
+    held = _without_task_support({key: value for key, value in definition.items() if key not in free})
+    if isinstance(held.get(_VARIANT), dict):  # earlier releases recorded it there too
+        held[_VARIANT] = _without_task_support(held[_VARIANT])
     return held
+
+
+def _without_task_support(definition: Json) -> Json:
+    """No model reads it, and a server or a gateway changes it as it gains tasks."""
+    execution = definition.get("execution")
+    if not isinstance(execution, dict):
+        return definition
+    rest = {key: value for key, value in definition.items() if key != "execution"}
+    execution = {key: value for key, value in execution.items() if key != "taskSupport"}
+    return {**rest, "execution": execution} if execution else rest
 
 
 def _as_format_1_saw_it(definition: Json, entry: Json) -> Json:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from mcpbridge.client.lock import Servers
 from mcpbridge.config.models import Config
 from mcpbridge.config.reader import read_config
+from mcpbridge.core.callers import Audience
 from mcpbridge.core.errors import ConfigError, describe
 from mcpbridge.core.secrets.credentials import read_env_file
 from mcpbridge.core.text import printable
@@ -17,6 +18,7 @@ from mcpbridge.gateway.routing.aggregate import AggregateToolset
 from mcpbridge.gateway.routing.sources import Source, logger
 from mcpbridge.gateway.source_kinds import SOURCE_KINDS
 from mcpbridge.invoker.messages import Middleware
+from mcpbridge.tasks.options import TaskOptions
 from mcpbridge.tools.tool import Tool
 from mcpbridge.tools.toolset import Toolset
 
@@ -126,6 +128,12 @@ def warn_of_unmatched(middlewares: Sequence[Middleware], sources: AggregateTools
         names = [*chains, *(item.name for item in sources.loaded() if isinstance(item, Tool))]
         for warning in unmatched_globs(middlewares, names):
             logger.warning("%s", printable(warning))
+
+
+def warn_of_unused_tasks(config: Config, audience: Audience) -> None:
+    """The section is the server's to apply, and a program may have handed it only the tools."""
+    if audience.lacks_task_options and TaskOptions.of(config.tasks) != TaskOptions():
+        _warn(config, ["the section tasks is not applied. Give the ToolServer tasks=open_gateway(path).tasks."])
 
 
 def _warn(config: Config, warnings: list[str]) -> None:

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from mcpbridge.chains.toolset import build_chains
+from mcpbridge.config.models import Config
 from mcpbridge.config.reader import read_config
-from mcpbridge.core.callers import Kind
+from mcpbridge.core.callers import Audience, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPToolNotFoundError
 from mcpbridge.core.serialization import from_dict
 from mcpbridge.core.text import shorten
-from mcpbridge.gateway.building import Built, build, warn_of_unmatched
+from mcpbridge.gateway.building import Built, build, warn_of_unmatched, warn_of_unused_tasks
 from mcpbridge.gateway.recipes import BuildOptions
 from mcpbridge.gateway.routing.api_upstream import ApiUpstream
 from mcpbridge.gateway.routing.callers import PerCallerAggregate
@@ -42,10 +43,16 @@ class ConfigToolset(Toolset):
         self._chains = build_chains(self.pipelines, self._own[0])
         self._own.append(self._with_middleware(self._chains))
         self._is_whole = True
+        self._read_from: Config | None = None
         super().__init__(self._own)
 
     def _with_middleware(self, tools: Toolset) -> Toolset:
         return MiddlewareToolset(tools, self.middlewares) if self.middlewares else tools
+
+    def serve_to(self, audience: Audience) -> None:
+        if self._read_from is not None:
+            warn_of_unused_tasks(self._read_from, audience)
+        super().serve_to(audience)
 
     async def _open(self) -> None:
         was_cold = self.is_cold()
@@ -121,6 +128,8 @@ def _as_toolset(built: Built) -> ConfigToolset:
         source.report()  # of those that could not be built
     sources = {source.name: source.toolset for source in built.sources if not source.broken}
     try:
-        return ConfigToolset(sources, built.config.pipelines, built.middlewares)
+        toolset = ConfigToolset(sources, built.config.pipelines, built.middlewares)
     except ConfigError as error:
         raise ConfigError(f"{built.config.path}: {error}") from None
+    toolset._read_from = built.config
+    return toolset

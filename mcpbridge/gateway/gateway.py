@@ -20,7 +20,7 @@ from mcpbridge.core.runtime.addresses import is_loopback
 from mcpbridge.core.runtime.threads import in_thread
 from mcpbridge.core.text import printable
 from mcpbridge.gateway.auth import Provider
-from mcpbridge.gateway.building import Built, build, warn_of_unmatched
+from mcpbridge.gateway.building import Built, build, warn_of_unmatched, warn_of_unused_tasks
 from mcpbridge.gateway.middleware import CurrentMiddleware
 from mcpbridge.gateway.python.reloading import UNEDITED, UsersCode
 from mcpbridge.gateway.recipes import BuildOptions
@@ -71,7 +71,7 @@ class Gateway:
         self._env_files.follow(config)
         self._options = BuildOptions(defaults, {SERVING_VARIABLE: serving_mark(config.path)}, must_stay_up=True)
         self._aggregate = SupervisedToolset()
-        self._tools = _GatewayTools(self._aggregate, self._on_start, self._auth)
+        self._tools = _GatewayTools(self._aggregate, self._on_start, self._on_served)
         self._built = Built()
         self._port: int | None = None
         self._prepare: Callable[[list[Toolset], Config], object] = lambda *_: None
@@ -218,6 +218,10 @@ class Gateway:
             logger.warning("%s: %s is not served: %s", self.config.path.name, source.name, ITSELF)
         return is_own
 
+    def _on_served(self, audience: Audience) -> None:
+        self._auth.control = audience.auth_control or self._auth.control
+        warn_of_unused_tasks(self.config, audience)
+
     def _on_start(self) -> None:
         self._aggregate.spawn(self._review())
         if self._watch:
@@ -246,13 +250,15 @@ class Gateway:
 
 
 class _GatewayTools(Toolset):
-    def __init__(self, aggregate: SupervisedToolset, on_start: Callable[[], None], auth: LiveAuth) -> None:
+    def __init__(
+        self, aggregate: SupervisedToolset, on_start: Callable[[], None], on_served: Callable[[Audience], None]
+    ) -> None:
         self._aggregate, self._on_start, self.chains = aggregate, on_start, Toolset()
-        self._auth = auth
+        self._on_served = on_served
         super().__init__([aggregate, self.chains])
 
     def serve_to(self, audience: Audience) -> None:
-        self._auth.control = audience.auth_control or self._auth.control
+        self._on_served(audience)
         super().serve_to(audience)
 
     def set_chains(self, chains: Toolset) -> None:

@@ -12,7 +12,10 @@ LISTS_TASK_SUPPORT = "mcpbridge/taskSupport"
 BUILT_IN_VERSION = "2025-11-25"
 RELATED_TASK = "io.modelcontextprotocol/related-task"
 TASK_ID_META = "mcpbridge/taskId"
-"""In a result's `_meta`, the task that a call has become, for a caller without tasks."""
+"""In a result's `_meta`, the task that a call has become, for a caller without tasks.
+
+In 2025-11-25 it is also an experimental capability, which says that `tasks/get` here knows such ids.
+"""
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.25, 5.0
 
 
@@ -22,7 +25,8 @@ def with_task_capability(capabilities: Json, version: str) -> Json:
         extensions = {**capabilities.get("extensions", {}), EXTENSION: {}, LISTS_TASK_SUPPORT: {}}
         return {**capabilities, "extensions": extensions}
     if version == BUILT_IN_VERSION:
-        return {**capabilities, "tasks": {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}}
+        tasks: Json = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
+        return {**capabilities, "tasks": tasks, "experimental": {TASK_ID_META: {}}}
     return capabilities
 
 

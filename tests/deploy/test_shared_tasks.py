@@ -260,6 +260,26 @@ def test_tasks_outlast_an_outage_that_is_longer_than_their_lease(fleet, a, b, ne
     assert [work.log("runs") for work in (ends, goes_on, refused)] == ["a", "a", ""]
 
 
+def test_a_full_redis_refuses_new_tasks_and_serves_those_that_it_has(fleet, a, b, new_work):
+    done, ends, dropped = new_work(), new_work(), new_work()
+    done.finish()
+    tasks = {work: a.begin("job", folder=work.folder) for work in (done, ends, dropped)}
+    assert b.outcome(tasks[done]) == "alice finished on a"
+    with fleet.redis.client() as client:
+        client.config_set("maxmemory", 1)
+        try:
+            ends.finish()
+            assert "it is full" in refusal_of(a, new_work())
+            time.sleep(LOST_AFTER + 1)
+            for replica in (a, b):
+                assert [replica.get(task).get("status") for task in tasks.values()] == ["completed", *["working"] * 2]
+            b.request("tasks/cancel", taskId=tasks[dropped])
+            assert dropped.has_logged("stopped", "a")
+        finally:
+            client.config_set("maxmemory", 0)
+    assert b.outcome(tasks[ends]) == "alice finished on a"
+
+
 def test_plain_calls_go_on_while_redis_is_absent_or_silent(tmp_path, new_work):
     refused, slow, accepted = new_work(), new_work(), new_work()
     with fleet_in(tmp_path, started=False) as fleet:

@@ -104,6 +104,18 @@ def test_our_client_gets_the_same_values_without_the_schemas(jobs):
             assert tools["add"].invoke(a=1, b=2) == 3
 
 
+@pytest.mark.parametrize("protocol", ["auto", "legacy"])
+def test_our_client_never_takes_the_text_for_a_result(protocol):
+    @tool
+    async def confirm(context: Context) -> int:
+        await asyncio.sleep(0.1)
+        return len((await context.elicit_async("Go on?", str)).data)
+
+    server = ToolServer([confirm], tasks=SOON)
+    with MCPToolset(server, protocol=protocol, elicitation_callback=lambda _: {"value": "yes"}) as tools:
+        assert tools["confirm"].invoke() == 3
+
+
 def test_a_caller_with_the_extension_keeps_the_schemas_and_gets_a_real_task(jobs):
     with MemoryWire(jobs.server(tasks=SOON), True, WITH_TASKS) as wire:
         tools = wire.tools()

@@ -12,10 +12,12 @@ from mcpbridge import (
     Tool,
     ToolServer,
     component,
+    load_toolset,
     open_gateway,
     tool,
 )
 from mcpbridge.config.reader import read_config
+from tests.support.long_calls import MemoryWire
 from tests.support.processes import ROOT
 
 
@@ -88,6 +90,16 @@ def test_a_gateway_hands_the_section_to_its_server(tmp_path):
     path = tmp_path / "gateway.yaml"
     path.write_text("mcpServers: {one: {url: 'http://127.0.0.1:1/mcp'}}\ntasks: {detach_after: 45}\n")
     assert open_gateway(path).tasks == {"detach_after": 45}
+
+
+@pytest.mark.parametrize("load", [load_toolset, lambda path: open_gateway(path).tools], ids=["toolset", "gateway"])
+@pytest.mark.parametrize(("given", "warnings"), [(None, 1), ({"detach_after": 30}, 0)])
+def test_a_server_that_was_not_given_the_section_says_so(load, given, warnings, tmp_path, caplog):
+    path = tmp_path / "gateway.json"
+    path.write_text(json.dumps({"mcpServers": {}, "tasks": {"detach_after": 45}}))
+    with MemoryWire(ToolServer(load(path), tasks=given)) as wire:
+        assert ("wait_for_task" in wire.tools()) == (given is not None)
+    assert caplog.text.count("the section tasks is not applied") == warnings
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,7 @@ def test_arguments_with_a_credential_are_not_kept_for_a_rerun():
     assert storable_call("render", plain) == {"name": "render", "arguments": plain}
     for private in ({"login": {"api_key": "k"}}, {"to": ["https://me:pw@host"]}, {"text": "It is a-known-secret."}):
         assert storable_call("render", private) is None
+    assert storable_call("render", {"sites": [{"credentials": {"user": "me", "pw": "mine"}}]}) is None
 
 
 def test_rerun_is_checked_and_saved_with_its_tool():

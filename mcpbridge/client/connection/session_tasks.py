@@ -27,6 +27,7 @@ class SessionTasks:
         self.are_offered = False
         self.are_unlisted = False
         """Whether any call may become a task, with no tool saying so."""
+        self._is_ours = False
         self._support: dict[str, str | None] = {}
         self._numbers = itertools.count(1)
         self._listeners: dict[str, Listener] = {}
@@ -37,7 +38,9 @@ class SessionTasks:
         self._modern = modern
         path = ("extensions", EXTENSION) if modern else ("tasks", "requests", "tools", "call")
         self.are_offered = _has(capabilities, *path)
-        self.are_unlisted = self.are_offered and modern and not _has(capabilities, "extensions", LISTS_TASK_SUPPORT)
+        mark = ("extensions", LISTS_TASK_SUPPORT) if modern else ("experimental", TASK_ID_META)
+        self._is_ours = _has(capabilities, *mark)
+        self.are_unlisted = self.are_offered and modern and not self._is_ours
 
     def for_listing(self, capabilities: Json) -> Json:
         """What a listing declares. A server may describe its tools otherwise to a client without tasks."""
@@ -85,12 +88,18 @@ class SessionTasks:
             if not self._modern or not _asks_for_extension(error):
                 raise
         else:
-            # With detach_after, a server of ours names its task in this way to a call that has not declared tasks.
-            task_id = result.get("_meta", {}).get(TASK_ID_META) if self._modern else None
-            return {"resultType": "task", "modern": True, "taskId": task_id} if isinstance(task_id, str) else result
+            return self._as_task_if_detached(params["name"], result)
         # That refusal is the only way in which the extension says that a tool requires tasks.
         self._support[params["name"]] = "required"
         return await self._call_as_task(params, on_progress, capabilities, call_id)
+
+    def _as_task_if_detached(self, name: str, result: Json) -> Json:
+        """A program must not take the text of `detach_after` for a result. Another maker's proxy only passes it on."""
+        task_id = result.get("_meta", {}).get(TASK_ID_META)
+        # Whoever calls wait_for_task has the id already, and giving up that wait must not cancel the task.
+        if not isinstance(task_id, str) or not self._is_ours or name == "wait_for_task":
+            return result
+        return {"resultType": "task", "modern": self._modern, "taskId": task_id}
 
     def _is_asked_for(self, name: str, wanted: UpstreamTasks) -> bool:
         if not self.are_offered:

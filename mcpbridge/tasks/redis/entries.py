@@ -6,6 +6,9 @@
 | `leases` | The ids of running tasks, each scored by when its replica counts as dead, on Redis's clock |
 | `owner:DIGEST` | A caller's ids, scored by when they expire |
 | `changed:REPLICA` | The ids of a replica's tasks that another has changed |
+
+A Redis that is full lets a script write only if its first write is a deletion. So all but new tasks and results begin
+with one, and the tasks that it has can still be renewed, answered and cancelled.
 """
 
 import json
@@ -33,6 +36,7 @@ _WRITE = f"""{_NOW}
 local task, leases, owner, changed = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local id, version, entry, result, call, keep, lease, notify = unpack(ARGV)
 if (redis.call('HGET', task, 'version') or '0') ~= version then return 0 end
+if version ~= '0' and result == '' then redis.call('HDEL', task, 'result') end
 redis.call('HSET', task, 'version', version + 1, 'entry', entry, 'result', result)
 redis.call('PEXPIRE', task, keep)
 if call == 'drop' then redis.call('HDEL', task, 'call')
@@ -50,7 +54,7 @@ return 1
 """
 _RENEW = f"""{_NOW}
 local ids = redis.call('SMEMBERS', KEYS[2])
-if #ids > 0 then redis.call('DEL', KEYS[2]) end
+redis.call('DEL', KEYS[2])
 for index = 2, #ARGV do
     if redis.call('ZSCORE', KEYS[1], ARGV[index]) then
         redis.call('ZADD', KEYS[1], now + ARGV[1], ARGV[index])

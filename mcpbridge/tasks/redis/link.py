@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from docket import Docket, Perpetual, Worker
-from redis.exceptions import RedisError
+from redis.exceptions import OutOfMemoryError, RedisError
 
 from mcpbridge.core.redaction import get_logger, redact
 from mcpbridge.core.text import printable, shorten
@@ -223,6 +223,8 @@ async def _stop(task: asyncio.Task[None]) -> None:
 def _reason(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "it does not answer"
+    if isinstance(error, OutOfMemoryError):
+        return "it is full (maxmemory)"
     return printable(shorten(redact(str(error) or type(error).__name__), 300)).rstrip(".")
 
 
