@@ -55,7 +55,10 @@ def audit(
     else:
         summary = Summary(chosen).to_json()
     if reader.skipped and not reader.found:
-        fail(f"{', '.join(files)} holds no audit record. Give the file that the audit middleware's path names.")
+        fail(
+            f"{', '.join(files)} holds no audit record. Give the file that the audit middleware's path names: "
+            "one JSON object a line, as plain text or in a file that ends in .gz."
+        )
     if summary is not None and as_json:
         print(json.dumps({**summary, "skipped_lines": reader.skipped}, indent=2))
     elif summary is not None:

@@ -12,7 +12,7 @@ from mcpbridge.core.input_requests import Question
 from mcpbridge.core.replay import Replay
 
 Kind = Literal["tools", "resources", "prompts"]
-KINDS = ("tools", "resources", "prompts")
+KINDS: tuple[Kind, ...] = ("tools", "resources", "prompts")
 READ_ONLY_TOOLS = "read_only_tools"
 EVERYTHING = {kind: ["*"] for kind in KINDS}
 _GATEWAY_PREFIXES = re.compile(r"\A(?:(?:mcpbridge:|ui:/mcpbridge)/[^/]+/)+")
@@ -197,6 +197,9 @@ class Audience:
 
     auth_control: AuthControl | None = None
     """Set where tokens are checked, or could be: over HTTP."""
+
+    lacks_task_options = False
+    """Whether the server was given no `tasks`."""
 
     @property
     def is_shared(self) -> bool:

@@ -18,6 +18,8 @@ from mcpbridge.desktop.config_file import ConfigFile, config_path_of, without_se
 from mcpbridge.desktop.launch import parse_variables, require_visible_name
 from mcpbridge.desktop.paths import with_absolute_paths
 
+_ADDRESS_KEYS = ("type", "command", "args", "url", "envFile")
+
 
 def entry_for(words: Sequence[str], env: Sequence[str] = (), credentials: Json | None = None) -> Json:
     """The config entry for what was typed on a command line.
@@ -81,6 +83,7 @@ def add_server(
         return file
 
     file = edited()
+    replaced = ConfigFile(path, must_exist=False).servers.get(name)
     alone = config_of({"mcpServers": {name: entry}}, path)
     if name in alone.refused:
         raise ConfigError(f"{name} cannot be served: {alone.refused[name]}")
@@ -93,6 +96,8 @@ def add_server(
             file = edited()  # it may have been saved during the trial
             backup = file.save(backup=force)
     notes = [f"Its secrets are in {each}, which only you can read." for each in file.new_env_files]
+    if isinstance(replaced, dict) and (lost := [key for key in replaced if key not in (*written, *_ADDRESS_KEYS)]):
+        notes.append(f"The entry that it replaces had {', '.join(lost)}, which this one has not.")
     if check and needs_caller:
         notes.append("It is reached as each caller, so it was not tried. `mcpbridge doctor` tries it as one of them.")
     notes += [*lock_notes(after, [name]), *([] if dry_run else gateway_notes(after))]

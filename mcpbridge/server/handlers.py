@@ -292,7 +292,7 @@ class Handlers(Server[Any]):
                         continue  # the acknowledgement says which were taken
                     followed.append(uri)
                 params.notifications.resource_subscriptions = followed
-                listen = ListenHandler(stops.enter_context(self.notifier.for_caller(peer.caller)).bus)
+                listen = ListenHandler(stops.enter_context(self.notifier.for_caller(peer.caller)))
                 self._listening.add(listen)
                 stops.callback(self._listening.discard, listen)
                 return await listen(ctx, params)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import mcp_types as types
@@ -25,6 +26,25 @@ _EVENTS: dict[type, events.ServerEvent] = {
 _GATHER_SECONDS = 0.02
 
 
+@dataclass(eq=False)
+class Listener:
+    """A session or a subscription stream. To the SDK it is a bus that has only what its caller may hear."""
+
+    caller: Caller
+    """With the rights that they have now."""
+    notifier: "Notifier"
+
+    async def publish(self, event: events.ServerEvent) -> None:
+        await self.notifier.bus.publish(event)
+
+    def subscribe(self, listener: Callable[[events.ServerEvent], None]) -> Callable[[], None]:
+        def if_allowed(event: events.ServerEvent) -> None:
+            if not isinstance(event, events.ResourceUpdated) or self.caller.may_use("resources", event.uri):
+                listener(event)
+
+        return self.notifier.bus.subscribe(if_allowed)
+
+
 class Notifier:
     def __init__(self, tools: Toolset) -> None:
         self._tools = tools
@@ -32,7 +52,7 @@ class Notifier:
         self.sessions: set[Peer] = set()
         """Callers from before 2026-07-28. Newer ones listen on the bus."""
         self._admitted: dict[Peer, ExitStack] = {}
-        self._listeners: dict[object, tuple[Caller, Notifier]] = {}
+        self._listeners: set[Listener] = set()
         self._listed: dict[type, list[Any]] = {}
         self._pending: set[str | None] = set()
         self._sending: dict[object, tuple[asyncio.Task[None], dict[events.ServerEvent, None]]] = {}
@@ -57,24 +77,25 @@ class Notifier:
                 task.cancel()
 
     @contextmanager
-    def for_caller(self, caller: Caller) -> Iterator["Notifier"]:
-        """The notifier to listen to: where callers are offered different things, one that tells only of theirs."""
+    def for_caller(self, caller: Caller) -> Iterator[Listener]:
+        """Where callers are offered different things, it has a notifier that tells only of theirs."""
         with ExitStack() as stack:
             notifier = self
             if caller.name and self._tools.is_per_caller:
                 notifier = Notifier(self._tools.for_caller(caller))
                 stack.enter_context(notifier.running())
-            self._listeners[stack] = (caller, notifier)
-            stack.callback(self._listeners.pop, stack)
-            yield notifier
+            listener = Listener(caller, notifier)
+            self._listeners.add(listener)
+            stack.callback(self._listeners.remove, listener)
+            yield listener
 
     def follow_rights(self, as_now: Callable[[Caller], Caller | None]) -> None:
-        """Have callers whose rights have changed list again, and end their sessions' subscriptions that are closed."""
-        for key, (caller, notifier) in list(self._listeners.items()):
-            now = as_now(caller)
+        """Have callers whose rights have changed list again, and tell them no more of resources that are closed."""
+        for listener in self._listeners:
+            caller, now = listener.caller, as_now(listener.caller)
             if now is not None and (now.allowed, now.denied) != (caller.allowed, caller.denied):
-                self._listeners[key] = (now, notifier)
-                notifier._queue(list(_EVENTS.values()), None)
+                listener.caller = now
+                listener.notifier._queue(list(_EVENTS.values()), None)
         for peer in self._admitted:
             if peer.subscriptions and (now := as_now(peer.caller)) is not None:
                 for uri in [each for each in peer.subscriptions if not now.may_use("resources", each)]:
@@ -83,7 +104,7 @@ class Notifier:
     def admit(self, peer: Peer, caller: Caller) -> None:
         """Tell it of changes from now on. What happened before its handshake ended is no news to it."""
         stack = self._admitted[peer] = ExitStack()
-        notifier = stack.enter_context(self.for_caller(caller))
+        notifier = stack.enter_context(self.for_caller(caller)).notifier
         notifier._announce(None)
         notifier.sessions.add(peer)
         stack.callback(notifier.sessions.discard, peer)

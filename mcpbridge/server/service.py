@@ -70,6 +70,7 @@ class Service:
         name: str,
     ) -> None:
         self.audience = audience
+        audience.lacks_task_options = tasks == TaskOptions()
         self.invoker, self.tools, self.limits = invoker, invoker.tools, limits
         self._lifetime = lifetime
         self.sessions = Sessions(limits, audience)
@@ -120,7 +121,7 @@ class Service:
         if self.draining or self.in_flight >= self.limits.max_calls:
             reason = _STOPPING if self.draining else self.limits.refusal("max_calls")
             if handler == self.call_tool:
-                self._record_turned_away(str(call_id), params, channel.caller, ToolRefusedError(reason))
+                self.record_turned_away(str(call_id), params, channel.caller, ToolRefusedError(reason))
             raise sdk.MCPError(sdk.INTERNAL_ERROR, reason)
         self.in_flight += 1
         try:
@@ -153,7 +154,7 @@ class Service:
                 if problem := non_finite_argument(arguments):
                     raise sdk.MCPError(sdk.INVALID_PARAMS, f"Invalid arguments for {tool.name!r}: {problem}")
         except BaseException as error:
-            self._record_turned_away(context.call_id, params, channel.caller, error)
+            self.record_turned_away(context.call_id, params, channel.caller, error)
             raise
         if self.tasks.concerns(tool, params, peer):
             return await self._call_that_may_be_a_task(tool, params, context, peer)
@@ -171,10 +172,10 @@ class Service:
             return await self.tasks.call(tool, params, context, peer, work)
         except Exception as error:
             if not has_begun:
-                self._record_turned_away(context.call_id, params, context.caller, error)
+                self.record_turned_away(context.call_id, params, context.caller, error)
             raise
 
-    def _record_turned_away(self, call_id: str, params: Json, caller: Caller, error: BaseException) -> None:
+    def record_turned_away(self, call_id: str, params: Json, caller: Caller, error: BaseException) -> None:
         """For a call that never reaches the invoker."""
         if isinstance(error, sdk.MCPError):
             error = ToolRefusedError(error.message)

@@ -113,6 +113,12 @@ class Toolset(Lifecycle, Serializable, Changing):
             return self.own_instructions
         return "\n\n".join(filter(None, (part.instructions for part in self._parts()))) or None
 
+    def instructions_for(self, caller: Caller) -> str | None:
+        """`instructions`, less those of a config's servers whose tools are all closed to that caller."""
+        if caller.allowed is None or self.own_instructions or type(self).instructions is not Toolset.instructions:
+            return self.instructions
+        return "\n\n".join(filter(None, (part.instructions_for(caller) for part in self._parts()))) or None
+
     def add(self, tool: Any) -> None:
         """Add a tool, resource, prompt or toolset. A toolset stays lazy and live.
 

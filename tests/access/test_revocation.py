@@ -200,6 +200,18 @@ def test_revoking_ends_that_callers_processes_and_tasks_and_a_rotation_does_not(
 
 
 @pytest.mark.slow
+def test_a_task_ends_when_its_tool_is_closed_to_its_caller(team):
+    team.start()
+    extensions = envelope({"extensions": {"io.modelcontextprotocol/tasks": {}}})
+    for who in ("ada", "bob"):
+        call = {"name": "long", "arguments": {"tag": who}, "_meta": extensions}
+        assert "taskId" in post(f"{team.url}/mcp", "tools/call", call, bearer(f"{who}-first")).text
+        assert team.has(f"{who}.began")
+    team.write({**team.ada, "deny": {"tools": "write"}}, {**team.bob, "allow": {"tools": "*", "read_only": True}})
+    assert team.has("bob.cancelled") and not (team.folder / "ada.cancelled").exists()
+
+
+@pytest.mark.slow
 def test_one_subject_of_an_issuer_is_revoked_while_the_issuer_is_down(team):
     with Issuer() as issuer, ThreadPoolExecutor() as pool:
         jwt = {"issuer": issuer.url, "audience": "urn:team"}
@@ -301,12 +313,13 @@ def test_a_rotation_with_two_tokens_side_by_side_cuts_no_call(team, caplog):
 
 
 @pytest.mark.slow
-def test_a_session_loses_its_subscription_to_what_is_now_denied(team, caplog):
+@pytest.mark.parametrize("protocol", ["auto", "legacy"])
+def test_a_caller_hears_no_more_of_a_resource_that_is_now_denied(team, caplog, protocol):
     team.start()
     (note,) = [each for each in team.served.gateway.tools.loaded() if getattr(each, "uri", "") == "notes://a"]
     heard = {"ada": [], "bob": []}
     for who, updates in heard.items():
-        team.connect(f"{who}-first", protocol="legacy").subscribe("notes://a", updates.append)
+        team.connect(f"{who}-first", protocol=protocol).subscribe("notes://a", updates.append)
     assert eventually(lambda: note.notify_updated() or all(heard.values()))
     team.write(team.ada, {**team.bob, "deny": {"resources": "notes://*"}})
     assert eventually(lambda: "changed the rights of bob" in caplog.text)

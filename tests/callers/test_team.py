@@ -192,6 +192,37 @@ def test_without_relay_roots_no_server_gets_a_callers_roots(team, protocol):
 
 
 @slow
+def test_the_audit_log_tells_a_closed_tool_from_a_server_that_is_down(team):
+    team.tokens[2] |= {"allow": {"tools": "*", "read_only": True}, "deny": {"tools": "own__*"}}
+    servers = {"own": team.program(per_caller=True), "down": {"command": sys.executable, "args": ["-Sc", "pass"]}}
+    team.start(servers, middleware=[{"audit": {"path": "audit.jsonl"}}])
+    assert "There is no tool named 'own__about'." in team.said("guest", "own__about")
+    assert "Its server, down, is down" in team.said("guest", "down__find")
+    assert "There is no tool named 'other'." in team.said("guest", "other")
+    records = map(json.loads, (team.folder / "audit.jsonl").read_text().splitlines())
+    assert [(each["upstream"], each["outcome"], each["error"]) for each in records] == [
+        ("own", "refused", "ToolForbiddenError"),
+        ("down", "error", "ToolNotOfferedError"),
+        (None, "error", "MCPToolNotFoundError"),
+    ]
+
+
+@slow
+@pytest.mark.parametrize("per_caller", [False, True])
+def test_a_servers_instructions_are_not_for_one_who_may_use_none_of_its_tools(team, per_caller):
+    team.tokens[2] |= {"allow": {"tools": "*", "resources": "*"}, "deny": {"tools": "hr__*"}}
+    servers = {name: team.program(env={"INSTRUCTIONS": f"About {name}."}) for name in ("hr", "wiki")}
+    servers["wiki"]["per_caller"] = per_caller
+    team.start(servers, watch=True, search=True)
+
+    def told(who):
+        return team.ask(who, "server/discover")["result"].get("instructions")
+
+    assert eventually(lambda: told("ada") == "# hr\n\nAbout hr.\n\n# wiki\n\nAbout wiki.")
+    assert eventually(lambda: told("guest") == "# wiki\n\nAbout wiki.")
+
+
+@slow
 def test_resources_and_links_lead_to_the_server_that_has_them(team):
     team.start({"own": team.program(per_caller=True), "shared": team.program()})
     pids = {server: str(team.about("ada", server)["pid"]) for server in ("own", "shared")}

@@ -18,6 +18,7 @@ from mcpbridge.config.reader import read_config
 from mcpbridge.desktop.bundles.pack import pack
 from mcpbridge.desktop.ejecting import eject_servers
 from mcpbridge.desktop.install import install
+from mcpbridge.desktop.servers import add_server
 from tests.support.processes import CLI, ROOT, cli
 from tests.support.wire import Wire, text
 
@@ -91,6 +92,15 @@ def test_a_desktop_client_is_not_given_an_entry_that_needs_a_caller_in_silence(c
     assert "own cannot go back: it takes values" in eject_servers("cursor", config, **options).notes[0]
     with pytest.raises(ConfigError, match="a bundle has one user"):
         pack(config, output=tmp_path / "team.mcpb")
+
+
+def test_a_guard_that_add_or_pack_cannot_keep_is_named(team, tmp_path):
+    rules = {"rules": {"require": "repo == 'a'", "roles": "writer"}}
+    tracker = {"url": "https://tracker.example/mcp"}
+    team.write({"tracker": {**tracker, "per_caller": True, "relay_roots": False}}, middleware=[rules])
+    (note,) = add_server(team.path, "tracker", tracker, check=False, force=True, dry_run=True).notes
+    assert "had per_caller, relay_roots, which this one has not" in note
+    assert any("a bundle's user has no role" in each for each in pack(team.path, output=tmp_path / "a.mcpb").notes)
 
 
 def test_the_stored_forms_open():

@@ -84,6 +84,18 @@ def test_damage_costs_only_its_own_lines(command, summary, log, tmp_path):
     assert summary(packed)["calls"] == 3
 
 
+@pytest.mark.parametrize("prefix", ["Jul 28 14:00:00 host mcpbridge[12]: ", "gateway-1  | "])
+def test_records_are_read_behind_a_service_managers_prefix(summary, log, prefix):
+    lines = [line(arguments={"time": "14:00"}), line().replace(": ", ":"), "INFO Serving\n"]
+    log.write_text("".join(prefix + each for each in lines))
+    assert (summary(log)["calls"], summary(log)["skipped_lines"]) == (2, 1)
+
+
+def test_a_file_that_is_named_twice_counts_once(summary, log):
+    log.write_text(line())
+    assert summary(log, log)["calls"] == 1
+
+
 @pytest.mark.parametrize("flags", [[], ["--records"], ["--json"], ["--records", "--json"]])
 def test_a_callers_text_cannot_steer_the_terminal_or_add_a_row(command, log, flags):
     text = "\x1b]0;x\x07\x9b2J\u202e\ud800\nforged"

@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.openmetrics import parser as openmetrics
 from prometheus_client.parser import text_string_to_metric_families
 
-from mcpbridge import Audit, JWTAuth, Limits, MCPToolset, StreamableHttpServerInfo, TokenAuth, Tool, tool
+from mcpbridge import Audit, JWTAuth, Limits, MCPToolset, StreamableHttpServerInfo, TokenAuth, Tool, ToolServer, tool
 from mcpbridge.invoker.recording import meter
 from mcpbridge.server.monitoring import strangers
 from tests.support.gateways import served  # noqa: F401
@@ -153,6 +153,22 @@ def test_sessions_calls_in_flight_and_a_full_server_show(log):
     assert [found["mcpbridge_calls_total", outcome, "wait", ""] for outcome in ("refused", "ok")] == [1, 1]
     assert found["mcpbridge_call_duration_seconds_bucket", "+Inf", "wait", ""] == 1
     assert "max_calls" in records(log)[0]["reason"]
+
+
+def test_a_call_that_comes_while_the_server_stops_is_recorded(auth, log):
+    may_end = Event()
+    wait = Tool("wait", "", {"type": "object"}, lambda: str(may_end.wait(30)))
+    server = ToolServer([wait, echo], auth=auth, middlewares=[Audit(log)])
+    with serving(server) as url, ThreadPoolExecutor() as pool:
+        pool.submit(call, url, LEAD, "wait")
+        assert eventually(lambda: scrape(url, LEAD)["mcpbridge_calls_in_flight",] == 1)
+        server.stop()
+        assert eventually(lambda: HTTP.get(f"{url}/health").status_code == 503)
+        assert call(url, GUEST, "echo").status_code == 503
+        may_end.set()
+    refused, finished = records(log)
+    assert (refused["caller"], refused["tool"], refused["outcome"]) == ("guest", "echo", "refused")
+    assert "shutting down" in refused["reason"] and finished["outcome"] == "ok"
 
 
 @pytest.mark.slow

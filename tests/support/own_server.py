@@ -46,7 +46,8 @@ def result_of(request_id, method, params):
     if method == "initialize":
         about["capabilities"] = params["capabilities"]
         info = {"name": "own", "version": "1"}
-        return {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}, "resources": {}}, "serverInfo": info}
+        told = {"serverInfo": info, "instructions": os.environ.get("INSTRUCTIONS", "")}
+        return {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}, "resources": {}}, **told}
     if method == "tools/call":
         return call(request_id, params["name"], params.get("arguments", {}))
     if method == "resources/read":

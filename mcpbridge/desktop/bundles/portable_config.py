@@ -224,6 +224,8 @@ class _Rewriting:
             self._contents.ask_for(variable, is_required=True, is_secret=True)
         if entry.built_in is None:
             return {"use": self._python_target(entry.use or ""), **options}
+        if options.get("roles"):
+            self._contents.notes.append("Rules that have roles never apply, since a bundle's user has no role.")
         if len(Path(options.get("path", "")).parts) > 1:
             self._contents.notes.append(f"The folder of {options['path']} must be there, or calls are refused.")
         return {entry.built_in: options}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
-from mcpbridge.core.callers import Kind
+from mcpbridge.core.callers import KINDS, Caller, Kind
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError, MCPConnectionError
 from mcpbridge.core.names import default_prefix
@@ -23,11 +23,21 @@ from mcpbridge.tools.toolset import Item, Toolset
 _RETRY_AFTER_SECONDS = 2.0
 
 
-def instructions_of(sources: Sequence[Source]) -> str | None:
-    told = [(source.name, text) for source in sources if (text := source.toolset.instructions)]
+def instructions_of(sources: Sequence[Source], caller: Caller) -> str | None:
+    told = [(each.name, text) for each in sources if (text := each.toolset.instructions) and _is_for(caller, each)]
     if len(sources) == 1 and told:
         return told[0][1]
     return "\n\n".join(f"# {name}\n\n{text}" for name, text in told) or None
+
+
+def _is_for(caller: Caller, source: Source) -> bool:
+    """Its instructions name its tools, so they are not for one who may use none."""
+    if caller.allowed is None:
+        return True
+    tools = [item for item in source.toolset.loaded() if isinstance(item, Tool)]
+    if tools:
+        return any(tool.usable_by(caller) for tool in tools)
+    return any(caller.may_use_any(kind, source.prefix) for kind in KINDS)
 
 
 class AggregateToolset(Toolset):
@@ -79,7 +89,10 @@ class AggregateToolset(Toolset):
 
     @property
     def instructions(self) -> str | None:
-        return instructions_of(self.sources)
+        return self.instructions_for(Caller())
+
+    def instructions_for(self, caller: Caller) -> str | None:
+        return instructions_of(self.sources, caller)
 
     async def ensure_listed(self, kind: Kind, name: str | None = None) -> None:
         if name is not None and kind != "resources":

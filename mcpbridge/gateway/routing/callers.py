@@ -132,8 +132,11 @@ class CallersSources(Toolset):
 
     @property
     def instructions(self) -> str | None:
+        return self.instructions_for(self._caller)
+
+    def instructions_for(self, caller: Caller) -> str | None:
         own = {source.name: source for source in self._own.sources}
-        return instructions_of([own.get(source.name, source) for source in self._shared.sources])
+        return instructions_of([own.get(source.name, source) for source in self._shared.sources], caller)
 
     def why_missing(self, name: str) -> str | None:
         reason = self._own.why_missing(name) or self._shared.why_missing(name)

@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import os
 import re
 import sys
 import zlib
@@ -11,6 +12,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,7 +21,8 @@ from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.text import shorten
 
 LONGEST_LINE = 256 * 1024 * 1024
-_START = b'{"time": '
+_START = re.compile(rb'\{"time":')
+_MOST_STARTS = 8
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _MOST_RUNNING = 100_000
 
@@ -126,7 +129,8 @@ class AuditReader:
             except OSError:
                 return 0  # reading it says why
 
-        return sorted(self.paths, key=changed_at)
+        once_each = {os.path.realpath(path): path for path in self.paths}  # two globs may overlap
+        return sorted(once_each.values(), key=changed_at)
 
     def _calls(self, records: Iterator[Record]) -> Iterator[Record]:
         running = self._running
@@ -149,9 +153,9 @@ class AuditReader:
         for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), b""), 1):
             record = _parsed(line)
             if record is None and line.strip():
-                self._skip(f"line {number} of {path}")
-                # Earlier releases wrote the next record straight after a torn one.
-                record = _parsed(line[line.rfind(_START) :]) if line.find(_START, 1) > 0 else None
+                record = _after_a_prefix(line)
+                if record is None or line.startswith(b"{"):
+                    self._skip(f"line {number} of {path}")
             if record is not None:
                 yield record
 
@@ -194,6 +198,12 @@ def _parsed(line: bytes) -> Record | None:
         count if type(count) is int and 0 < count < 2**63 else 1,
         fields,
     )
+
+
+def _after_a_prefix(line: bytes) -> Record | None:
+    """journalctl and `docker logs -t` put text before a record, and earlier releases left a torn one there."""
+    starts = islice(_START.finditer(line, 1), _MOST_STARTS)
+    return next(filter(None, (_parsed(line[found.start() :]) for found in starts)), None)
 
 
 def _text(value: object) -> str | None:

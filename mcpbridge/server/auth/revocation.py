@@ -14,7 +14,7 @@ _TASK_REVOKED = "The caller's access was revoked before the task ended. It may h
 
 
 class Revocation:
-    """Ends a revoked token's requests, streams and sessions, and a revoked caller's tasks.
+    """Ends a revoked token's requests, streams and sessions, and each task whose caller may no longer use its tool.
 
     Args:
         end_where: Ends the requests and sessions of each token that its argument is true of.
@@ -63,7 +63,13 @@ class Revocation:
         authenticator = self._authenticator
         assert authenticator is not None
         await self._end_where(lambda verified: verified is None or authenticator.current(verified) is None)
-        self._handlers.service.tasks.end_where(lambda caller, _: is_revoked(caller), _TASK_REVOKED)
+        tasks = self._handlers.service.tasks
+
+        def has_lost(caller: Caller, tool: str) -> bool:
+            now = authenticator.as_now(caller)
+            return is_revoked(caller) or (now is not None and not tasks.is_open_to(now, tool))
+
+        tasks.end_where(has_lost, _TASK_REVOKED)
         self._handlers.notifier.follow_rights(authenticator.as_now)
 
 

@@ -53,7 +53,7 @@ def rights_of(allows: Sequence[Allowed | None], deny: Denied | None, roles: Sequ
 
 def _without_flag(allow: Allowed) -> Denied:
     """In a sum, one role's `read_only` must neither limit another's tools nor be lost among them."""
-    globs = {kind: allow[kind] for kind in KINDS if kind in allow}
+    globs: dict[str, Any] = {kind: allow[kind] for kind in KINDS if kind in allow}
     if allow.get("read_only"):
         globs[READ_ONLY_TOOLS] = globs.pop("tools")
     return globs

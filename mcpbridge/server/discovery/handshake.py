@@ -34,7 +34,7 @@ class Handshake:
         if extensions := tools.carried_extensions():
             capabilities["extensions"] = extensions
         result: Json = {"capabilities": with_task_capability(capabilities, version)}
-        if instructions := self._instructions or tools.instructions:
+        if instructions := self._instructions or tools.instructions_for(caller):
             result["instructions"] = instructions
         if version in sdk.MODERN_PROTOCOL_VERSIONS:
             result["supportedVersions"] = list(sdk.MODERN_PROTOCOL_VERSIONS)

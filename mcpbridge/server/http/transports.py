@@ -12,7 +12,9 @@ from mcp.shared.dispatcher import as_request_id, coerce_request_id
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
+from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
+from mcpbridge.core.errors import ToolRefusedError
 from mcpbridge.server.batches import BATCH_VERSION, batch_fault
 from mcpbridge.server.fast_path import FastPath
 from mcpbridge.server.handlers import CALLER, Handlers
@@ -97,9 +99,16 @@ class HttpTransports:
     async def _serve_message(self, message: Json, scope: Scope, receive: Receive, send: Send) -> None:
         method = message.get("method")
         if self._service.draining and (scope["method"] == "GET" or (method is not None and "id" in message)):
+            self._record_stopping(message, scope)
             await refusal(503, STOPPING, message.get("id"))(scope, receive, send)
         elif not await self._serve_on_fast_path(message, scope, receive, send):
             await self._pass_to_sdk(message, scope, receive, send)
+
+    def _record_stopping(self, message: Json, scope: Scope) -> None:
+        params = message.get("params")
+        if message.get("method") == "tools/call" and isinstance(params, dict) and isinstance(params.get("name"), str):
+            caller = scope.get(CALLER) or Caller()
+            self._service.record_turned_away(str(message["id"]), params, caller, ToolRefusedError(STOPPING))
 
     async def _serve_on_fast_path(self, message: Json, scope: Scope, receive: Receive, send: Send) -> bool:
         routing = routing_of(scope)

@@ -80,10 +80,14 @@ class ServedTasks(TaskRunner):
 
     def may_read(self, record: TaskRecord, caller: Caller) -> bool:
         """False if its owner may no longer use its tool, or not with this token."""
+        return self.is_open_to(caller, record.tool)
+
+    def is_open_to(self, caller: Caller, name: str) -> bool:
+        """Whether they may use the tool of that name, which need not be offered now."""
         if caller.allowed is None:
             return True
-        tool = self._invoker.find(record.tool, replace(caller, allowed=None))
-        return caller.may_use("tools", record.tool) if tool is None else tool.usable_by(caller)
+        tool = self._invoker.find(name, replace(caller, allowed=None, denied=None))
+        return caller.may_use("tools", name, read_only=True) if tool is None else tool.usable_by(caller)
 
     def mark_of(self, peer: Peer) -> str | None:
         """What tells an unverified caller's tasks from other such callers', in a list."""
