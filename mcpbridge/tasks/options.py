@@ -3,10 +3,13 @@
 import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from importlib.util import find_spec
 from typing import Any, Self
 from urllib.parse import urlsplit
+
+from pydantic import TypeAdapter, ValidationError
 
 from mcpbridge.core.errors import ConfigError
 from mcpbridge.core.secrets.settings import Setting, adopted, resolved
@@ -97,12 +100,20 @@ class TaskOptions:
             return given
         if not isinstance(given, Mapping | None):
             raise ConfigError('tasks must be a mapping of keys to values, such as {"detach_after": 45}.')
-        known = [each.name for each in fields(cls)]
+        known = {each.name: each.type for each in fields(cls)}
         for key in given or ():
             if key not in known:
-                hint = suggest(str(key), known) or f" The keys here are {', '.join(known)}."
+                hint = suggest(str(key), list(known)) or f" The keys here are {', '.join(known)}."
                 raise ConfigError(f"tasks.{shorten(str(key))} is not a known key.{hint}")
-        return cls(**{key: value for key, value in (given or {}).items() if value is not None})
+        return cls(**{key: _unquoted(value, known[key]) for key, value in (given or {}).items() if value is not None})
+
+
+def _unquoted(value: Any, kind: Any) -> Any:
+    """A number or a flag may stand in quotes, as in a config's other sections."""
+    if isinstance(value, str) and kind in (bool, int, float, float | None):
+        with suppress(ValidationError):
+            return TypeAdapter(kind).validate_python(value)
+    return value
 
 
 def _is_redis_url(url: str) -> bool:

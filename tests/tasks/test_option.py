@@ -86,6 +86,13 @@ def test_a_mistake_is_named_alike_in_python_and_in_a_config(tasks, error, tmp_pa
         read_config(path)
 
 
+def test_numbers_and_flags_may_stand_in_quotes(tmp_path):
+    path = tmp_path / "gateway.yaml"
+    path.write_text('mcpServers: {}\ntasks: {detach_after: "45", max_running: "7", enforce_required: "true"}')
+    options = ToolServer([], tasks=open_gateway(path).tasks).tasks
+    assert (options.detach_after, options.max_running, options.enforce_required) == (45, 7, True)
+
+
 def test_a_gateway_hands_the_section_to_its_server(tmp_path):
     path = tmp_path / "gateway.yaml"
     path.write_text("mcpServers: {one: {url: 'http://127.0.0.1:1/mcp'}}\ntasks: {detach_after: 45}\n")
