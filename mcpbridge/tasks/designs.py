@@ -14,19 +14,19 @@ RELATED_TASK = "io.modelcontextprotocol/related-task"
 TASK_ID_META = "mcpbridge/taskId"
 """In a result's `_meta`, the task that a call has become, for a caller without tasks.
 
-In 2025-11-25 it is also an experimental capability, which says that `tasks/get` here knows such ids.
+In 2025-11-25 a server that detaches also declares it as an experimental capability: its `tasks/get` knows such ids.
 """
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.25, 5.0
 
 
-def with_task_capability(capabilities: Json, version: str) -> Json:
+def with_task_capability(capabilities: Json, version: str, *, may_detach: bool) -> Json:
     """A server always declares tasks, since a tool that has them may be listed only later."""
     if version > BUILT_IN_VERSION:
         extensions = {**capabilities.get("extensions", {}), EXTENSION: {}, LISTS_TASK_SUPPORT: {}}
         return {**capabilities, "extensions": extensions}
     if version == BUILT_IN_VERSION:
         tasks: Json = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
-        return {**capabilities, "tasks": tasks, "experimental": {TASK_ID_META: {}}}
+        return {**capabilities, "tasks": tasks, **({"experimental": {TASK_ID_META: {}}} if may_detach else {})}
     return capabilities
 
 

@@ -69,7 +69,9 @@ def own_part(reply):
 def test_all_that_a_server_says_reaches_the_caller(serve, mirror, modern):
     wire = serve({"mcpServers": {"a": mirror(**SCRIPT)}}, modern=modern)
     hello = wire.handshake["result"]
-    assert (hello["instructions"], hello["capabilities"]["extensions"]) == ("Pass a ticket number.", UI["extensions"])
+    own = {"io.modelcontextprotocol/tasks": {}, "mcpbridge/taskSupport": {}} if modern else {}
+    assert hello["instructions"] == "Pass a ticket number."
+    assert hello["capabilities"]["extensions"] == UI["extensions"] | own
     assert wire.tools()["a__clip"] == {**ODD_TOOL, "name": "a__clip"}
     for _ in range(2):  # the second takes the fast path
         assert own_part(wire.call("a__clip")) == ODD_RESULT

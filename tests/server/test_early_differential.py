@@ -126,7 +126,6 @@ def test_the_handshake_is_the_sdks_own_but_for_tasks(version):
     for result in (ours, theirs):
         result["capabilities"].pop("tasks", None)
         result["capabilities"].pop("extensions", None)
-        result["capabilities"].setdefault("experimental", {}).pop("mcpbridge/taskId", None)
     assert ours == theirs
 
 

@@ -33,7 +33,8 @@ class Handshake:
         }
         if extensions := tools.carried_extensions():
             capabilities["extensions"] = extensions
-        result: Json = {"capabilities": with_task_capability(capabilities, version)}
+        may_detach = self._service.tasks.detached is not None
+        result: Json = {"capabilities": with_task_capability(capabilities, version, may_detach=may_detach)}
         if instructions := self._instructions or tools.instructions_for(caller):
             result["instructions"] = instructions
         if version in sdk.MODERN_PROTOCOL_VERSIONS:
