@@ -5,7 +5,6 @@ cost. Here it tries only the members that a value's tag allows. Those that are l
 """
 
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -24,9 +23,8 @@ def converter_of(adapter: TypeAdapter[Any]) -> TypeAdapter[Any] | SchemaValidato
     schema: Any = adapter.core_schema
     definitions = {each["ref"]: each for each in schema.get("definitions", ())}
     if any(_has_union_of_itself(ref, definitions) for ref in definitions):
-        # Without the keyword, which pydantic 2.12 lacks, each model would go back to its own validator.
-        with suppress(TypeError):
-            return SchemaValidator(_with_tags(schema, definitions), _use_prebuilt=False)
+        # Without the keyword, each model would go back to its own validator.
+        return SchemaValidator(_with_tags(schema, definitions), _use_prebuilt=False)
     return adapter
 
 
