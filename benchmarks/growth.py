@@ -51,12 +51,14 @@ def tools(count):
         assert len(wire.tools()) == count
         yield "start to first listing, ms", (time.perf_counter() - started) * 1e3
         yield "listing, ms", statistics.median(milliseconds(wire.tools)[0] for _ in range(5))
+        wire.call("add", a=1, b=1)  # waits for the SDK to load
         yield "one call, µs", load.latency_us(wire)
         yield "memory, MB", megabytes(wire)
     with gateway({"up": {**entry(MANY), "env": {"TOOLS": str(count)}}}) as wire:
         wire.call("up__add", a=1, b=1)  # waits for the upstream to start
         yield "one call through a gateway, µs", load.latency_us(wire, "up__add")
     with Wire([*MANY, "--search"], env=environment) as wire:
+        wire.request("resources/list")  # waits for the SDK to load
         times = []
         for number in range(20):
             taken, reply = milliseconds(lambda: wire.call("search_tools", query=f"topic{number}", limit=1))  # noqa: B023

@@ -20,6 +20,7 @@ from mcpbridge import (
 from mcpbridge.client.connection import server_requests as turns
 from tests.support.processes import eventually
 from tests.support.serving import serving
+from tests.support.teams import team  # noqa: F401
 from tests.support.wire import envelope, post
 
 DEAF_SERVER = """
@@ -173,6 +174,38 @@ def test_a_late_question_from_a_cancelled_call_reaches_nobody_and_the_next_call_
             assert "renewed" in bystander.result(30)
             assert ask(tools, "next", "next") == "accept"
     assert asked == [str(tmp_path / "next")]
+
+
+@pytest.mark.slow
+def test_on_a_callers_own_connection_their_cancelled_call_costs_them_nothing(team, tmp_path):  # noqa: F811
+    def ask(tag, until):
+        return tools["own__ask"].invoke_async(tag=str(tmp_path / tag), until=str(tmp_path / until))
+
+    async def main():
+        gone = asyncio.create_task(ask("gone", "end"))
+        await until((tmp_path / "gone").exists)
+        gone.cancel()
+        await until((tmp_path / "cancelled").exists)
+        return await ask("next", "next")
+
+    (script := tmp_path / "deaf.py").write_text(DEAF_SERVER)
+    team.start({"own": {"command": sys.executable, "args": [str(script)], "protocol": "legacy", "per_caller": True}})
+    tools = team.client("ada", elicitation_callback=lambda question: True)
+    try:
+        assert asyncio.run(main()) == "accept"
+    finally:
+        (tmp_path / "end").touch()
+
+
+def test_a_session_that_is_renewed_as_a_call_sets_out_still_carries_that_call(monkeypatch):
+    def renew_and_begin(router, call, begin=turns.ServerRequestRouter.begin):
+        router._reconnect()
+        begin(router, call)
+
+    with relayed() as (upstream, url):
+        monkeypatch.setattr(turns.ServerRequestRouter, "begin", renew_and_begin)
+        assert asyncio.run(call(url, "only", [], ask=True)) == "accept"
+    assert upstream.began == ["only"]
 
 
 def test_parked_calls_past_the_limit_are_refused_and_cancelled_upstream(monkeypatch):

@@ -191,10 +191,7 @@ class Exchange:
                 requests = encode_input_requests({"roots": Question.roots()})
                 return {"resultType": "input_required", "inputRequests": requests, "unsent": True}
             try:
-                with Deadline(self.timeout) as deadline:
-                    if self.guard is not None:
-                        await self.guard(session)
-                    return await self._send(session, params, deadline)
+                return await self._check_and_send(session, params)
             except TimeoutError:
                 raise self.timed_out() from None
             except _SendAgain as again:
@@ -202,6 +199,16 @@ class Exchange:
                     await asyncio.sleep(0.25 * (sends - 1))
                 if sends == _MOST_SENDS or self._was_closed:
                     raise again.failure from None
+
+    async def _check_and_send(self, session: Session, params: Json) -> Json:
+        session.in_flight += 1  # or a renewal would close the session before the request has gone out
+        try:
+            with Deadline(self.timeout) as deadline:
+                if self.guard is not None:
+                    await self.guard(session)
+                return await self._send(session, params, deadline)
+        finally:
+            session.in_flight -= 1
 
     async def _new_session(self) -> Session:
         try:

@@ -3,7 +3,8 @@
 Before 2026-07-28 a server's input request names no call, unless it comes on that call's own HTTP stream. So it goes
 to a caller only when every call that could have asked is that caller's. To make that the usual case, calls that may
 ask take turns; a tool that has finished once without asking no longer waits. A server may ignore a cancellation, so
-a cancelled call stays under suspicion, and only a new connection is rid of it for certain.
+a cancelled call stays under suspicion, and only a new connection is rid of it for certain. On a caller's own
+connection no request can reach anyone else, so there a cancelled call does not count against a live one.
 
 A task's input request must name its task. So a wait for a task takes no turn, and is a suspect only until the server
 has shown that it does so.
@@ -70,8 +71,8 @@ current_call: ContextVar[InFlightCall | None] = ContextVar("current_call", defau
 
 
 class ServerRequestRouter:
-    def __init__(self, *, labelled: bool, reconnect: Callable[[], object]) -> None:
-        self._reconnect = reconnect
+    def __init__(self, *, labelled: bool, is_shared: bool, reconnect: Callable[[], object]) -> None:
+        self._is_shared, self._reconnect = is_shared, reconnect
         self._labelled = labelled
         """Whether every input request so far has come on its own call's stream."""
         self._names_tasks = False
@@ -237,7 +238,7 @@ class ServerRequestRouter:
             return None
         self._labelled = False
         deadline = time.monotonic() + _ATTRIBUTION_WAIT
-        while not _one_caller(suspects):
+        while not _one_caller(suspects := self._those_that_count(suspects)):
             if time.monotonic() >= deadline or any(call.abandoned for call in suspects):
                 if not any(self._asks.get(call.name) for call in suspects):
                     names = {call.name for call in suspects}
@@ -248,10 +249,15 @@ class ServerRequestRouter:
             suspects = [call for call in suspects if call in self._open or call.abandoned]
         if not suspects:
             raise ToolInvocationError("The call that asked has ended.")
-        if not all(call.abandoned for call in suspects) and self._has_strays_besides(suspects[0]):
+        if self._is_shared and not all(call.abandoned for call in suspects) and self._has_strays_besides(suspects[0]):
             self._reconnect()
             raise ToolInvocationError(f"{_UNCLEAR} It may be a cancelled call's, so the connection is being renewed.")
         return min(suspects, key=self._unlikelihood)
+
+    def _those_that_count(self, suspects: list[InFlightCall]) -> list[InFlightCall]:
+        if self._is_shared:
+            return suspects
+        return [call for call in suspects if not call.abandoned] or suspects[:1]
 
     def _unlikelihood(self, call: InFlightCall) -> tuple[bool, bool, int, int]:
         """One that has had its answer is about to end, and would take another's input request with it."""

@@ -135,7 +135,9 @@ class Session:
         self.declared = capabilities_to_declare(options, caller)
         if caller is not None and caller.client_info is not None and options.names_caller:
             self._client_info = caller.client_info
-        self.router = ServerRequestRouter(labelled=self.transport == "http", reconnect=self._retire)
+        self.router = ServerRequestRouter(
+            labelled=self.transport == "http", is_shared=options.caller_name is None, reconnect=self._retire
+        )
         self.inbound = Inbound(options, caller, self.router, self.roots, self._is_listing)
         async with AsyncExitStack() as stack:
             await self._connect(stack)
