@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Timer
 
@@ -79,6 +80,21 @@ def test_an_idle_process_stops_and_stays_listed_and_the_cap_holds(team):
     assert "own__about" in team.listed("ada")
     assert len(team.started()) == 3
     assert team.about("ada")["pid"] == team.started()[3]
+
+
+@slow
+def test_a_variable_that_goes_while_its_caller_waits_to_connect_is_named(team):
+    team.start({"own": team.program(env={**KEY, "SLOW": "2"}, max_connections=1)})
+    team.about("bob")
+    with ThreadPoolExecutor() as pool:
+        ada = pool.submit(team.about, "ada")
+        assert eventually(lambda: len(team.started()) == 2)
+        waiting = pool.submit(team.said, "bob", "own__about")
+        time.sleep(0.5)
+        team.give("bob", "OTHER=1")
+        assert "needs their own KEY" in team.said("bob", "own__about")
+        assert "needs their own KEY" in waiting.result()
+    assert ada.result()["pid"] == team.started()[-1]
 
 
 def test_nothing_starts_for_a_caller_who_may_use_none_of_it(team):

@@ -96,6 +96,9 @@ def test_a_file_is_read_literally_and_only_once_it_is_at_rest(tmp_path, monkeypa
         path.write_text("V=${OU")
         asyncio.get_running_loop().call_soon(path.write_text, "W=w\nV=${OURS}")
         assert await reader.current() is first
+        save(path, "")  # emptied for a save, and its time is not yet set
+        asyncio.get_running_loop().call_soon(path.write_text, "W=w\nV=${OURS}")
+        assert await reader.current() is first
         path.write_bytes("V=v".encode("utf-16"))
         with pytest.raises(UnusableVariables, match="cannot be read: it is not UTF-8"):
             await reader.current()

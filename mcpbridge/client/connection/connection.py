@@ -38,7 +38,7 @@ _in_exit_handler = contextvars.ContextVar("in_exit_handler", default=False)
 
 
 class Rejected(Exception):
-    """Raised by a listener, from the error to report, when a server is reachable but will not do."""
+    """Raised from the error to report as it is, as by a listener when a server is reachable but will not do."""
 
 
 class Listener(Protocol):
@@ -205,6 +205,8 @@ class Connection:
                 if self.is_in_memory and caller is not None and not caller.is_modern:
                     mode = "legacy"  # what such a server's tools can do depends on their caller's version
                 while True:
+                    if self.options.unusable_variables is not None:
+                        raise Rejected from MCPConnectionError(self.options.unusable_variables)
                     try:
                         await self._hold(session, session.opened(sse=sse, mode=mode, caller=caller), opening, scope)
                         if self._opening is not opening or opening.done():

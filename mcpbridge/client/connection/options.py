@@ -36,6 +36,8 @@ class Options:
     """On one caller's own connection, their latest. Each HTTP request takes them as it is sent."""
     variables: CallerVariables | None = None
     """On one caller's own connection, the latest values for `${caller:NAME}`. A session keeps those it began with."""
+    unusable_variables: str | None = None
+    """Why there are no such values, for a call that was already waiting to connect."""
     caller_name: str | None = None
     """On one caller's own connection, whose it is."""
     take_slot: Callable[[], Awaitable[Callable[[], object]]] | None = None

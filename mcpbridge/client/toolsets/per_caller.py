@@ -157,8 +157,8 @@ class PerCallerToolset(ConnectedToolset):
         options, closings = self.connection.options, self.connection.closings
         try:
             variables = None if self._variables is None else await self._variables.current()
-        except UnusableVariables:
-            options.variables = None
+        except UnusableVariables as error:
+            options.variables, options.unusable_variables = None, str(error)
             await self._retire_if_outdated()
             raise
         credentials = await self.server_info.credentials_for(
@@ -166,7 +166,7 @@ class PerCallerToolset(ConnectedToolset):
         )
         if closings != self.connection.closings:  # they may be the very ones that were revoked
             raise ToolConnectionError(f"Cannot connect to {self.name}: the caller's connection was closed.")
-        options.credentials, options.variables = credentials, variables
+        options.credentials, options.variables, options.unusable_variables = credentials, variables, None
         await self._retire_if_outdated()
 
     async def _retire_if_outdated(self) -> None:

@@ -47,6 +47,8 @@ class VariablesReader:
             UnusableVariables: It says which, and holds no value.
         """
         if not isinstance(self._outcome, CallerVariables) or self.is_stale:
+            if self.is_stale and _is_empty(self._path):  # a save empties the file a moment before it sets its time
+                await asyncio.sleep(_AT_REST_SECONDS)
             self._status = await _at_rest(self._path)
             try:
                 self._outcome = self._read()
@@ -80,6 +82,11 @@ async def _at_rest(path: str | None) -> object:
         await asyncio.sleep(_AT_REST_SECONDS - age)
         status = _status_of(path)
     return status
+
+
+def _is_empty(path: str | None) -> bool:
+    status = _status_of(path)
+    return status is not None and status[2] == 0
 
 
 def _status_of(path: str | None) -> tuple[float, int, int, int] | None:
