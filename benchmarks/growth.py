@@ -58,7 +58,7 @@ def tools(count):
         wire.call("up__add", a=1, b=1)  # waits for the upstream to start
         yield "one call through a gateway, µs", load.latency_us(wire, "up__add")
     with Wire([*MANY, "--search"], env=environment) as wire:
-        wire.request("resources/list")  # waits for the SDK to load
+        wire.call("unknown")  # waits for the SDK to load
         times = []
         for number in range(20):
             taken, reply = milliseconds(lambda: wire.call("search_tools", query=f"topic{number}", limit=1))  # noqa: B023
