@@ -11,6 +11,7 @@ import pytest
 from mcpbridge.cli.main import app
 from tests.support.homes import home  # noqa: F401
 from tests.support.processes import cli, run
+from tests.support.versions import needs
 
 COMMANDS = {each.name: each.callback for each in app.registered_commands}
 
@@ -23,6 +24,7 @@ def _files():
 
 
 @pytest.mark.parametrize("columns", ["50", "80"])
+@needs("typer", "0.27", "shows TEXT and INTEGER for an option's value")
 def test_help_has_whole_sentences_and_no_python(command, monkeypatch, columns):
     monkeypatch.setenv("COLUMNS", columns)
     overview = " ".join(command("--help")[1].split())

@@ -9,11 +9,13 @@ from mcpbridge import load_toolset
 from mcpbridge.config.documents import read_document
 from mcpbridge.config.models import json_schema
 from tests.support.processes import ROOT
+from tests.support.versions import needs
 
 CONFIGS = ROOT / "configs"
 SCHEMA = CONFIGS / "mcpbridge.schema.json"
 
 
+@needs("pydantic", "2.14", "writes the schema without one `additionalProperties`")
 def test_the_schema_for_editors_is_current():
     command = "python -m mcpbridge.config.models > configs/mcpbridge.schema.json"
     assert json.loads(SCHEMA.read_text()) == json_schema(), f"Run: {command}"

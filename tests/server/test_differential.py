@@ -16,6 +16,7 @@ from mcpbridge.server.fast_path import FastPath
 from tests.support import workshop
 from tests.support.processes import CLI
 from tests.support.serving import serving
+from tests.support.versions import needs
 from tests.support.wire import CLIENT, HTTP, Wire, envelope, events_of, open_session, text
 
 STOCK = [sys.executable, Path(__file__).with_name("stock_server.py"), workshop.__file__]
@@ -283,6 +284,7 @@ def test_a_missing_capability_is_refused_the_same_over_http(on_both_paths):
     assert (status, taken) == (400 if "error" in reply else 200, 1)
 
 
+@needs("opentelemetry-api", "1.40", "drops the trace on the SDK's path when nothing records it")
 def test_a_callers_trace_is_carried_on_the_same(on_both_paths):
     parent = f"00-{'a' * 32}-{'b' * 16}-01"
 
