@@ -50,9 +50,8 @@ def write(tmp_path, monkeypatch):
         return path
 
     yield write
-    for name in sys.modules.keys() - before:
-        if str(tmp_path) in repr(sys.modules[name]):
-            del sys.modules[name]
+    for name in [name for name in sys.modules.keys() - before if str(tmp_path) in repr(sys.modules[name])]:
+        del sys.modules[name]
 
 
 def answers(tools, *names, **options):
