@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 import time
 
 import pytest
@@ -131,7 +132,7 @@ def test_what_pasting_leaves_behind_is_named(tmp_path, name, paste, told):
         ('{/* a\nb */ "a": 1 "b": 2}', "line 2, column 13: expecting a comma"),
         ('{"a": 1,\n /* open', "line 2, column 2: this comment is never closed"),
         ('{"a": [,]}', "line 1, column 8"),
-        ('{"a": [1,,]}', "line 1, column (9|10|11)"),  # Python 3.13 points at the first comma
+        ('{"a": [1,,]}', "line 1, column 9" if sys.version_info >= (3, 13) else "line 1, column 1[01]"),
         ('{"a": "x\n}', "line 1, column 9: the quotes are not closed"),
     ],
 )
