@@ -16,6 +16,7 @@ TASK_ID_META = "mcpbridge/taskId"
 
 In 2025-11-25 a server that detaches also declares it as an experimental capability: its `tasks/get` knows such ids.
 """
+WAIT_TOOL = "wait_for_task"
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.25, 5.0
 
 

@@ -11,7 +11,7 @@ from mcpbridge.client.connection.dispatcher import OnProgress
 from mcpbridge.core.callers import UpstreamTasks
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolInvocationError
-from mcpbridge.tasks.designs import EXTENSION, LISTS_TASK_SUPPORT, TASK_ID_META, task_support
+from mcpbridge.tasks.designs import EXTENSION, LISTS_TASK_SUPPORT, TASK_ID_META, WAIT_TOOL, task_support
 
 NOTIFICATIONS = frozenset({"notifications/progress", "notifications/tasks", "notifications/tasks/status"})
 Send = Callable[[str, Json, OnProgress | None, Json | None, str], Awaitable[Json]]
@@ -97,7 +97,7 @@ class SessionTasks:
         """A program must not take the text of `detach_after` for a result. Another maker's proxy only passes it on."""
         task_id = result.get("_meta", {}).get(TASK_ID_META)
         # Whoever calls wait_for_task has the id already, and giving up that wait must not cancel the task.
-        if not isinstance(task_id, str) or not self._is_ours or name == "wait_for_task":
+        if not isinstance(task_id, str) or not self._is_ours or name == WAIT_TOOL:
             return result
         return {"resultType": "task", "modern": self._modern, "taskId": task_id}
 

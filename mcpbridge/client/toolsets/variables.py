@@ -47,9 +47,7 @@ class VariablesReader:
             UnusableVariables: It says which, and holds no value.
         """
         if not isinstance(self._outcome, CallerVariables) or self.is_stale:
-            if self.is_stale and _is_empty(self._path):  # a save empties the file a moment before it sets its time
-                await asyncio.sleep(_AT_REST_SECONDS)
-            self._status = await _at_rest(self._path)
+            self._status = await _at_rest(self._path, has_changed=self.is_stale)
             try:
                 self._outcome = self._read()
             except ConfigError as error:
@@ -73,8 +71,11 @@ class VariablesReader:
         return variables
 
 
-async def _at_rest(path: str | None) -> object:
+async def _at_rest(path: str | None, *, has_changed: bool) -> object:
     status = _status_of(path)
+    if has_changed and status is not None and status[2] == 0:  # a save empties it a moment before setting its time
+        await asyncio.sleep(_AT_REST_SECONDS)
+        status = _status_of(path)
     for _ in range(_MOST_WAITS):
         age = _AT_REST_SECONDS if status is None else time.time() - status[0]
         if not -_AT_REST_SECONDS < age < _AT_REST_SECONDS:  # one from the future is on another machine's clock
@@ -82,11 +83,6 @@ async def _at_rest(path: str | None) -> object:
         await asyncio.sleep(_AT_REST_SECONDS - age)
         status = _status_of(path)
     return status
-
-
-def _is_empty(path: str | None) -> bool:
-    status = _status_of(path)
-    return status is not None and status[2] == 0
 
 
 def _status_of(path: str | None) -> tuple[float, int, int, int] | None:

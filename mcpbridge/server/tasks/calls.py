@@ -64,7 +64,7 @@ class ServedTasks(TaskRunner):
 
     async def get(self, task_id: str, caller: Caller) -> TaskRecord:
         record = await super().get(task_id, caller)
-        if not self.may_read(record, caller):
+        if not self.is_open_to(caller, record.tool):
             raise TaskNotFoundError(task_id)
         return record
 
@@ -78,12 +78,8 @@ class ServedTasks(TaskRunner):
             )
         )
 
-    def may_read(self, record: TaskRecord, caller: Caller) -> bool:
-        """False if its owner may no longer use its tool, or not with this token."""
-        return self.is_open_to(caller, record.tool)
-
     def is_open_to(self, caller: Caller, name: str) -> bool:
-        """Whether they may use the tool of that name, which need not be offered now."""
+        """Whether they may still use the tool of that name, with this token. It need not be offered now."""
         if caller.allowed is None:
             return True
         tool = self._invoker.find(name, replace(caller, allowed=None, denied=None))

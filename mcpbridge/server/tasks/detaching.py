@@ -19,7 +19,7 @@ from mcpbridge.core.result import ToolResult
 from mcpbridge.core.runtime.concurrency import run_on
 from mcpbridge.protocol import wire
 from mcpbridge.protocol.errors import RemoteError
-from mcpbridge.tasks.designs import TASK_ID_META
+from mcpbridge.tasks.designs import TASK_ID_META, WAIT_TOOL
 from mcpbridge.tasks.record import TaskRecord
 from mcpbridge.tasks.runner import TaskRunner
 from mcpbridge.tasks.running import NO_ANSWER
@@ -41,7 +41,7 @@ class DetachedCalls:
         self._runner, self._seconds, self._loop = runner, seconds, asyncio.get_running_loop()
         self._shadowed: set[str] = set()
         wait = Tool(
-            "wait_for_task",
+            WAIT_TOOL,
             "Get the result of a tool call that answered that it is still running. Waits for up to "
             f"{seconds:g} seconds. If the call is still running then, call this again.",
             _PARAMETERS,

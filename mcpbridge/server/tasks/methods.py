@@ -136,7 +136,9 @@ class TaskMethods:
         records = [
             record
             for record in await self._tasks.store.owned_by(owner_of(channel.caller))
-            if record.connection == mark and _place(record) > after and self._tasks.may_read(record, channel.caller)
+            if record.connection == mark
+            and _place(record) > after
+            and self._tasks.is_open_to(channel.caller, record.tool)
         ]
         page = sorted(records, key=_place)[:_PAGE]
         result: Json = {"tasks": [designs.built_in_task(record) for record in page]}
