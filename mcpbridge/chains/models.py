@@ -15,11 +15,13 @@ class StepSpec(Section):
     """One call in a chain."""
 
     tool: Name
-    """The tool's name as it is served, prefix included."""
+    """The tool's name as it is served, prefix included. It may be a server's tool, a local one or another chain."""
     arguments: dict[str, Any] = Field(default={}, alias="with")
-    """At any depth, {from: EXPRESSION} stands for a JMESPath expression over `input` and the other steps."""
+    """The tool's arguments. At any depth, `{from: EXPRESSION}` stands for a JMESPath expression over `input` and the
+    other steps. Everything else is literal.
+    """
     after: Annotated[list[str], BeforeValidator(_as_steps, json_schema_input_type=list[str] | str)] = []
-    """Steps to wait for, besides those that it reads."""
+    """Steps to wait for, besides those whose results it reads."""
 
 
 class PipelineSpec(Section):
@@ -28,11 +30,13 @@ class PipelineSpec(Section):
     description: str = ""
     """What a model reads. By default, a list of the tools that it calls."""
     input: dict[str, dict[str, Any]] = {}
-    """A JSON Schema by parameter, over what is derived from the tools."""
+    """By parameter, JSON Schema keywords such as `description` or `default`. They override the derived ones."""
     steps: Annotated[dict[str, StepSpec], Field(min_length=1)]
-    """The calls by name, as in {note: {tool: files__read}}."""
+    """The calls by name, as in `{note: {tool: files__read}}`."""
     output: Any = None
-    """What the tool returns, written like a step's arguments. By default, the last step's value."""
+    """What the chain returns, written like a step's `with`. By default it is the last step's value, or a mapping by
+    step if several are last.
+    """
 
 
 class PipelinesSection(Section):

@@ -24,16 +24,33 @@ def _globs(text: str) -> Any:
 
 
 def audit(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Audit logs, plain or .gz. - is stdin.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Audit logs, plain or .gz. Give - for standard input.")
+    ],
     caller: Annotated[list[str] | None, _globs("Only this caller's records.")] = None,
-    tool: Annotated[list[str] | None, _globs("Only this tool's.")] = None,
-    upstream: Annotated[list[str] | None, _globs("Only this server's.")] = None,
-    outcome: Annotated[list[str] | None, typer.Option(help="Only this outcome, such as error or refused.")] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="From 30m, 2h or 7d ago, or from 2026-07-28T14:00 in UTC.")
+    tool: Annotated[list[str] | None, _globs("Only this tool's records.")] = None,
+    upstream: Annotated[list[str] | None, _globs("Only this server's records.")] = None,
+    outcome: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Only this outcome: ok, error, refused, timeout, cancelled, input_required, interrupted, lost, or "
+            "unfinished for a call that has a started line and no other."
+        ),
     ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")] = None,
-    records: Annotated[bool, typer.Option("--records", help="Print each record, and no summary.")] = False,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="Only records from this time on: 30m, 2h or 7d ago, or a date or time such as 2026-07-28T14:00, in "
+            "UTC unless it has an offset.",
+        ),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only records before this time, written as for --since.")
+    ] = None,
+    records: Annotated[
+        bool, typer.Option("--records", help="Print each record, and no summary. With --json, one object a line.")
+    ] = False,
     top: Annotated[int, typer.Option(min=1, metavar="ROWS", help="How long each table may be.")] = 10,
     as_json: JsonOption = False,
 ) -> None:

@@ -15,17 +15,19 @@ from mcpbridge.cli.options import (
     TimeoutOption,
     TokenEnvOption,
 )
-from mcpbridge.cli.terminal import fail, opened, print_json, print_text, spinner
+from mcpbridge.cli.terminal import fail, opened, print_json, print_text, spinner, target_of
 
 Arguments = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Or one JSON object, or - to read that from standard input."),
+    typer.Argument(
+        metavar="[KEY=VALUE]...", help="The arguments. Or give one JSON object, or - to read that from standard input."
+    ),
 ]
 
 
 def call(
     target: TargetArgument,
-    tool: Annotated[str, typer.Argument(metavar="TOOL", help="Its name, as `list` shows it.")],
+    tool: Annotated[str, typer.Argument(metavar="TOOL", help="The tool's name, as `list` shows it.")],
     arguments: Arguments = None,
     as_json: JsonOption = False,
     timeout: TimeoutOption = None,
@@ -39,14 +41,15 @@ def call(
     Where the tool takes no string, a value is JSON: 5, true, '["a"]'.
     """
     parsed = _parsed(arguments or [])
-    with opened(
-        target, timeout, header, token_env, needed=("tools", tool), base_url=base_url, caller=caller
-    ) as toolset:
+    source = target_of(target, header, token_env, base_url)
+    with opened(source, timeout, needed=("tools", tool), caller=caller) as toolset:
         from mcpbridge.invoker.invoker import ToolInvoker
         from mcpbridge.invoker.messages import ToolCall
 
+        # A server's toolset has the timeout already, unless its entry sets another.
+        request = ToolCall("1", tool, parsed, timeout=timeout if source.is_python else None)
         with spinner("Calling..."):
-            (message,) = ToolInvoker(toolset).invoke([ToolCall("1", tool, parsed)])
+            (message,) = ToolInvoker(toolset).invoke([request])
     if as_json:
         from mcpbridge.protocol.wire import encode_result
 
@@ -60,7 +63,10 @@ def call(
 def read(
     target: TargetArgument,
     uri: Annotated[
-        str, typer.Argument(metavar="URI", help="As `list` shows it, with a template's variables filled in.")
+        str,
+        typer.Argument(
+            metavar="URI", help="The resource's URI as `list` shows it, with a template's variables filled in."
+        ),
     ],
     as_json: JsonOption = False,
     timeout: TimeoutOption = None,
@@ -73,7 +79,7 @@ def read(
     Binary contents are written as they are, so send them to a file.
     """
     with (
-        opened(target, timeout, header, token_env, needed=("resources", uri), caller=caller) as toolset,
+        opened(target_of(target, header, token_env), timeout, needed=("resources", uri), caller=caller) as toolset,
         spinner("Reading..."),
     ):
         from mcpbridge.gateway.single_requests import read_resource
@@ -109,7 +115,7 @@ def prompt(
     """Fill in one prompt and print its messages."""
     parsed = _parsed(arguments or [])
     with (
-        opened(target, timeout, header, token_env, needed=("prompts", name), caller=caller) as toolset,
+        opened(target_of(target, header, token_env), timeout, needed=("prompts", name), caller=caller) as toolset,
         spinner("Asking..."),
     ):
         from mcpbridge.gateway.single_requests import get_prompt

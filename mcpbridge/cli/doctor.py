@@ -27,7 +27,11 @@ def doctor(
     as_json: JsonOption = False,
     timeout: Annotated[
         float | None,
-        typer.Option(min=0.001, metavar="SECONDS", help="Each server's deadline. By default its own, or 30."),
+        typer.Option(
+            min=0.001,
+            metavar="SECONDS",
+            help="How long each server has to start. By default, its connection_timeout or 30.",
+        ),
     ] = None,
     header: HeaderOption = None,
     token_env: TokenEnvOption = None,
@@ -36,7 +40,7 @@ def doctor(
 ) -> None:
     """Start each server and say what is wrong with it.
 
-    No tool is called.
+    No tool is called. The exit code is 1 if anything is broken, and 0 if there are only warnings.
     """
     if target is None and (header or token_env or base_url):
         fail("--header and --token-env are for a URL, and --base-url for a description. Give one as the target.")

@@ -9,14 +9,18 @@ from mcpbridge.cli.options import (
     BaseUrlOption,
     ClientArgument,
     ClientPathOption,
+    DetachAfterOption,
     DryRunOption,
     EmbeddingsModelOption,
     EmbeddingsOption,
     EnvOption,
     HeaderOption,
+    PinOption,
+    SearchOption,
     TargetArgument,
+    TokenEnvOption,
 )
-from mcpbridge.cli.terminal import print_text, spinner, target_of
+from mcpbridge.cli.terminal import fail, print_text, spinner, target_of
 from mcpbridge.core.text import counted
 
 if TYPE_CHECKING:
@@ -30,18 +34,20 @@ def install(
     config_path: ClientPathOption = None,
     env: EnvOption = None,
     watch: Annotated[bool, typer.Option("--watch", help="Apply a config file's edits as they are saved.")] = False,
-    search: Annotated[bool, typer.Option("--search", help="Offer one tool to search and one to call.")] = False,
-    pin: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="With --search, tools that stay listed.")
-    ] = None,
+    search: SearchOption = False,
+    pin: PinOption = None,
     embeddings: EmbeddingsOption = False,
     embeddings_model: EmbeddingsModelOption = None,
-    write_secrets: Annotated[bool, typer.Option("--write-secrets", help="Allow secrets in the file.")] = False,
+    write_secrets: Annotated[
+        bool, typer.Option("--write-secrets", help="Allow secrets to be written to the client's file in clear.")
+    ] = False,
     no_check: Annotated[bool, typer.Option("--no-check", help="Do not try the target first.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace a different entry of the same name.")] = False,
     dry_run: DryRunOption = False,
     header: HeaderOption = None,
+    token_env: TokenEnvOption = None,
     base_url: BaseUrlOption = None,
+    detach_after: DetachAfterOption = None,
 ) -> None:
     """Add a target to a desktop client's servers."""
     switches = {"--watch": watch, "--search": search, "--embeddings": embeddings}
@@ -51,6 +57,14 @@ def install(
         flags.append(f"--embeddings-model={folder if folder.is_dir() else embeddings_model}")
     for each in header or ():
         flags += ["--header", each]
+    parsed = target_of(target, header, token_env, base_url)
+    if token_env is not None:
+        if parsed.kind == "openapi":
+            fail("To install a description with a token, use --header, or a config whose entry has the token.")
+        # To `serve`, --token-env would mean a token for its own callers.
+        flags += ["--header", f"Authorization: Bearer ${{{token_env}}}"]
+    if detach_after is not None:
+        flags.append(f"--detach-after={detach_after:g}")
     if base_url is not None:
         flags += ["--base-url", base_url]
     with spinner("Trying it..."):
@@ -58,7 +72,7 @@ def install(
 
         done = installer.install(
             client,
-            target_of(target, header, None, base_url),
+            parsed,
             name=name,
             config_path=config_path,
             env=env or (),

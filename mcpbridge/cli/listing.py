@@ -13,7 +13,7 @@ from mcpbridge.cli.options import (
     TimeoutOption,
     TokenEnvOption,
 )
-from mcpbridge.cli.terminal import console, opened, print_json
+from mcpbridge.cli.terminal import console, opened, print_json, target_of
 from mcpbridge.core.text import printable
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def list_tools(
     caller: AsOption = None,
 ) -> None:
     """Show a target's tools, resources and prompts."""
-    with opened(target, timeout, header, token_env, base_url=base_url, caller=caller) as toolset:
+    with opened(target_of(target, header, token_env, base_url), timeout, caller=caller) as toolset:
         tools, resources, prompts = list(toolset), toolset.resources, toolset.prompts
         if as_json:
             from mcpbridge.protocol import wire

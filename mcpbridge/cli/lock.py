@@ -11,15 +11,22 @@ from mcpbridge.core.text import counted, printable
 
 def lock(
     config: ConfigArgument,
-    check: Annotated[bool, typer.Option("--check", help="Write nothing; exit 1 if any tool has changed.")] = False,
+    check: Annotated[
+        bool,
+        typer.Option("--check", help="Only print what differs from the lock file, and exit with 1 if anything does."),
+    ] = False,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Just these served names. The rest stays as it was.")
+        list[str] | None,
+        typer.Option(
+            metavar="GLOB", help="Approve or check only the tools with these served names. The rest stays as it was."
+        ),
     ] = None,
     caller: AsOption = None,
 ) -> None:
     """Approve a config's tools as they are now.
 
-    A tool that changes later is withheld until it is approved again.
+    It prints what has changed, and writes CONFIG.lock. A tool that changes later is withheld until it is approved
+    again. If a server cannot be reached, nothing is written and the exit code is 1.
     """
     with spinner("Listing the servers' tools..."):
         from mcpbridge.gateway.locking import check_lock, lock_config

@@ -48,7 +48,9 @@ def _show_version(wanted: bool) -> None:
 
 def _common(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
-    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks and more of the log.")] = False,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Show tracebacks and more of the log. MCPBRIDGE_DEBUG=1 does the same.")
+    ] = False,
 ) -> None:
     set_up_logging()
     for each in ending_signals():

@@ -32,7 +32,11 @@ def eject(
     config: ConfigArgument,
     config_path: ClientPathOption = None,
     write_secrets: Annotated[
-        bool, typer.Option("--write-secrets", help="Allow this shell's secrets in the file, and any in a project's.")
+        bool,
+        typer.Option(
+            "--write-secrets",
+            help="Allow secrets from this shell in the client's file, and any secret in a project's file.",
+        ),
     ] = False,
     dry_run: DryRunOption = False,
 ) -> None:

@@ -28,7 +28,8 @@ TargetArgument = Annotated[
     str,
     typer.Argument(
         metavar="TARGET",
-        help="tools.py[:name], package.module[:name], a config, an OpenAPI description, a URL or a quoted command.",
+        help="A Python file or module (tools.py, package.module, either with :name for one object), a config "
+        "file, an OpenAPI description, a server's URL, or a command in quotes.",
     ),
 ]
 ConfigArgument = Annotated[str, typer.Argument(metavar="CONFIG", help="A config file, such as servers.yaml.")]
@@ -42,21 +43,44 @@ ClientArgument = Annotated[
     ),
 ]
 ClientPathOption = Annotated[
-    Path | None, typer.Option(metavar="PATH", help="The client's file to edit. By default, the user's own.")
+    Path | None,
+    typer.Option(
+        metavar="PATH", help="The client's file to edit, such as a project's .mcp.json. By default, the user's own."
+    ),
 ]
 AsOption = Annotated[
     str | None,
-    typer.Option("--as", metavar="NAME", help="For a config, the caller whose name and env file its servers get."),
+    typer.Option(
+        "--as", metavar="NAME", help="For a config, act as this caller: its servers get their name and env file."
+    ),
 ]
-DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Print the diff and write nothing.")]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Print the diff, with secrets masked, and write nothing.")
+]
+DetachAfterOption = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SECONDS",
+        help="Answer a call that takes longer with an id for the tool wait_for_task, and let it run on. This "
+        "replaces the server's or the config's own detach_after.",
+    ),
+]
+SearchOption = Annotated[
+    bool, typer.Option("--search", help="List only two tools: one to search the others, and one to call them.")
+]
+PinOption = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="With --search, tools that stay listed.")]
 EmbeddingsOption = Annotated[
     bool, typer.Option("--embeddings", help="With --search, rank by meaning too. Needs the extra of that name.")
 ]
 EmbeddingsModelOption = Annotated[
-    str | None, typer.Option(metavar="MODEL", help="As --embeddings, with a folder or a Hugging Face name.")
+    str | None,
+    typer.Option(
+        metavar="MODEL", help="Like --embeddings, with the model in this folder or of this Hugging Face name."
+    ),
 ]
 EnvOption = Annotated[
-    list[str] | None, typer.Option(metavar="NAME[=VALUE]", help="Pass a variable on, or write one out.")
+    list[str] | None,
+    typer.Option(metavar="NAME[=VALUE]", help="Pass the variable NAME on to the server, or set it to VALUE."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 TimeoutOption = Annotated[
@@ -64,7 +88,9 @@ TimeoutOption = Annotated[
     typer.Option(
         min=0.001,
         metavar="SECONDS",
-        help="How long a server may take to start or answer. By default 30 to start, and 600 of silence in a call.",
+        help="How long a server may take to start or to answer, unless its config entry sets that. By default it"
+        " has 30 seconds to start, and a call ends after 600 seconds without progress. A Python file's own tools"
+        " are held to it only by `call FILE`; elsewhere they need the timeout middleware.",
     ),
 ]
 HeaderOption = Annotated[

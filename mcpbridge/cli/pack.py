@@ -13,13 +13,24 @@ from mcpbridge.cli.terminal import print_text, spinner
 def pack(
     target: Annotated[str, typer.Argument(metavar="TARGET", help="tools.py, tools.py:name or a config file.")],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write it. By default, NAME.mcpb.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Where to write it. By default, NAME.mcpb in the current folder."
+        ),
     ] = None,
     name: Annotated[str | None, typer.Option(help="The bundle's name. By default, the target's.")] = None,
     version: Annotated[str, typer.Option(help="The bundle's version.")] = "0.1.0",
-    description: Annotated[str | None, typer.Option(metavar="SENTENCE", help="What its user is told of it.")] = None,
-    author: Annotated[str | None, typer.Option(metavar="NAME", help="Who made it.")] = None,
-    include: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="Another file or folder to carry.")] = None,
+    description: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SENTENCE", help="What its user is told of it. By default, the first line of the file's docstring."
+        ),
+    ] = None,
+    author: Annotated[str | None, typer.Option(metavar="NAME", help="Who made it. By default, Unknown.")] = None,
+    include: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="Another file or folder to carry. A folder's hidden files are left out."),
+    ] = None,
     packages: Annotated[
         list[str] | None, typer.Option("--with", metavar="PACKAGE", help="Another package to install.")
     ] = None,

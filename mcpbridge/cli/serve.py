@@ -10,9 +10,12 @@ import typer
 from mcpbridge.cli.options import (
     AsOption,
     BaseUrlOption,
+    DetachAfterOption,
     EmbeddingsModelOption,
     EmbeddingsOption,
     HeaderOption,
+    PinOption,
+    SearchOption,
     TargetArgument,
     TimeoutOption,
 )
@@ -38,29 +41,36 @@ def _limit(name: str, text: str) -> Any:
 
 def serve(
     target: TargetArgument,
-    transport: Annotated[Transport, typer.Option(help="http and sse both serve /mcp and /sse.")] = Transport.stdio,
+    transport: Annotated[
+        Transport, typer.Option(help="How callers connect. http and sse both serve /mcp, /sse, /health and /metrics.")
+    ] = Transport.stdio,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 picks a free one.")] = 8000,
     name: Annotated[str | None, typer.Option(help="What the server calls itself.")] = None,
-    watch: Annotated[bool, typer.Option("--watch", help="Apply edits to a config or to Python files.")] = False,
-    search: Annotated[bool, typer.Option("--search", help="Offer one tool to search and one to call.")] = False,
-    pin: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="With --search, tools that stay listed.")
-    ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Apply edits to a config or to Python files as they are saved.")
+    ] = False,
+    search: SearchOption = False,
+    pin: PinOption = None,
     embeddings: EmbeddingsOption = False,
     embeddings_model: EmbeddingsModelOption = None,
     allow_host: Annotated[list[str] | None, typer.Option(help="A Host header to accept besides loopback.")] = None,
     allow_origin: Annotated[list[str] | None, typer.Option(help="A web origin to accept besides loopback.")] = None,
     token_env: Annotated[
-        list[str] | None, typer.Option(metavar="VARIABLE", help="Admit callers who send the token that this holds.")
+        list[str] | None,
+        typer.Option(metavar="VARIABLE", help="Admit callers who send the bearer token that is in this variable."),
     ] = None,
-    jwt_issuer: Annotated[str | None, typer.Option(metavar="URL", help="Admit callers with its JWTs.")] = None,
-    jwt_audience: Annotated[str | None, typer.Option(help="What their aud must be: usually the public URL.")] = None,
+    jwt_issuer: Annotated[
+        str | None, typer.Option(metavar="URL", help="Admit callers who have a JWT from this issuer.")
+    ] = None,
+    jwt_audience: Annotated[
+        str | None, typer.Option(help="What a JWT's aud must be. Usually this server's public URL.")
+    ] = None,
     jwks_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="The issuer's keys, if it has no metadata.")
+        str | None, typer.Option(metavar="URL", help="Where the issuer's keys are. By default, its metadata says.")
     ] = None,
     resource_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="The public URL, if the audience is not that.")
+        str | None, typer.Option(metavar="URL", help="This server's public URL, if the audience is not that.")
     ] = None,
     require_scope: Annotated[list[str] | None, typer.Option(help="A scope that every JWT must have.")] = None,
     allow_unauthenticated: Annotated[
@@ -70,15 +80,20 @@ def serve(
         bool, typer.Option("--require-auth", help="Refuse to start without authorization, even on loopback.")
     ] = False,
     timeout: TimeoutOption = None,
-    detach_after: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Answer a longer call with an id for wait_for_task.")
-    ] = None,
+    detach_after: DetachAfterOption = None,
     max_message_bytes: Annotated[
         int | None, _limit("max_message_bytes", "The largest message to take from a caller or an upstream.")
     ] = None,
-    max_depth: Annotated[int | None, _limit("max_depth", "How deeply a call's arguments may nest.")] = None,
-    max_calls: Annotated[int | None, _limit("max_calls", "Calls in flight, over all callers.")] = None,
-    max_sessions: Annotated[int | None, _limit("max_sessions", "Open sessions and streams.")] = None,
+    max_depth: Annotated[
+        int | None, _limit("max_depth", "How deeply a call's arguments may nest. At most 150.")
+    ] = None,
+    max_calls: Annotated[
+        int | None,
+        _limit("max_calls", "How many calls, reads, prompts and completions may be in flight, over all callers."),
+    ] = None,
+    max_sessions: Annotated[
+        int | None, _limit("max_sessions", "How many sessions and SSE streams may be open.")
+    ] = None,
     shutdown_seconds: Annotated[
         float | None, _limit("shutdown_seconds", "How long calls may go on after SIGTERM.")
     ] = None,
@@ -88,7 +103,9 @@ def serve(
     header: HeaderOption = None,
     base_url: BaseUrlOption = None,
     caller: AsOption = None,
-    log_format: Annotated[LogFormat, typer.Option(help="json writes each log entry as an object.")] = LogFormat.text,
+    log_format: Annotated[
+        LogFormat, typer.Option(help="With json, each log entry is one JSON object.")
+    ] = LogFormat.text,
 ) -> None:
     """Serve a target over MCP."""
     if transport is Transport.stdio:

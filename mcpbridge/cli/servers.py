@@ -35,7 +35,7 @@ def add(
 
 
 def remove(config: ConfigArgument, name: ServerArgument, dry_run: DryRunOption = False) -> None:
-    """Take a server out of a config."""
+    """Take a server out of a config. Its env file stays."""
     from mcpbridge.desktop.servers import remove_server
 
     print_change(remove_server(config, name, dry_run=dry_run), dry_run)

@@ -131,12 +131,9 @@ def tell_whose(reached_as: Mapping[str, str]) -> None:
 
 @contextmanager
 def opened(
-    target: str,
+    target: "Target",
     timeout: float | None,
-    headers: Sequence[str] | None,
-    token_env: str | None,
     needed: "tuple[Kind, str] | None" = None,
-    base_url: str | None = None,
     caller: str | None = None,
 ) -> Iterator["Toolset"]:
     """A target's tools, warmed up and then closed. Whatever they print goes to stderr, clear of our output.
@@ -152,20 +149,19 @@ def opened(
         toolset: Toolset | None = None
         try:
             with spinner("Starting..."):
-                parsed = target_of(target, headers, token_env, base_url)
-                if parsed.kind in ("url", "command", "openapi"):  # as a config's servers have it
+                if target.kind in ("url", "command", "openapi"):  # as a config's servers have it
                     from mcpbridge.client.options import with_default_timeout
 
                     options = with_default_timeout(options)
-                require_config_for(caller, parsed)
-                if parsed.kind == "config":
+                require_config_for(caller, target)
+                if target.kind == "config":
                     from mcpbridge.gateway.config_toolset import load_for_one_user
 
-                    whole, reached_as = load_for_one_user(parsed.path, caller, only_lists=needed is None, **options)
+                    whole, reached_as = load_for_one_user(target.path, caller, only_lists=needed is None, **options)
                     toolset = whole if needed is None else whole.narrowed_to(*needed)
                     tell_whose({} if caller else reached_as)
                 else:
-                    toolset = load_toolset(parsed, **options)
+                    toolset = load_toolset(target, **options)
                 toolset.warm_up()
             yield toolset
         finally:

@@ -240,18 +240,17 @@ class Catalog:
         """The definition to offer, and why it must be withheld, if it must."""
         if self.locked is None:
             return definition, None
-        fix = "Review it with `mcpbridge lock --check`, and approve it with `mcpbridge lock`."
         entry = self.locked["tools"].get(definition["name"])
         if entry is None:
-            return definition, f"it is not in the lock file. {fix}"
+            return definition, f"it is not in the lock file. {lock.HOW_TO_APPROVE}"
         approved, changes = lock.review(entry, definition)
         if changes:
             # Only where it changed: the new text, and even the name of a new field, is what a model must not read.
             places = {re.split(r"[:.\[]", change)[0] for change in changes} & _NAMED_FIELDS
             where = " and ".join(sorted(places)) or "definition"
-            return definition, f"its {where} changed since the lock file was written. {fix}"
+            return definition, f"its {where} changed since the lock file was written. {lock.HOW_TO_APPROVE}"
         if approved != definition:
-            self._warn("Left out fields of its tools that the lock file is too old to hold. Run `mcpbridge lock`.")
+            self._warn("Left out fields that the lock file is too old to hold. Run `mcpbridge lock CONFIG`.")
         return approved, None
 
     def _set(self, kind: Kind, definitions: dict[str, Json], make: Callable[..., Any], strict: bool = False) -> None:

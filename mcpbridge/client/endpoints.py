@@ -152,9 +152,10 @@ def _mask_function(key: str, leaf: object) -> object:
 
 @dataclass(frozen=True, repr=False)
 class StdioServerInfo(ServerInfo):
-    """A program to start, with no shell.
+    """A server that is a program to start, with no shell.
 
-    It gets `env`, `env_file`, a few basics such as PATH and HOME, and the variables that name private certificates.
+    It does not get your whole environment: only `env`, `env_file`, a few basics such as PATH and HOME, and the
+    variables that name private certificates. Its stderr goes to the logger `mcpbridge.upstream`.
 
     Args:
         command: The program's name on PATH, or its path.

@@ -15,6 +15,7 @@ from mcpbridge.core.runtime.files import replace_file
 
 LOCK_VERSION = 2
 MAX_LOCK_BYTES = 128 * 2**20
+HOW_TO_APPROVE = "Review it with `mcpbridge lock --check CONFIG`, and approve it with `mcpbridge lock CONFIG`."
 _OVER_THE_LIMIT = f"over the limit of {MAX_LOCK_BYTES // 2**20} MiB"
 # Our own keys in a tool's entry.
 _VARIANT = "mcpbridge/withoutCapabilities"
@@ -47,12 +48,16 @@ Servers = Mapping[str, Json]
 
 @dataclass(frozen=True)
 class Drift:
-    """How one tool differs from the lock file. `tool` is None for a server's instructions."""
+    """How one tool, or a server's instructions, differ from the lock file."""
 
     server: str
+    """The server's name."""
     tool: str | None
+    """The server's own name for the tool. None if it is the instructions that differ."""
     kind: Literal["added", "removed", "changed"]
+    """What has happened to it."""
     details: tuple[str, ...] = ()
+    """A line for each part that has changed."""
 
     def __str__(self) -> str:
         what = "(instructions)" if self.tool is None else self.tool

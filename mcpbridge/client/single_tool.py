@@ -27,7 +27,11 @@ class MCPTool(ProxyTool):
         rename: The name to offer it under.
         retry: Whether it is safe to send again when the connection is lost in mid-call.
         server_name: What errors, logs and a lock file call the server.
-        options: `MCPToolset`'s, with those that go by tool name given directly.
+        fixed_arguments: Arguments that are always sent and that a model does not see, as `{parameter: value}`.
+        inputs_from_state: As for `Tool`.
+        outputs_to_state: As for `Tool`.
+        outputs_to_string: As for `Tool`.
+        options: As for `MCPToolset`.
 
     Raises:
         TypeError: An option does not exist, or the endpoint's credentials are functions of the caller.

@@ -33,36 +33,69 @@ _CALLBACKS = [each.name for each in fields(Callbacks)]
 
 
 class MCPToolset(ReadableOptions, TaskToolset):
-    """A server's tools. Nothing connects until they are warmed up, read or called, and only the endpoint is saved.
+    """An MCP server's tools. Nothing connects until they are warmed up, read or called.
 
-    Each option can be read back as an attribute. If the endpoint's token or a header is a function of the `Caller`,
-    or a setting has `${caller:NAME}` or `${caller.name}`, each caller has a connection and a listing of their own,
-    and warming up connects nobody. See `for_caller`.
+    Each option can be read back as an attribute. Options that name tools use the server's own names.
+
+    If the endpoint's token or a header is a function of the `Caller`, or a setting has `${caller:NAME}` or
+    `${caller.name}`, each caller has a connection and a listing of their own, and warming up connects nobody. See
+    `for_caller`.
 
     Args:
-        server_info: Where the server is: an endpoint or a URL. Or a ToolServer, the SDK's MCPServer or a FastMCP
-            object, which then runs in memory, on the event loop that warms this toolset up.
-        tool_names: Offer only these. It is an error if the server lacks one.
-        connection_timeout: Seconds to start, connect and list.
-        invocation_timeout: Seconds for a call and its task, not counting waits for a person. None is no limit.
-        progress_extends_timeout: Each progress notification, or answer about a task, starts that time again.
-        eager_connect: Warm up now.
+        server_info: Where the server is: a `StdioServerInfo`, a `StreamableHttpServerInfo`, an `SSEServerInfo` or a
+            URL. A URL is tried as Streamable HTTP and then as SSE, or as SSE alone if it ends in /sse. It may also be a
+            `ToolServer`, the SDK's MCPServer or a FastMCP object, which then runs in memory, on the event loop that
+            warms this toolset up.
+        tool_names: Offer only these tools. It is an error if the server lacks one.
+        connection_timeout: The seconds that the server has to start, connect and list its tools.
+        invocation_timeout: The seconds that a call may take, its task included. Waiting for a person's answer does not
+            count. None is no limit. A `ToolCall` can have a `timeout` of its own.
+        progress_extends_timeout: Start `invocation_timeout` again at each progress notification, and at each answer
+            about a task, so that it limits only silence.
+        eager_connect: Connect now, in the constructor.
         name: What errors, logs and a lock file call the server.
-        protocol: "legacy" skips the probe for 2026-07-28, for old servers that it upsets.
-        max_message_bytes: The largest message to take from the server.
-        lock: The path of a lock file. Tools that differ from it are withheld.
-        on_demand: List from the lock file, and start the server only for a call.
-        idle_timeout: Seconds without a call after which the connection closes until the next. A caller's own
-            connection has 300 by default.
-        max_connections: How many callers may be connected at once. The longest idle makes room for the next.
+        protocol: With "auto", the server is first asked whether it speaks 2026-07-28. An old server that ignores the
+            question costs 10 seconds at the first connection, and one that exits at it is started a second time.
+            "legacy" skips the question.
+        max_message_bytes: The largest message to take from the server, by default 32 MiB. A larger answer fails only
+            its own call. A compressed answer counts at its unpacked size.
+        lock: The path of a lock file, as `write_lock` writes it. Tools that differ from it are withheld.
+        on_demand: List the tools from the lock file, and start the server only for a call. It needs `lock`.
+        idle_timeout: The seconds without a call after which the connection closes. The next call opens a new session.
+            By default a shared connection stays open, and a caller's own closes after 300 seconds unless they have
+            subscribed to a resource.
+        max_connections: How many callers may have a connection of their own at once. To make room for a new caller, the
+            connection that has been idle longest is closed. A call in flight is never cut off: if all are busy, the new
+            caller waits for up to `connection_timeout`. Once anyone has waited a second, the others' new calls hold
+            back for up to five, so that callers take turns.
         per_caller: Give each caller a connection or a process of their own, even though the settings are the same.
-        relay_roots: False keeps callers' roots from the server, which may take them in place of its own folders.
-        token: For a URL or a ToolServer, a bearer token.
-        headers: For a URL or a ToolServer, more headers.
-        auth: For a URL, as for `StreamableHttpServerInfo`.
-        options: `include`, `exclude`, `read_only`, `prefix`, `rename`, `safe_names`, `descriptions`,
-            `fixed_arguments`, `retry`; `inputs_from_state`, `outputs_to_state` and `outputs_to_string` by tool name;
-            `elicitation_callback`, `sampling_callback`, `roots_callback`, `progress_callback` and `log_callback`.
+        relay_roots: Whether a served toolset passes its callers' roots on. Set it to False for a server that would take
+            them in place of the folders that you gave it.
+        token: A bearer token, where `server_info` is a URL or a `ToolServer`.
+        headers: More headers, where `server_info` is a URL or a `ToolServer`.
+        auth: As for `StreamableHttpServerInfo`, where `server_info` is a URL.
+        include: Globs of the tools to offer. By default, all. A tool that is left out cannot be called.
+        exclude: Globs of the tools to leave out.
+        read_only: Offer only the tools that the server marks with `readOnlyHint`. Nothing checks that this is true.
+        prefix: What goes before each tool's name. With "git", `status` is offered as `git__status`. One that ends in
+            `_` or `-` is joined as it is.
+        safe_names: Rewrite the names that a model API would refuse.
+        rename: New names for tools, as `{old: new}`. The prefix still goes before them.
+        descriptions: What a model is told in place of the server's text, as `{tool: text}`.
+        fixed_arguments: Arguments that are always sent and that a model does not see, as `{tool: {parameter: value}}`.
+        retry: Globs of the tools that are safe to send again when the connection is lost in mid-call.
+        inputs_from_state: By tool name, what `Tool` takes for this option.
+        outputs_to_state: By tool name, what `Tool` takes for this option.
+        outputs_to_string: By tool name, what `Tool` takes for this option.
+        elicitation_callback: Answers the server's questions for the user. It takes a `Question`, whose `params` hold
+            `message` and `requestedSchema`. It returns the form's data or True to accept, None or False to decline, or
+            an `Answer`. Each callback may be sync or async.
+        sampling_callback: Answers the server's requests for a model. It takes a `Question`, and returns the model's
+            text or MCP's whole result.
+        roots_callback: Returns the folders that the server may work in, as paths or `file://` URIs.
+        progress_callback: Takes `progress`, `total` and `message`. It runs on the connection's event loop, so it must
+            be quick.
+        log_callback: Takes the level and the message of each log entry that the server sends. It must be quick too.
 
     Raises:
         TypeError: `server_info` is no endpoint, or an option does not exist.
@@ -136,7 +169,7 @@ class MCPToolset(ReadableOptions, TaskToolset):
         raise TypeError("An MCPToolset's tools come from its server. Write `toolset + tool` to add your own.")
 
     def read_resource(self, uri: str) -> list[ResourceContents]:
-        """Read any URI of the server's, listed or not.
+        """Read the server's resource at `uri`, whether or not the server lists it.
 
         Raises:
             ResourceNotFoundError: The server has nothing there.
@@ -149,7 +182,7 @@ class MCPToolset(ReadableOptions, TaskToolset):
         return await RemoteResource(self, {"uri": uri, "name": uri}).read_async()
 
     def get_prompt(self, name: str, arguments: Mapping[str, str] | None = None) -> PromptResult:
-        """Fill in one of the server's prompts.
+        """Fill in the server's prompt called `name` with these `arguments`, and return its messages.
 
         Raises:
             ToolInvocationError: The server cannot be reached, or refuses the name or the arguments.
@@ -162,7 +195,7 @@ class MCPToolset(ReadableOptions, TaskToolset):
         return await RemotePrompt(self, {"name": own_name}).get_async(arguments)
 
     def write_lock(self, path: str | os.PathLike[str]) -> None:
-        """Approve the server's tools as they are now. Other servers in the file stay as they are."""
+        """Approve the server's tools as they are now, in the lock file at `path`. Other servers in it are kept."""
         entry = run_blocking(self.lock_entry())
         with editing(Path(path)):
             others = locks.read_lock(path) if os.path.exists(path) else {}  # noqa: PTH110

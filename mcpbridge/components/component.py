@@ -26,7 +26,7 @@ class _Component:
         return cls
 
     def output_types(self, /, **types: Any) -> Callable[[T], T]:
-        """Declare the keys, and their types, of the dict that `run` returns."""
+        """Decorate `run` with the keys and the `types` of the dict that it returns, as in `output_types(total=int)`."""
 
         def declare(run: T) -> T:
             setattr(run, OUTPUT_TYPES, types)
@@ -35,17 +35,24 @@ class _Component:
         return declare
 
     def set_output_types(self, instance: Any, /, **types: Any) -> None:
-        """Like `output_types`, for one instance."""
+        """Declare the output `types` of one `instance`, as `output_types` does for a class."""
         vars(instance)[OUTPUT_TYPES] = types
 
     def set_input_types(self, instance: Any, /, **types: Any) -> None:
-        """Declare required inputs of one instance, whose `run` takes `**kwargs`."""
+        """Declare the names and `types` of the required inputs of one `instance`, whose `run` takes `**kwargs`."""
         vars(instance).setdefault(INPUT_TYPES, {})
         for name, annotation in types.items():
             self.set_input_type(instance, name, annotation)
 
     def set_input_type(self, instance: Any, name: str, type: Any, default: Any = inspect.Parameter.empty) -> None:
-        """Declare one input of an instance whose `run` takes `**kwargs`. `Annotated[T, "text"]` describes it."""
+        """Declare one input of a component whose `run` takes `**kwargs`.
+
+        Args:
+            instance: The component.
+            name: The input's name.
+            type: Its type. `Annotated[T, "text"]` describes it too.
+            default: Its default. Without one, the input is required.
+        """
         if not any(each.kind is each.VAR_KEYWORD for each in inspect.signature(instance.run).parameters.values()):
             raise ValueError(f"{instance.__class__.__name__}.run cannot receive {name!r}: give it **kwargs.")
         vars(instance).setdefault(INPUT_TYPES, {})[name] = (type, default)

@@ -21,11 +21,16 @@ from mcpbridge.tools.tool import Tool, ToolOptions
 class ComponentTool(Tool):
     """Any instance with a typed `run` as a tool, be it ours or a framework's.
 
+    Its outputs are those that `@component.output_types` declares, or else the return type of `run`.
+
     Args:
-        component: The instance.
-        name: By default, its class name in snake case.
-        description: By default, its docstring.
-        parameters: By default the schema of `run`, less what a model cannot give.
+        component: The instance. Async callers use its `run_async` if it has one; otherwise a sync `run` goes to a
+            thread. Its `warm_up`, if it has one, runs once before the first call, and again after its `close`.
+        name: What a model calls it. By default, the class's name in snake case.
+        description: What a model is told of it. By default, the class's docstring.
+        parameters: The JSON Schema of its arguments. By default it comes from the types and the docstring of `run`,
+            less what a model cannot give: callables, tools, `State`, `Context`, and optional parameters whose type has
+            no schema.
         options: `Tool`'s optional arguments.
 
     Raises:

@@ -39,7 +39,7 @@ class Pipeline(Lifecycle, Serializable):
         self._parts = Parts(lambda steps=self.steps: [step.target for step in steps.values()])  # type: ignore[misc]
 
     def add_component(self, name: str, component: Any) -> Self:
-        """Add a component or a tool as a step.
+        """Add `component`, which may also be a tool, as the step called `name`.
 
         Raises:
             ValueError: The name is taken or malformed.
@@ -54,7 +54,7 @@ class Pipeline(Lifecycle, Serializable):
         return self
 
     def get_component(self, name: str) -> Any:
-        """The component or tool of that step.
+        """The component or tool of the step called `name`.
 
         Raises:
             ValueError: There is no such step.
@@ -62,9 +62,14 @@ class Pipeline(Lifecycle, Serializable):
         return self._step(name).target
 
     def connect(self, sender: str, receiver: str) -> Self:
-        """Send `"step.output"` to `"step.input"`. `"step.*"` sends the step's whole value.
+        """Send one step's output to another step's input.
 
-        The part after a dot may be left out where only one choice fits.
+        The part after the dot may be left out where only one choice fits.
+
+        Args:
+            sender: `"step.output"`, where the output is a key of a dict or a field of a dataclass or model. Any other
+                value, such as a number or a text, is `"step.result"`. `"step.*"` sends the whole value.
+            receiver: `"step.input"`.
 
         Raises:
             ValueError: A name does not exist, the types differ, the input is taken, or this would close a cycle.
@@ -129,9 +134,15 @@ class Pipeline(Lifecycle, Serializable):
         *,
         state: State | None = None,
     ) -> dict[str, Json]:
-        """Run on `{step: {input: value}}`, or on `{input: value}` for every open input of that name.
+        """Run each step once.
 
-        Returns `{step: {output: value}}`: the outputs that go to no other step, and all of the included steps'.
+        Args:
+            data: The inputs, as `{step: {input: value}}`. `{input: value}` fills every unconnected input of that name.
+            include_outputs_from: Steps whose outputs are returned even if they go to another step.
+            state: The `State` that the steps read. It is updated in place.
+
+        Returns:
+            `{step: {output: value}}`, with the outputs that go to no other step, and all those of the included steps.
 
         Raises:
             ValueError: An input is unknown or missing, so nothing has run.

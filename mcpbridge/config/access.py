@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from mcpbridge.config.clients import GEMINI, ClientRules, mapping_at, value_at
+from mcpbridge.config.clients import GEMINI, ClientRules, mapping_at, name_of, value_at
 from mcpbridge.config.documents import read_document
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ConfigError
@@ -45,7 +45,7 @@ class FileAccess:
         self._name_tool_rules(document, "")
         if client is GEMINI:
             self._read_enablement(path)
-        if path.name == ".mcp.json":
+        if name_of(path) == ".mcp.json":
             self._read_claude_settings(path.parent)
         self._name_servers_off_in_projects(document)
         self.sandbox_key = None

@@ -18,7 +18,9 @@ def _as_words(value: Any) -> Any:
 
 class _SignIn(Section):
     client_secret: Text | None = Field(default=None, repr=False)
+    """The secret that belongs to `client_id`, if it has one."""
     scopes: Annotated[list[Text], BeforeValidator(_as_words, json_schema_input_type=list[str] | str)] | None = None
+    """The scopes to ask for, as a list or separated by spaces."""
     allow_insecure_http: StrictBool = False
     """Send tokens over plain HTTP beyond loopback."""
 
@@ -27,14 +29,17 @@ class OAuthSpec(_SignIn):
     """Sign in as a user, with `mcpbridge login`."""
 
     type: Literal["oauth"] = "oauth"
+    """The way to sign in."""
     client_id: Text | None = None
-    """For a client that was registered by hand."""
+    """The id of a client that was registered by hand. It needs `issuer`. By default, mcpbridge registers itself."""
     issuer: str | None = None
-    """The URL of the authorization server."""
+    """The URL of the authorization server that `client_id` is registered with."""
     redirect_uri: str | None = None
+    """The loopback address that the browser is sent back to, as it was registered for `client_id`."""
     client_metadata_url: str | None = None
+    """The URL of a published description of the client, in place of registering."""
     assume_pkce_support: StrictBool = False
-    """For an issuer that supports PKCE and does not advertise it, such as Entra or Cognito."""
+    """Sign in even though the issuer does not advertise PKCE, as Entra and Cognito do not."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -49,12 +54,15 @@ class ClientCredentialsSpec(_SignIn):
     """Sign in as a program, with a client_secret or a private_key."""
 
     type: Literal["client_credentials"]
+    """The way to sign in."""
     issuer: str
     """The URL of the authorization server."""
     client_id: Text
+    """The program's name at the authorization server."""
     private_key: str | None = Field(default=None, repr=False)
-    """In PEM."""
+    """A key in PEM that signs an assertion, in place of `client_secret`."""
     algorithm: str = "RS256"
+    """The JWT algorithm of `private_key`."""
 
     @model_validator(mode="after")
     def _has_one_proof(self) -> Self:
@@ -99,18 +107,24 @@ class AllowSpec(_Access):
     """Globs of what a caller may use. A kind that is left out is not allowed."""
 
     tools: Globs = []
+    """Globs of the tools that they may call, by their served names."""
     resources: Globs = []
+    """Globs of the URIs that they may read."""
     prompts: Globs = []
+    """Globs of the prompts that they may get."""
     read_only: StrictBool = False
-    """Of `tools`, only those that their server marks as read-only."""
+    """Narrow `tools` to those that their server marks as read-only. Another role may still allow the rest."""
 
 
 class DenySpec(_Access):
     """Globs of what a caller may not use, whatever allows it."""
 
     tools: Globs = []
+    """Globs of the tools that they may not call, by their served names."""
     resources: Globs = []
+    """Globs of the URIs that they may not read."""
     prompts: Globs = []
+    """Globs of the prompts that they may not get."""
 
 
 class _Holder(_Access):
@@ -127,48 +141,57 @@ class RoleSpec(_Holder):
     """Rights that are written once. A caller has the sum of their roles."""
 
     allow: AllowSpec | None = None
-    """By default, nothing."""
+    """What the role adds to its holders' rights. By default, nothing."""
     deny: DenySpec | None = None
+    """What its holders may not use, whichever other role allows it."""
 
 
 class TokenSpec(_Holder):
     """A bearer token that is admitted."""
 
     env: str = Field(repr=False)
-    """The variable that holds the token."""
+    """The variable that holds the token, in the environment or in the file that `auth.envFile` names."""
     name: Text = ""
-    """What the audit log calls its holder. By default, the variable's name."""
+    """What tools and the audit log call its holder. By default, the variable's name."""
     env_file: Name | None = Field(default=None, alias="envFile")
-    """Its holder's own NAME=value lines, for ${caller:NAME}."""
+    """A file of its holder's own NAME=value lines, which fill in ${caller:NAME} in a server's entry."""
     allow: AllowSpec | None = None
-    """With neither this nor roles, everything."""
+    """What its holder may use, besides what their roles allow. With neither this nor `roles`, everything."""
     deny: DenySpec | None = None
+    """What its holder may not use, whatever allows it."""
     roles: Texts | None = None
-    """Names from auth.roles."""
+    """Its holder's roles, which are names from `auth.roles`."""
 
 
 class JWTSpec(_Holder):
     """Admits the tokens that an issuer has signed for this gateway."""
 
     issuer: str
+    """What a token's `iss` must be, exactly. A token must have `exp` too. Its `sub` is the caller's name."""
     audience: str
+    """What a token's `aud` must be. Usually the gateway's public URL, ending in /mcp."""
     jwks_url: str | None = None
     """Where the issuer's keys are. By default its metadata says."""
     resource_url: str | None = None
     """The gateway's public URL. By default the audience, if that is a URL."""
     env_folder: Name | None = Field(default=None, alias="envFolder")
-    """Holds each caller's own NAME=value lines, for ${caller:NAME}, in a file such as ada.env."""
+    """A folder with a file for each caller, such as ada.env. Its NAME=value lines fill in ${caller:NAME}."""
     required_scopes: Globs = []
-    """Scopes that every token must have."""
+    """Scopes that every token must have, in `scope` or `scp`."""
     scopes: dict[str, AllowSpec] | None = None
-    """What each scope allows. With none of scopes, roles and allow, every token may use everything."""
+    """What each scope allows. It adds to a caller's roles and does not narrow them. With none of `scopes`, `roles` and
+    `allow`, every token may use everything.
+    """
     allow: AllowSpec | None = None
     """What every token may use."""
     deny: DenySpec | None = None
+    """What no token may use, whatever allows it."""
     roles_claim: Name = "groups"
     """The claim that holds a caller's groups. Dots lead into an object, as in realm_access.roles."""
     roles: dict[Text, Texts] | None = None
-    """By group, names from auth.roles. With roles_claim alone, each group gives the role of its own name."""
+    """The roles that each group gives, which are names from `auth.roles`. A group that is not listed gives none. If
+    `roles_claim` is set and this is not, each group gives the role of its own name.
+    """
     revoked: Texts = []
     """Subjects who are refused, though their tokens have not expired."""
 
@@ -179,8 +202,11 @@ class ServingAuthSpec(_Access):
     env_file: Name | None = Field(default=None, alias="envFile")
     """A file of NAME=value lines that holds the tokens, in place of the environment."""
     roles: dict[Text, RoleSpec] = {}
+    """Sets of rights by name, to give to tokens and to a JWT's groups."""
     tokens: list[TokenSpec] = []
+    """The static bearer tokens that are admitted."""
     jwt: JWTSpec | None = None
+    """Admits callers who have a JWT from your identity provider."""
 
     @model_validator(mode="after")
     def _admits_someone(self) -> Self:

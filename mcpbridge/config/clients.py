@@ -56,13 +56,18 @@ def client_of(path: Path, document: Json) -> ClientRules | None:
             return client
     if document.keys() & _ONLY_OURS:
         return None
-    if path.name == "config.toml" and "mcp_servers" in document:  # CODEX_HOME may be any folder
+    if name_of(path) == "config.toml" and "mcp_servers" in document:  # CODEX_HOME may be any folder
         return _CODEX
-    if path.name == "settings.json" and "context_servers" in document:
+    if name_of(path) == "settings.json" and "context_servers" in document:
         return _ZED
     if _is_among(path, UNKNOWN.files):
         return UNKNOWN
     return None
+
+
+def name_of(path: Path) -> str:
+    """The file's name as clients spell it. On Windows and macOS, mcp.JSON is the very file that they read."""
+    return path.stem + path.suffix.lower()
 
 
 def base_folder(path: Path) -> Path:
@@ -77,7 +82,7 @@ def resembles_gemini(path: Path, document: Json) -> bool:
     entries = mapping_at(document, "mcpServers").values()
     if not entries:
         return False
-    if path.name == "settings.json" or path.parent.name == ".gemini":
+    if name_of(path) == "settings.json" or path.parent.name == ".gemini":
         return True
     return any(isinstance(entry, dict) and _GEMINI_KEYS & entry.keys() for entry in entries)
 
@@ -98,4 +103,4 @@ def mapping_at(document: Any, keys: str) -> Json:
 
 
 def _is_among(path: Path, globs: tuple[str, ...]) -> bool:
-    return any(path.match(glob) for glob in globs)
+    return any((path.parent / name_of(path)).match(glob) for glob in globs)

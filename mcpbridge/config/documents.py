@@ -99,6 +99,20 @@ def parse_document(text: str, path: Path) -> Json:
     return document or {}
 
 
+def swallowed_key(document: Json) -> str:
+    """A sentence, with a leading space, on a key that YAML took for text. It may be why `document` is refused."""
+    values: list[Any] = [document]
+    while values:
+        value = values.pop()
+        if isinstance(value, dict):
+            values += [*value, *value.values()]
+        elif isinstance(value, list):
+            values += value
+        elif isinstance(value, str) and (found := re.match(r"([A-Za-z_]{1,24}):\u00a0", value)):
+            return f" There is a no-break space after '{found[1]}:', as in text from a web page. Type a plain space."
+    return ""
+
+
 class _Fault(Exception):
     def __init__(self, problem: str, line: int | None = None, column: int | None = None) -> None:
         self.problem, self.line, self.column = problem, line, column

@@ -18,6 +18,7 @@ from mcpbridge.invoker.middleware.retry import Retry
 from mcpbridge.invoker.middleware.rules import Rules
 from mcpbridge.invoker.middleware.size_cap import SizeCap
 from mcpbridge.invoker.middleware.timeout import Timeout
+from mcpbridge.tools.signatures.docstrings import parameter_descriptions
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,13 @@ class ToolScope(Section):
 
 
 class ImportedSpec(Section):
-    """Anyone's middleware. The other keys are its options."""
+    """Your own middleware. The other keys are its options: a class gets them once, and a function at each call."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Value]
 
     use: Name
-    """A class or an async function: package.module:name, or file.py:name beside this file."""
+    """A class or an async function, as `package.module:name`, or as `file.py:name` beside the config file."""
 
 
 class MiddlewareEntry(Section):
@@ -97,6 +98,19 @@ def options_model(built_in: BuiltIn) -> type[ToolScope]:
     if built_in.needs_tools:
         options["tools"] = (Names, Field(description="Globs of the served names that it applies to."))
     return create_model(f"{built_in.cls.__name__}Spec", __base__=ToolScope, __doc__=built_in.description, **options)
+
+
+def describe_options(definitions: Json) -> None:
+    """Give a JSON Schema's built-in middleware the descriptions and defaults that their classes have."""
+    for name, built_in in BUILT_IN.items():
+        definitions[_NamedSpec.__name__]["properties"][name]["description"] = built_in.description
+        options = definitions[_OPTIONS[name].__name__]["properties"]
+        descriptions = parameter_descriptions(built_in.cls)
+        for each in fields(built_in.cls):
+            if each.name in options and each.name != "tools":
+                options[each.name]["description"] = descriptions.get(each.name, "")
+                if isinstance(each.default, int | float):
+                    options[each.name]["default"] = each.default
 
 
 def _admits(hint: Any, kind: Any) -> bool:

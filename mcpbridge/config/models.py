@@ -9,7 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from mcpbridge.chains.models import PipelineSpec
 from mcpbridge.config.auth import ClientAuthSpec, ServingAuthSpec
-from mcpbridge.config.middleware import MiddlewareItem
+from mcpbridge.config.middleware import MiddlewareItem, describe_options
 from mcpbridge.core.schema.sections import Name, Names, Section, Text, Value, as_json, not_a_flag
 from mcpbridge.core.secrets import personal
 from mcpbridge.core.secrets.settings import taken_from_callers
@@ -31,41 +31,47 @@ class SourceEntry(Section):
     env_file: Name | None = Field(default=None, alias="envFile")
     """A file of NAME=value lines, for the server's environment and for ${NAME} in this entry."""
     not_secret: Names = []
-    """Variables, headers, flags and fixed arguments in this entry that look like credentials and are none."""
+    """Names of this entry's variables, headers, flags and fixed arguments that look like credentials and are none."""
     headers: dict[str, Text] = Field(default={}, repr=False)
+    """Headers to send with every request."""
     token: Text | None = Field(default=None, repr=False)
     """Sent as a bearer token, or as an API's security schemes ask."""
     auth: ClientAuthSpec | None = Field(default=None, repr=False)
-    """How to get tokens for the URL."""
+    """How to sign in with OAuth. The word `oauth` alone signs in as a user, which is enough for most servers."""
     disabled: bool = False
+    """Keep the entry in the file, and do not serve it."""
     include: Names | None = None
-    """Globs of the server's tools to offer. By default, all."""
+    """Globs of the tools to offer, by their own names. By default, all. A tool that is left out cannot be called."""
     exclude: Names = []
-    """Globs of the server's tools to hide."""
+    """Globs of the tools to leave out, by their own names."""
     read_only: bool = False
-    """Offer only the tools that the server marks as read-only."""
+    """Offer only the tools that are marked as read-only. A server marks its own, and nothing checks its word."""
     prefix: str | None = None
-    """What goes before each tool's name. By default the entry's name; "" for nothing."""
+    """What goes before each tool's name, joined with `__`. By default, the entry's name. Write "" for nothing."""
     rename: dict[str, Name] = {}
-    """New names by the server's own. The prefix still goes before them."""
+    """New names for tools, as `{old: new}`. The prefix still goes before them."""
     descriptions: dict[str, str] = {}
-    """New descriptions by tool."""
+    """What a model is told in place of a tool's own description, as `{tool: text}`."""
     fixed_arguments: dict[str, dict[str, Value]] = Field(default={}, repr=False)
-    """By tool, arguments that a model neither sees nor sets."""
+    """Arguments that a model neither sees nor overrides, as `{tool: {parameter: value}}`."""
     retry: Names = []
     """Globs of the tools that are safe to send again when the connection is lost in mid-call."""
     connection_timeout: Seconds = 30
-    """Seconds to start, connect and list."""
+    """The seconds that it has to start, connect and list its tools. Without this key, `--timeout` applies if given."""
     invocation_timeout: Seconds | None = 600
-    """Seconds for a call; null is no limit. Without this key, a call ends only after ten minutes of silence."""
+    """A hard limit for a call, in seconds. `null` is no limit. Without this key or `--timeout`, a call ends only when
+    its caller cancels it, or after ten minutes with no result and no progress.
+    """
     on_demand: bool = False
-    """List its tools from the lock file, and start it only for a call."""
+    """List its tools from the lock file, and start it only for a call. The config must have a lock file."""
     idle_timeout: Seconds | None = None
-    """Seconds without a call after which it is stopped until the next."""
+    """The seconds without a call after which it is stopped. The next call starts it again. By default a shared server
+    keeps running, and a caller's own is stopped after 300 seconds.
+    """
     per_caller: bool = False
     """Give each caller a connection or process of their own. ${caller:NAME} and ${caller.name} do so too."""
     max_connections: Annotated[int, Field(gt=0), BeforeValidator(not_a_flag)] = 100
-    """How many callers have theirs at once. The one that has been idle longest makes room for the next."""
+    """How many callers may have a connection of their own at once. The one idle longest makes room for the next."""
 
     @property
     def taken_from_callers(self) -> list[str]:
@@ -76,19 +82,21 @@ class SourceEntry(Section):
 class _ServerAddress(Section):
     # A base of its own, so that these keys come first in an entry that we write.
     type: Literal["stdio", "http", "sse"] | None = None
-    """Without it, a URL is tried as Streamable HTTP and then as SSE."""
+    """The transport. Without it, a command is run over stdio, and a URL is tried as Streamable HTTP and then as SSE."""
     command: Name | None = Field(default=None, repr=False)
-    """The program to start. No shell reads it."""
+    """The program to start. An entry has either this or `url`."""
     args: list[Text] = Field(default=[], repr=False)
+    """The program's arguments. No shell reads them, so `~` and `*` stay as they are."""
     env: dict[str, Text] = Field(default={}, repr=False)
-    """The server gets these and a few basics, such as PATH and HOME."""
+    """The program's variables, besides a few basics such as PATH and HOME. Numbers and booleans arrive as spelled."""
     env_vars: Names = []
-    """Variables to pass on to the server if they are set."""
+    """Names of variables to pass on to the program if they are set."""
     cwd: Name | None = None
-    """Where the command runs. By default, beside this file."""
+    """The folder in which the program runs. By default, the config file's."""
     url: Name | None = Field(default=None, repr=False)
+    """The address of a remote server."""
     env_http_headers: dict[str, Text] = {}
-    """By header, the variable that holds its value. A header whose variable is not set is left out."""
+    """Headers whose values are in variables, as `{header: VARIABLE}`. One whose variable is not set is left out."""
 
 
 class ServerEntry(SourceEntry, _ServerAddress):
@@ -97,13 +105,15 @@ class ServerEntry(SourceEntry, _ServerAddress):
     model_config = ConfigDict(extra="ignore")
 
     progress_extends_timeout: bool = False
-    """Count invocation_timeout from the call's last progress notification, and not from its start."""
+    """Count `invocation_timeout` from the call's last progress notification, and not from its start."""
     relay_roots: bool = True
-    """false keeps callers' roots from the server, which may take them in place of the folders in its args."""
+    """Pass callers' roots on. Set it to false for a server that would take them in place of the folders in `args`."""
     protocol: Literal["auto", "legacy"] = "auto"
-    """"legacy" skips the probe for 2026-07-28, for old servers that it upsets."""
+    """With `auto`, the server is first asked whether it speaks 2026-07-28. `legacy` skips that, for an old server that
+    ignores the question or exits at it.
+    """
     max_message_bytes: Annotated[int, Field(gt=0)] | None = None
-    """The largest message to take from the server."""
+    """The largest message to take from the server, by default 32 MiB. A larger answer fails only its own call."""
 
 
 class ApiEntry(SourceEntry):
@@ -124,18 +134,20 @@ class ApiEntry(SourceEntry):
     methods: Names | None = None
     """The HTTP methods whose operations are offered. By default, all."""
     output_schemas: bool = False
-    """Tell a model what each operation answers."""
+    """Tell a model what each operation answers. This makes a listing several times longer."""
     max_answer_bytes: Annotated[int, Field(gt=0)] | None = None
-    """The largest answer to take. By default, 4 MiB."""
+    """The largest answer to take, after decompression. By default, 4 MiB."""
 
 
 class SearchSpec(Section):
     """Serve two tools, one to search and one to call, in place of all."""
 
     pin: Names = []
-    """Globs of the served names that stay listed."""
+    """Globs of the tools that stay listed beside the two, by their served names."""
     embeddings: bool | Name = False
-    """Rank by meaning too, with the extra `embeddings`. A folder or a Hugging Face name chooses the model."""
+    """Rank by meaning too, which needs the extra `embeddings`. `true` uses a small local model, and a folder or a
+    Hugging Face name chooses another.
+    """
 
 
 def _switched(value: Any) -> Any:
@@ -150,16 +162,21 @@ class Config(Section):
     model_config = ConfigDict(extra="ignore")
 
     local: Names = []
-    """Python files or modules to serve: tools.py, tools.py:name or package.module:name."""
+    """Python files or modules to serve. Write `tools.py` or `package.module`, with `:name` for one object in it."""
     servers: dict[str, ServerEntry] = Field(default={}, alias="mcpServers")
+    """The MCP servers to serve, by name."""
     apis: dict[str, ApiEntry] = Field(default={}, alias="openapi")
-    """REST APIs, by name."""
+    """The REST APIs to serve, by name."""
     pipelines: dict[str, Annotated[Any, _described_by(PipelineSpec)]] = Field(default={}, repr=False)
+    """Chains of calls, by name. Each is served as one tool."""
     middleware: list[MiddlewareItem] = []
-    """What every call passes through. The first is outermost."""
+    """What every call passes through. The first item is outermost. An item is a built-in middleware's name with its
+    options under it, that name alone if it needs none, or `use` with your own.
+    """
     auth: Annotated[Any, _described_by(ServingAuthSpec)] = Field(default=None, repr=False)
-    """Who may call the gateway over HTTP."""
+    """Who may call the gateway over HTTP, and what each caller may use. Without it, everyone is admitted."""
     search: Annotated[SearchSpec | None, BeforeValidator(_switched, json_schema_input_type=SearchSpec | bool)] = None
+    """Serves two tools in place of all: one to search the others, and one to call them. Write `true`, or a mapping."""
     tasks: Annotated[Any, _described_by(dict[str, Any])] = Field(default=None, repr=False)
 
     # What the reader adds.
@@ -200,6 +217,7 @@ def json_schema() -> dict[str, Any]:
     """The JSON Schema of a config file, for editors."""
     schema = Config.model_json_schema()
     schema["properties"]["tasks"] = _tasks_schema()
+    describe_options(schema["$defs"])
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "mcpbridge config"}
 
 

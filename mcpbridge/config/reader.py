@@ -12,7 +12,7 @@ from mcpbridge.config import clients, dialects
 from mcpbridge.config.access import FileAccess, Unservable, require_servable, unapplied_keys
 from mcpbridge.config.auth import lacks_a_text
 from mcpbridge.config.descriptions import is_description_file
-from mcpbridge.config.documents import Repeating, read_document
+from mcpbridge.config.documents import Repeating, read_document, swallowed_key
 from mcpbridge.config.middleware import unknown_roles
 from mcpbridge.config.models import ApiEntry, Config, ServerEntry, SourceEntry
 from mcpbridge.config.recursion import ITSELF, starts_gateway
@@ -62,7 +62,7 @@ def config_of(document: Json, path: Path) -> Config:
     try:
         return _Reader(document, path).read()
     except ConfigError as error:
-        raise ConfigError(printable(f"{path}: {error}")) from None
+        raise ConfigError(printable(f"{path}: {error}{swallowed_key(document)}")) from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
 
@@ -80,7 +80,8 @@ class _Reader:
     def __init__(self, document: Json, path: Path) -> None:
         self.document, self.path, self.base = document, path, clients.base_folder(path)
         self.sections = dict(dialects.server_sections(document))
-        plugins_servers = dialects.top_level_servers(document) if path.name in (".mcp.json", "mcp.json") else {}
+        may_be_a_plugins = clients.name_of(path) in (".mcp.json", "mcp.json")
+        plugins_servers = dialects.top_level_servers(document) if may_be_a_plugins else {}
         if plugins_servers:
             self.sections = {"": plugins_servers}
             self.document = {key: value for key, value in document.items() if key not in plugins_servers}

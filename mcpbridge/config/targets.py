@@ -38,6 +38,10 @@ class Target:
     """The `headers` and `token` for a URL or a description, and the `base_url` for a description."""
 
     @property
+    def is_python(self) -> bool:
+        return self.kind in ("file", "module")
+
+    @property
     def is_remote(self) -> bool:
         return self.kind in ("url", "openapi") and _URL.match(self.location) is not None
 

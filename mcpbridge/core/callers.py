@@ -50,7 +50,13 @@ class Caller:
             object.__setattr__(self, "allowed", {kind: ["*"] for kind in KINDS})
 
     def may_use(self, kind: Kind, name: str, *, read_only: bool = False) -> bool:
-        """Whether they may use that tool, prompt or resource URI. `read_only` says that the tool is marked so."""
+        """Whether they may use one tool, resource or prompt.
+
+        Args:
+            kind: "tools", "resources" or "prompts".
+            name: Its name, or a resource's URI.
+            read_only: Whether the tool is marked as read-only.
+        """
         if self.allowed is None:
             return True
         if self.denied and _is_denied(kind, name, _globs(self.denied, kind)):

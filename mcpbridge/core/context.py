@@ -7,7 +7,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import fields, is_dataclass
 from hashlib import sha256
-from typing import Any, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from mcpbridge.core.callers import LOG_LEVELS, Caller, Channel
 from mcpbridge.core.content import Json
@@ -53,11 +53,12 @@ class Context:
         invoker: Invoker | None = None,
     ) -> None:
         self.call_id = call_id
+        """The id of this call, which the model or the client chose."""
         self.channel = channel
         self.state = state
         self.invoker = invoker
         self.cancelled = False
-        """True once nobody waits for the result. A sync tool cannot be interrupted, so a long one should look."""
+        """True once nobody waits for the result. A sync tool cannot be interrupted, so a long one should check."""
         self.loop: asyncio.AbstractEventLoop | None = None
         self.path = ""
         self.writes: list[StateWrite] = []
@@ -70,7 +71,7 @@ class Context:
 
     @property
     def headers(self) -> Mapping[str, str]:
-        """The HTTP request's headers, by name in any case, less those that hold credentials. Else it is empty."""
+        """The HTTP request's headers, by name in any case, less those that hold credentials. It is empty on stdio."""
         return self.channel.headers()
 
     @property
@@ -94,11 +95,22 @@ class Context:
         self.cancelled = True
 
     def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
-        """Tell the caller how far the call has got, if it has asked to be told. It never blocks."""
+        """Tell the caller how far the call has got, if it has asked to be told. It never blocks.
+
+        Args:
+            progress: How much is done.
+            total: How much there is to do, if that is known.
+            message: What the tool is doing now.
+        """
         self.channel.progress(progress, total, message)
 
     def log(self, message: Any, level: str = "info", *, logger: str | None = None) -> None:
         """Send the caller a log message, if it wants that level. It never blocks.
+
+        Args:
+            message: Text, or anything that JSON can hold.
+            level: One of MCP's levels, such as "debug", "info", "warning" or "error".
+            logger: A name for the message's source.
 
         Raises:
             ValueError: `level` is not one of MCP's.
@@ -108,7 +120,7 @@ class Context:
         self.channel.log(level, message, logger)
 
     def can_ask(self, question: Question) -> bool:
-        """Whether the caller has declared that it can answer such a request."""
+        """Whether the caller has declared that it can answer this kind of `question`."""
         return question.fits(self.channel.capabilities)
 
     def elicit(self, message: str, schema: Json | type | None = None, *, key: str | None = None) -> Answer:
@@ -116,9 +128,18 @@ class Context:
         return self._wait(self.elicit_async(message, schema, key=key))
 
     async def elicit_async(self, message: str, schema: Json | type | None = None, *, key: str | None = None) -> Answer:
-        """Ask the user. `schema` is a flat JSON Schema or a type; without it they accept or decline.
+        """Ask the user a question, and wait for the answer.
 
-        For a 2026-07-28 caller, and after a pause, the code before this runs again. Earlier answers replay in order.
+        For a 2026-07-28 caller, and after a pause, the tool starts again from its first line once the user has
+        answered. Its earlier questions then get their answers back in order.
+
+        Args:
+            message: What the user is asked.
+            schema: The form to fill in, as a flat JSON Schema or a type. Without it, the user accepts or declines.
+            key: The request's name in the protocol. By default, requests are numbered.
+
+        Returns:
+            An `Answer`, which is true if the user accepted. Its `data` holds what they filled in.
 
         Raises:
             MissingCapabilityError: The caller cannot be asked.
@@ -135,7 +156,13 @@ class Context:
         return self._wait(self.ask_async(questions))
 
     async def ask_async(self, questions: Mapping[str, Question]) -> dict[str, Json]:
-        """Make several input requests in one round trip. Returns MCP's result for each key.
+        """Make several input requests in one round trip.
+
+        Args:
+            questions: The requests, each under a key of your choice.
+
+        Returns:
+            MCP's result for each key.
 
         Raises:
             MissingCapabilityError: The caller cannot answer one of them.
@@ -167,7 +194,12 @@ class Context:
     async def call_tool_async(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult:
         """Call another tool of the same invoker, as the same caller and through the same middleware.
 
-        A failure is an error result. A call that finished in an earlier round trip is not run again.
+        A failure comes back as an error result. A call that finished in an earlier round trip is not run again. Calls
+        may be nested 32 deep.
+
+        Args:
+            name: The other tool's name.
+            arguments: Its arguments, by name.
         """
         invoker = self.invoker
         if invoker is None:
@@ -275,6 +307,13 @@ class _Fork(Context):
 
     __slots__ = ("_awaited",)
     _awaited: list[asyncio.Future[Any]]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        # A function that was moved here from the SDK or FastMCP may still use their members.
+        raise AttributeError(
+            f"mcpbridge's Context has no {name!r}. It has progress, log, elicit, ask, call_tool, caller, session, "
+            "headers and cancelled."
+        )
 
     def cancel(self) -> None:
         super().cancel()

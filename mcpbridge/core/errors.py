@@ -25,7 +25,7 @@ class SerializationError(MCPBridgeError, ValueError):
 
 
 class MCPConnectionError(MCPBridgeError):
-    """A server could not be started or reached."""
+    """A server could not be started or reached. The text gives its exit code and stderr, or the HTTP status."""
 
 
 class MCPToolNotFoundError(MCPBridgeError, LookupError):
@@ -37,7 +37,11 @@ class ResourceNotFoundError(MCPBridgeError, LookupError):
 
 
 class ToolInvocationError(MCPBridgeError):
-    """A call failed."""
+    """A call failed.
+
+    If a server answered with a JSON-RPC error, this also has that error's `code`, its `data` and, as `reason`, its
+    message.
+    """
 
     retry_after: str | None = None
     """The `Retry-After` header that came with a server's refusal: seconds, or a date."""
@@ -52,7 +56,7 @@ class ToolRefusedError(ToolInvocationError):
 
 
 class ToolTimeoutError(ToolInvocationError):
-    """The call took too long. It may have run."""
+    """The call took too long, and was cancelled. It may have run. The text names the setting to raise."""
 
 
 class ToolConnectionError(ToolInvocationError, MCPConnectionError):

@@ -26,12 +26,12 @@ class Question:
 
     @classmethod
     def form(cls, message: str, schema: Json) -> Self:
-        """Ask the user to fill in a flat JSON Schema."""
+        """A request that shows the user `message`, and asks them to fill in `schema`, a flat JSON Schema."""
         return cls("elicitation/create", {"message": message, "requestedSchema": schema})
 
     @classmethod
     def sample(cls, prompt: str, max_tokens: int = 1000) -> Self:
-        """Ask the caller's model."""
+        """A request that the caller's model answer `prompt`, in at most `max_tokens` tokens."""
         message = {"role": "user", "content": {"type": "text", "text": prompt}}
         return cls("sampling/createMessage", {"messages": [message], "maxTokens": max_tokens})
 

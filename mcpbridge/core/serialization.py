@@ -32,6 +32,10 @@ class Serializable:
     def from_dict(cls, data: Mapping[str, Any], *, allowed_modules: Iterable[str] = ()) -> Self:
         """Rebuild what `to_dict` saved. Nothing connects or starts.
 
+        Args:
+            data: What `to_dict` gave.
+            allowed_modules: The modules and packages whose code may be imported, besides our public classes.
+
         Raises:
             SerializationError: The data is malformed, is newer than this release, or names code outside
                 `allowed_modules`.

@@ -55,7 +55,7 @@ class State(Mapping[str, Any]):
         self.handlers = dict(handlers or {})
 
     def set(self, key: str, value: Any, handler: Merge | None = None) -> None:
-        """Store `handler(current, value)`, or `value` where neither this call nor the key has a handler.
+        """Store `value` under `key`. If this call or the key has a `handler`, store `handler(current, value)`.
 
         `current` is None for a key that has no value yet.
         """

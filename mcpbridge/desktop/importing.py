@@ -126,7 +126,7 @@ class _Move:
         yield from lock_notes(after, self._added)
         yield from gateway_notes(after, apart_from=self.source.path)
         if self._moving:
-            yield f"Tools are now named SERVER__TOOL. {self._client.title}'s rules for the old names no longer apply."
+            yield f"Tools are now named SERVER__TOOL, so allow or block them again in {self._client.title}."
         yield f"Restart {self._client.title} to see the change."
 
     def _move_servers(self) -> None:

@@ -24,19 +24,24 @@ Action = Literal["added", "replaced", "removed", "unchanged"]
 
 @dataclass(frozen=True)
 class Installation:
-    """What was done to a client's file, or would be without `dry_run`."""
+    """What `install` or `uninstall` did to a client's file. With `dry_run`, what it would have done."""
 
     action: Action
+    """What happened to the entry."""
     name: str
+    """The entry's name."""
     path: Path
+    """The client's file."""
     diff: str = ""
+    """The change to that file, with secrets masked."""
     backup: Path | None = None
+    """A copy of the file as it was, if one was made."""
     tools: int | None = None
-    """How many the entry offered when it was tried."""
+    """How many tools the entry offered when it was tried."""
     variables: tuple[str, ...] = ()
-    """What must be set in the environment that the client is started in."""
+    """The variables that must be set in the environment that the client is started in."""
     warnings: tuple[str, ...] = ()
-    """Of servers that the client now has twice."""
+    """A warning for each server that the client now has twice."""
 
 
 def install(

@@ -1,15 +1,13 @@
 """The Python that a client is told to start."""
 
-import json
 import re
 import sys
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.runtime.installation import source_url
 
 
 def lasting_python() -> str:
@@ -31,11 +29,5 @@ def lasting_python() -> str:
 
 
 def _source() -> str:
-    """What this copy was installed from. Never the bare name: on PyPI that may be a stranger's."""
-    with suppress(PackageNotFoundError, ValueError, KeyError):
-        origin = json.loads(distribution("mcpbridge").read_text("direct_url.json") or "{}")
-        url: str = origin["url"]
-        if "vcs_info" in origin:
-            return f"{origin['vcs_info']['vcs']}+{url}"
-        return url2pathname(urlsplit(url).path) if url.startswith("file:") else url
-    return "/path/to/mcpbridge"
+    url = source_url()
+    return url2pathname(urlsplit(url).path) if url.startswith("file:") else url

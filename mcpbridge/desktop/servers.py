@@ -75,15 +75,16 @@ def add_server(
     require_visible_name(name)
     written, secrets = without_secrets(name, entry)
 
-    def edited() -> ConfigFile:
+    def edited() -> tuple[ConfigFile, object]:
+        """The file with the new entry, and the entry that it had under that name."""
         file = ConfigFile(path, must_exist=False)
-        if name in file.servers and not force:
+        before = file.servers
+        if name in before and not force:
             raise ConfigError(f"{path} has a server named {name!r} already. Choose another name, or add --force.")
         file.set_server(name, written, secrets)
-        return file
+        return file, before.get(name)
 
-    file = edited()
-    replaced = ConfigFile(path, must_exist=False).servers.get(name)
+    file, replaced = edited()
     alone = config_of({"mcpServers": {name: entry}}, path)
     if name in alone.refused:
         raise ConfigError(f"{name} cannot be served: {alone.refused[name]}")
@@ -93,7 +94,7 @@ def add_server(
     backup = None
     if not dry_run:
         with editing(path):
-            file = edited()  # it may have been saved during the trial
+            file, replaced = edited()  # it may have been saved during the trial
             backup = file.save(backup=force)
     notes = [f"Its secrets are in {each}, which only you can read." for each in file.new_env_files]
     if isinstance(replaced, dict) and (lost := [key for key in replaced if key not in (*written, *_ADDRESS_KEYS)]):

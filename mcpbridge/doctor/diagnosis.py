@@ -20,6 +20,7 @@ class Diagnosis:
     """What `diagnose` found."""
 
     servers: list[Report]
+    """A report on each server, Python target and chain, and on a config file that has faults of its own."""
     files: list[Path]
     """The config files that were read."""
 
@@ -73,7 +74,7 @@ async def diagnose_async(
 
 
 async def _examine_target(target: Target, seconds: float) -> Report:
-    if target.kind in ("file", "module"):
+    if target.is_python:
         report = Report(target.location)
         await examine_python(report, partial(load_toolset, target), seconds)
         return report

@@ -17,28 +17,37 @@ class Finding:
     """One thing that is wrong."""
 
     level: Literal["error", "warning"]
+    """An error stops it from being served, and a warning does not."""
     kind: str
+    """A word that scripts can match, such as "connection", "config", "lock" or "secret"."""
     message: str
     """The cause and the fix."""
 
 
 @dataclass
 class Report:
-    """On one server, local target or chain, or on a config file itself."""
+    """What `diagnose` found about one server, Python target, chain or config file. An unknown figure is None."""
 
     name: str
+    """The name of what was examined."""
     source: str | None = None
     """The config file that names it."""
     transport: str | None = None
+    """How it was reached, such as "stdio", "http" or "sse". It is "python" for Python code."""
     protocol: str | None = None
+    """The protocol version that the server spoke."""
     start_seconds: float | None = None
+    """How long it took to start."""
     tools: int | None = None
+    """How many tools it offers."""
     tokens: int | None = None
+    """Roughly how many tokens those tools' definitions cost a model."""
     findings: list[Finding] = field(default_factory=list)
+    """What is wrong with it."""
     requiring_tasks: list[str] = field(default_factory=list)
     """The names of the tools that run only as a task."""
     caller: str | None = None
-    """Whom it was reached as, if it takes `${caller:NAME}` or `${caller.name}`."""
+    """The caller that it was reached as, if it takes `${caller:NAME}` or `${caller.name}`."""
 
     @property
     def status(self) -> Literal["ok", "warning", "broken"]:

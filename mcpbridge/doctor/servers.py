@@ -86,8 +86,7 @@ async def _check_lock(report: Report, toolset: MCPToolset, locked: lock.Servers)
             listed += f" and {len(drift) - 5} more"
         report.warn(
             "lock",
-            f"It differs from the lock file: {listed}. What is new "
-            "or changed is withheld. Review it with `mcpbridge lock --check`, and approve it with `mcpbridge lock`.",
+            f"It differs from the lock file: {listed}. What is new or changed is withheld. {lock.HOW_TO_APPROVE}",
         )
     return {each.tool for each in drift}
 

@@ -47,10 +47,12 @@ def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **default
     Args:
         path: The config file.
         watch: Apply edits to the file, its lock file, its env files and its Python code as they are saved.
-        defaults: `MCPToolset`'s options, for each server that does not set them itself.
+        invocation_timeout: As for `MCPToolset`. Without it, a call ends only after ten minutes with no result and no
+            progress.
+        defaults: As for `MCPToolset`. They apply to each server that does not set them itself.
 
     Returns:
-        A gateway, whose `tools`, `middlewares`, `auth` and `tasks` go to a ToolServer.
+        A `Gateway`, whose `tools`, `middlewares`, `auth` and `tasks` go to a `ToolServer`.
 
     Raises:
         ConfigError: The file or its lock file is broken, or a gateway on the same file started this process.
@@ -59,7 +61,12 @@ def open_gateway(path: str | os.PathLike[str], *, watch: bool = False, **default
 
 
 class Gateway:
-    """Pass `tools`, `middlewares`, `auth` and `tasks` to a ToolServer."""
+    """What `open_gateway` gives. Pass its `tools`, `middlewares`, `auth` and `tasks` to a `ToolServer`."""
+
+    tools: Toolset
+    """All that the config serves, as one `Toolset`. Warming it up starts the servers."""
+    middlewares: Sequence[Middleware]
+    """The config's middleware. With `watch`, it follows edits to the file."""
 
     def __init__(self, path: str | os.PathLike[str], watch: bool, defaults: Mapping[str, Any]) -> None:
         self._code = UsersCode()
@@ -78,7 +85,7 @@ class Gateway:
         self._apply(build(config, self._options))
         self.tools = as_configured(self._tools, config)
         current = CurrentMiddleware(lambda: self._built.middlewares)
-        self.middlewares: Sequence[Middleware] = [current] if watch else self._built.middlewares
+        self.middlewares = [current] if watch else self._built.middlewares
 
     @property
     def config(self) -> Config:

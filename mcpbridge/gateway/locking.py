@@ -27,14 +27,15 @@ class LockReport:
     """What `lock_config` approved, or what `check_lock` found."""
 
     path: Path
+    """The lock file."""
     tools: dict[str, int]
-    """How many each server offers now. With `only`, how many of those match."""
+    """How many tools each server offers now. With `only`, how many of those match."""
     drift: list[lock.Drift]
-    """How they differ from the lock file as it was. Empty if there was none."""
+    """How the tools differ from the lock file as it was. Empty if nothing differs, or if there was no file."""
     other_drift: int = 0
     """With `only`, how many more differences the same servers have."""
     callers: dict[str, str] = field(default_factory=dict)
-    """Whom each server that takes `${caller:NAME}` or `${caller.name}` was listed as."""
+    """For each server that takes `${caller:NAME}` or `${caller.name}`, the caller that it was listed as."""
 
 
 def lock_config(

@@ -47,7 +47,7 @@ def server_for(
         server = ToolServer(gateway.tools, middlewares=gateway.middlewares, auth=auth or None, tasks=gateway.tasks)
         server.is_gateway = True
         return server, gateway.listening_at
-    if target.kind in ("file", "module"):
+    if target.is_python:
         if watch:
             from mcpbridge.gateway.python.watched import WatchedTools
 

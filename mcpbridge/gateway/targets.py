@@ -23,10 +23,12 @@ def load_toolset(
     """The tools of a Python file or module, a config, an OpenAPI description or a URL. Nothing connects yet.
 
     Args:
-        target: `tools.py` or `package.module`, each perhaps with `:name`; a module; a ToolServer; a config
-            file's path; a description's path or URL; or an MCP server's URL.
-        options: `MCPToolset`'s, for a URL, for another library's server, or for each server of a config that
-            does not set them itself. For a description, `OpenAPIToolset`'s.
+        target: `tools.py` or `package.module`, each perhaps with `:name`; a module; a ToolServer; a config file's path;
+            a description's path or URL; or an MCP server's URL.
+        invocation_timeout: As for `MCPToolset`. Without it, a call to a config's server ends only after ten minutes
+            with no result and no progress.
+        options: As for `MCPToolset`. They apply to a URL, to another library's server, and to each server of a config
+            that does not set them itself. A description takes the options of `OpenAPIToolset`.
 
     Raises:
         ConfigError: The target is missing, fails to import or parse, or holds no tools.
@@ -38,7 +40,7 @@ def load_toolset(
 
         return ServerToolset(cast("ToolServer", target))
     target = target if isinstance(target, Target) else parse_target(cast(str, target))
-    if target.kind in ("file", "module"):
+    if target.is_python:
         return load_python(target.path if target.kind == "file" else target.location, target.name, **options)
     if target.kind == "config":
         from mcpbridge.gateway.config_toolset import load_config

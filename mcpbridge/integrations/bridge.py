@@ -9,6 +9,7 @@ from mcpbridge.core.callers import Caller
 from mcpbridge.core.content import Json
 from mcpbridge.core.errors import ToolRefusedError
 from mcpbridge.core.redaction import get_logger
+from mcpbridge.core.runtime.installation import command_for_extra
 from mcpbridge.core.state import State
 from mcpbridge.integrations.images import ANTHROPIC_IMAGES, GEMINI_IMAGES, NO_IMAGES, OPENAI_IMAGES, ImageRules
 from mcpbridge.integrations.model_api import Offer, offers_of
@@ -110,5 +111,5 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        fix = f"pip install --upgrade 'mcpbridge[{extra}]'"
+        fix = command_for_extra(extra)
         raise type(error)(f"This needs the {extra} extra: {fix} ({error})", name=error.name) from error

@@ -57,13 +57,17 @@ class ToolInvoker(Lifecycle, Serializable):
 
     Args:
         tools: A Toolset, or a list of tools and toolsets.
-        unknown_tools_handler: Takes a name and JSON arguments; its text is the result for an unknown name.
-        execute_sequentially: Run a batch's calls one after another, each seeing the State that the last left.
-        tool_arguments_handler: Takes a name and JSON arguments, and returns the JSON to use instead.
-        middlewares: Each is `async (call, call_next) -> ToolMessage`. The first is outermost.
-        max_concurrency: How many calls run at once. Nested calls do not count.
+        unknown_tools_handler: Called when a model names a tool that does not exist. It takes the name and the arguments
+            as JSON text, and the text that it returns is the call's result.
+        execute_sequentially: Run a batch's calls one after another, each seeing the State that the last left. Otherwise
+            they overlap, and what they write to the State is merged in call order when the batch ends.
+        tool_arguments_handler: Takes a tool's name and its arguments as JSON text, and returns the JSON text to use.
+        middlewares: What each call passes through. Each is `async (call, call_next) -> ToolMessage`, and the first is
+            outermost.
+        max_concurrency: How many calls run at once on one event loop. Calls that a tool makes do not count.
         raise_on_failure: Raise the first failure once the batch has ended, instead of returning error results.
-        aliases: Other names that a model may use, as `{alias: name}`. One that is a tool's real name gets a warning.
+        aliases: Other names that a model may use, as `{alias: name}`. Names are case-sensitive. If an alias is another
+            tool's real name, that tool wins and a warning is logged.
         pause_for_input: When a tool asks the user for input and no callback answers, raise `BatchPaused`. Otherwise
             that call fails.
 
@@ -167,7 +171,10 @@ class ToolInvoker(Lifecycle, Serializable):
     def stream_async(
         self, calls: Calls, state: State | None = None, *, caller: Caller | None = None, tools: Any = None
     ) -> AsyncGenerator[Event, None]:
-        """Yield each call's `ToolChunk`s and `ToolProgress` as they come, then its `ToolMessage`."""
+        """Yield each call's `ToolChunk`s and `ToolProgress` as they come, then its `ToolMessage`.
+
+        `calls`, `state`, `caller` and `tools` are as for `invoke`.
+        """
         return events_of(self._batch(calls, state, caller, tools).run)
 
     def resume(
@@ -195,7 +202,9 @@ class ToolInvoker(Lifecycle, Serializable):
 
         Args:
             checkpoint: That of a `BatchPaused`. Keeping it from being changed or used twice is up to you.
-            answers: By call id, what an approval or elicitation callback would return. True approves.
+            answers: The answers, by call id. True approves or accepts, and False or None refuses or declines. A mapping
+                gives an approved call new arguments, or fills in a form. A text refuses an approval, and tells the
+                model why. An `Answer` works for both kinds of question.
             state: The State as the pause left it. A checkpoint does not hold it.
             caller: Who resumes. It must have the name of the batch's caller, who is the default.
             tools: As for `invoke`.
@@ -212,9 +221,10 @@ class ToolInvoker(Lifecycle, Serializable):
 
     @component.output_types(tool_messages=list[ToolMessage])
     def run(self, messages: list[Message], state: State | None = None, context: Context | None = None) -> Json:
-        """Run the calls in a model's replies, as a pipeline step. With `context`, they have that call's caller.
+        """Run the calls in `messages`, a model's replies, as a pipeline step.
 
-        Replies that are a framework's own chat messages are answered with its own.
+        The tools read and write `state`. With `context`, they have that call's caller. Replies that are a framework's
+        own chat messages are answered with its own.
         """
         return run_blocking(self.run_async(messages, state, context))
 

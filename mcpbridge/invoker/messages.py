@@ -31,8 +31,12 @@ class ToolCall:
         id: What its result is to be known by.
         name: The tool's name.
         arguments: A mapping, or JSON text.
-        timeout: Seconds that the tool has, in place of its toolset's `invocation_timeout`. Middleware does not count.
-        progress_callback: Takes `progress`, `total` and `message`, for this call alone. Sync or async, and quick.
+        timeout: The seconds that the tool has, whether it is local or remote. It replaces the toolset's
+            `invocation_timeout`, so it may be longer or shorter. Time in middleware, such as an approval, does not
+            count, but waiting for the answer to the tool's own question does. A `Timeout` middleware still applies.
+        progress_callback: Takes `progress`, `total` and `message`, from this call and from those that it makes. The
+            toolset's own callback hears them too. It may be async. It runs on the event loop, so it must be quick. A
+            checkpoint keeps `timeout`, but not this.
         tool: The tool. The invoker sets it.
         context: The call's Context. The invoker sets it.
     """
@@ -106,7 +110,7 @@ class ToolMessage(ToolResult):
 
     @classmethod
     def failure(cls, call: ToolCall, reason: BaseException | str) -> Self:
-        """An error result whose text a model can read."""
+        """An error result for `call`. A model reads `reason`, which is a text or an exception."""
         error = None if isinstance(reason, str) else reason
         text = reason if isinstance(reason, str) else describe(reason)
         return cls([TextContent(text)], is_error=True, tool_call_id=call.id, name=call.name, error=error)

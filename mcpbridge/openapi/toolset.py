@@ -25,22 +25,25 @@ class OpenAPIToolset(MCPToolset):
     """A REST API's operations as tools. The description is read when they are warmed up, read or called.
 
     Args:
-        spec: The description, from Swagger 2.0 to OpenAPI 3.2: a path or URL of JSON or YAML, or a mapping.
+        spec: The description, from Swagger 2.0 to OpenAPI 3.2: a path or URL of JSON or YAML, or a mapping. A mapping
+            is saved whole.
         base_url: What the paths are added to, base path included. By default, the description's first server.
-        token: Sent as the description's security schemes ask, or else as a bearer token. It may be a function of the
-            Caller, as a header's value may.
-        headers: Sent with every request.
+        token: Sent as each operation's security schemes ask: as a bearer token, or else as an API key in a header, a
+            cookie or the query. `user:password` goes to a basic scheme. With no scheme it is a bearer token. It may be
+            a function of the `Caller`, as a header's value may.
+        headers: Sent with every request. A model cannot replace them.
         auth: A `BrowserOAuth`, a `ClientCredentials` or an `httpx2.Auth`.
         credentials: Values by the name of a security scheme, for an API that wants several or a particular one.
-        server_variables: Values for the variables in the description's server URLs.
+        server_variables: Values for the variables in the description's server URLs, in place of their defaults.
         tags: Offer only the operations with one of these tags, which may be globs.
-        exclude_tags: Hide the operations with one of these.
+        exclude_tags: Hide the operations with one of these tags.
         methods: Offer only the operations with one of these HTTP methods.
-        output_schemas: Tell a model what each operation answers. An answer that differs is no failure.
-        max_answer_bytes: The largest answer to take.
+        output_schemas: Tell a model what each operation answers. This makes a listing several times longer. An answer
+            that differs from its schema is no failure.
+        max_answer_bytes: The largest answer to take, after decompression. By default, 4 MiB.
         env_file: A file of `NAME=value` lines, for `${NAME}` in these settings.
-        options: `MCPToolset`'s, such as `tool_names`, `include`, `exclude`, `read_only`, `prefix`, `rename`,
-            `fixed_arguments`, `retry`, `lock` and the timeouts.
+        read_only: Offer only the operations whose method is GET, HEAD, OPTIONS, TRACE or QUERY.
+        options: As for `MCPToolset`. In `tool_names`, `include` and `exclude`, an `operationId` works as a name too.
 
     Raises:
         TypeError: An option does not exist, or has a type that cannot work.

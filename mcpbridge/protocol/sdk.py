@@ -25,8 +25,6 @@ INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
-CONNECTION_CLOSED = -32000
-REQUEST_TIMEOUT = -32001
 HEADER_MISMATCH = -32020
 MISSING_REQUIRED_CLIENT_CAPABILITY = -32021
 UNSUPPORTED_PROTOCOL_VERSION = -32022
@@ -46,11 +44,7 @@ def load() -> None:
 
 
 if TYPE_CHECKING:
-    from mcp.shared.exceptions import (
-        ConnectionClosedError as ConnectionClosedError,
-        MCPError as MCPError,
-        RequestTimeoutError as RequestTimeoutError,
-    )
+    from mcp.shared.exceptions import MCPError as MCPError
     from mcp.shared.message import SessionMessage as SessionMessage
     from mcp_types import (
         JSONRPCError as JSONRPCError,
@@ -62,9 +56,7 @@ if TYPE_CHECKING:
     from mcp_types.methods import SERVER_RESULTS as SERVER_RESULTS, validate_server_result as validate_server_result
 else:
     _MODULES = {
-        "ConnectionClosedError": "mcp.shared.exceptions",
         "MCPError": "mcp.shared.exceptions",
-        "RequestTimeoutError": "mcp.shared.exceptions",
         "SessionMessage": "mcp.shared.message",
         "JSONRPCError": "mcp_types",
         "JSONRPCMessage": "mcp_types",

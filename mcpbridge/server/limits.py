@@ -16,11 +16,16 @@ _DEEPEST = 150  # the JSON parser itself stops at 200, envelope included
 class Limits:
     """What one server takes on. Each is also a flag of `mcpbridge serve`, such as `--max-calls`.
 
+    A refusal comes at once and names its limit, and other calls go on.
+
     Args:
-        max_message_bytes: The largest message to take from a caller.
-        max_depth: How deeply arguments may nest. At most 150.
-        max_calls: Calls, reads and prompts in flight, over all callers.
-        max_sessions: Open sessions and SSE streams. As many subscription streams may be open besides.
+        max_message_bytes: The largest message to take from a caller, by default 32 MiB. A larger one gets HTTP 413, or
+            a JSON-RPC error on stdio and SSE.
+        max_depth: How deeply a call's arguments may nest, which can be at most 150. Deeper ones get a JSON-RPC error.
+        max_calls: How many calls, reads, prompts and completions may be in flight, over all callers. One more gets a
+            JSON-RPC error.
+        max_sessions: How many sessions and SSE streams may be open. One more gets HTTP 503. As many subscription
+            streams, and as many callers' `context.session`s, may be open besides.
         shutdown_seconds: How long calls in flight may go on after SIGTERM.
         session_idle_seconds: How long an unused session over Streamable HTTP, or a caller's `context.session`, is kept.
 

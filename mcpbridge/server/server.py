@@ -56,11 +56,12 @@ class ToolServer(MemoryServer):
         tools: A Toolset, or a list of tools, toolsets, resources and prompts.
         name: What the server calls itself.
         instructions: What a model is told about using it. By default, what the servers behind it say.
-        middlewares: As for `ToolInvoker`.
-        state: Values for `FromState` and `inputs_from_state`. Each call gets a fresh copy.
+        middlewares: What each call passes through, as for `ToolInvoker`.
+        state: Values for `FromState` and `inputs_from_state`. Each call gets a fresh copy. If a tool requires a value
+            that is missing, the server does not start.
         auth: A `TokenAuth`, a `JWTAuth` or a function from a token to a `Caller` or None; or a list of them, any of
             which admits a caller over HTTP. On stdio the caller is whoever started the process, and is not checked.
-        limits: What the server takes on.
+        limits: Bounds on messages, calls and sessions. By default, those of `Limits()`.
         state_keys: Secrets that seal a call's state between round trips; replicas must share them. The first seals and
             all open. By default they are MCPBRIDGE_STATE_KEYS, separated by commas, or else one made at random.
         lifespan: A function with no arguments that gives an async context manager. The server is inside it while it
@@ -134,16 +135,31 @@ class ToolServer(MemoryServer):
             self.authenticator.extend(added.providers)
 
     def run(self, transport: Transport = "stdio", **options: Unpack[HttpOptions]) -> None:
-        """Serve until the end of input, SIGTERM, Ctrl-C or `stop`."""
+        """Serve over `transport` until the end of input, SIGTERM, Ctrl-C or `stop`.
+
+        On stdio, whatever is printed from here on goes to stderr, so print nothing before this call.
+
+        Args:
+            transport: "stdio", "http" or "sse". The last two both serve `/mcp`, `/sse`, `/health` and `/metrics`, and
+                differ only in the URL that they announce. The other arguments are for those two.
+            host: The address to listen on. By default, 127.0.0.1.
+            port: The port to listen on. By default, 8000. With 0, a free one is picked.
+            allowed_hosts: Host headers to accept besides loopback.
+            allowed_origins: Web origins to accept besides loopback.
+            allow_unauthenticated: Listen beyond loopback even though the server has no `auth`.
+            on_listening: Called with the URL once the server listens, which is how to learn a port that was picked.
+
+        Raises:
+            ConfigError: The port is taken, a tool needs State that it was not given, or an option is unsafe.
+        """
         watched_input = claim_stdio()[0] if transport == "stdio" else None
         is_lean = transport == "stdio" and not self.is_gateway  # such servers run many to a machine
         run_main(self.run_async(transport, **options), self.stop, watched_input, is_lean=is_lean)
 
     async def run_async(self, transport: Transport = "stdio", **options: Unpack[HttpOptions]) -> None:
-        """Serve until the end of input, cancellation or `stop`.
+        """Serve on the running event loop until the end of input, cancellation or `stop`.
 
-        "http" and "sse" both serve `/mcp` and `/sse`, by default on 127.0.0.1, port 8000. `on_listening` is called
-        with the URL, which is how to learn the port after asking for port 0.
+        `transport` and the `options` are as for `run`.
 
         Raises:
             ConfigError: The port is taken, a tool needs State that it was not given, or an option is unsafe.
@@ -173,7 +189,10 @@ class ToolServer(MemoryServer):
     def asgi_app(self, *, allowed_hosts: Sequence[str] = (), allowed_origins: Sequence[str] = ()) -> "HttpApp":
         """An ASGI app to run, or to mount in Starlette or FastAPI.
 
-        Loopback hosts and origins are always allowed. With `auth`, so is any host, unless `allowed_hosts` names some.
+        Args:
+            allowed_hosts: Host headers to accept besides loopback. With `auth`, any host is accepted unless this names
+                some.
+            allowed_origins: Web origins to accept besides loopback.
         """
         from mcpbridge.server.http.app import HttpApp
         from mcpbridge.server.monitoring.strangers import Strangers

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import TypeAdapter, ValidationError
 
 from mcpbridge.core.errors import ConfigError
+from mcpbridge.core.runtime.installation import command_for_extra
 from mcpbridge.core.secrets.settings import Setting, adopted, resolved
 from mcpbridge.core.secrets.values import Secret
 from mcpbridge.core.text import shorten, suggest
@@ -23,28 +24,36 @@ _REDIS_SCHEMES = {"unix", *(tls + kind for tls in ("redis", "rediss") for kind i
 
 @dataclass(frozen=True)
 class TaskOptions:
-    """How long calls are served."""
+    """How long calls are served, and their limits. It has no effect on `load_toolset`, where a call simply waits."""
 
     detach_after: float | None = None
-    """Seconds after which a call answers with a task's id and runs on. It adds wait_for_task and cancel_task."""
+    """The seconds after which a call answers with a task's id and runs on. Setting it adds the tools `wait_for_task`
+    and `cancel_task`.
+    """
     enforce_required: bool = False
     """Refuse a caller without tasks where a tool requires them, instead of waiting on that caller's behalf."""
     max_running: int = 1000
-    """Tasks that have not ended, in one process."""
+    """How many tasks may be running in one process. One more is refused before its tool runs, and a call that would
+    have detached keeps its caller waiting.
+    """
     max_running_per_caller: int = 100
-    """The same for each verified caller."""
+    """The same limit as `max_running`, for each verified caller."""
     max_seconds: float = 24 * 3600
-    """How long a task may run, waiting for input included."""
+    """How long a task may run, waiting for input included. After that it fails, and its tool is cancelled."""
     keep_seconds: float = 3600
-    """How long a task and its result are kept after its end."""
+    """How long a task and its result are kept after its end. A 2025-11-25 caller's `ttl` can shorten that."""
     max_result_bytes: int = 16 * _MIB
-    """The largest result to keep, as JSON."""
+    """The largest result to keep, as JSON (16 MiB). A larger one fails the task, which says that the tool ran."""
     max_kept_bytes: int = 256 * _MIB
-    """All that is kept in memory of tasks that have ended. Past it, whoever keeps most loses their oldest."""
+    """How much memory all ended tasks may take (256 MiB). Past it, the caller who keeps most loses their oldest. It
+    cannot be set with `redis`.
+    """
     redis: Setting | None = field(default=None, repr=False)
-    """The URL of a Redis or Valkey through which replicas share their tasks. It needs the extra `redis`."""
+    """The URL of a Redis or Valkey through which replicas share their tasks. It needs the extra `redis`. The URL begins
+    with `redis://`, `rediss://` for TLS, `unix://`, `redis+sentinel://` or `redis+cluster://`.
+    """
     lost_after: float = 15
-    """With `redis`, the seconds of silence after which a replica's tasks count as lost."""
+    """With `redis`, the seconds of silence after which a replica's tasks count as lost. It must be at least 2."""
 
     def __post_init__(self) -> None:
         if type(self.enforce_required) is not bool:
@@ -74,13 +83,13 @@ class TaskOptions:
         if self.max_kept_bytes != TaskOptions.max_kept_bytes:
             raise ConfigError("tasks.max_kept_bytes does not bound Redis. Remove it, and set maxmemory in Redis.")
 
-    def redis_url(self, environment: Mapping[str, str] = os.environ) -> str | None:
+    def redis_url(self) -> str | None:
         """With its references filled in, and its password masked from now on.
 
         Raises:
             ConfigError: It is no URL of Redis, a variable is not set, or the extra is not installed.
         """
-        url = resolved("redis", self.redis, environment)
+        url = resolved("redis", self.redis, os.environ)
         if url is None:
             return None
         url = adopted("redis", url.strip())
@@ -90,7 +99,7 @@ class TaskOptions:
                 "Valkey. In the password, write / as %2F, ? as %3F and # as %23."
             )
         if find_spec("docket") is None:
-            raise ConfigError("tasks.redis needs an extra: pip install 'mcpbridge[redis]'")
+            raise ConfigError(f"tasks.redis needs an extra: {command_for_extra('redis')}")
         return str(url)
 
     @classmethod

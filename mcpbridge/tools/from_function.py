@@ -25,9 +25,10 @@ def create_tool_from_function(
 
     Args:
         function: A sync or async function, a generator, a method or a callable object.
-        name: By default, the function's.
-        description: By default, its docstring.
-        options: `Tool`'s optional arguments. `output_schema` defaults to that of the return type.
+        name: What a model calls it. By default, the function's name.
+        description: What a model is told of it. By default, the function's docstring.
+        output_schema: The JSON Schema that a result must fit. By default, that of the return type.
+        options: `Tool`'s optional arguments.
 
     Raises:
         ValueError: A parameter has no type, or is another library's to fill, or there is only `*args`.
@@ -83,11 +84,14 @@ def tool(
     *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
 ) -> ToolDecorator: ...
 def tool(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """`create_tool_from_function` as a decorator: `@tool` or `@tool(name=...)`. The tool can still be called.
+    """Make a function a tool, as `@tool` or `@tool(name=...)`. The tool can still be called like the function.
 
     Args:
-        function: The function.
-        options: `name`, `description`, and `Tool`'s optional arguments.
+        function: A sync or async function, or a generator. Its types and its docstring describe its parameters.
+        name: What a model calls it. By default, the function's name.
+        description: What a model is told of it. By default, the function's docstring.
+        output_schema: The JSON Schema that a result must fit. By default, that of the return type.
+        options: `Tool`'s optional arguments.
 
     Raises:
         ValueError: A parameter has no type, or there is only `*args`.

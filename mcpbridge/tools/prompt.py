@@ -55,10 +55,15 @@ class Prompt(Templated):
     """Messages that a user picks by name and fills in.
 
     Args:
-        function: Takes the prompt's arguments. It returns text, a content block, a `PromptMessage`, a list of those,
-            or a `PromptResult`.
-        options: `name` and `description`, by default the function's; `title`, `icons` and `meta`, which are MCP's;
-            and `completions`, by argument a list of choices or a function that gives them.
+        function: Takes the prompt's arguments. It returns text, a content block, a `PromptMessage`, a list of those, or
+            a `PromptResult`.
+        name: What a client asks for it by. By default, the function's name.
+        description: What a user is told of it. By default, the function's docstring.
+        title: A name for people.
+        completions: By argument, the values to suggest while a user types. Give a list, or a function that takes the
+            text so far and the other arguments, and returns a list.
+        icons: MCP's icons.
+        meta: MCP's `_meta`.
 
     Raises:
         ValueError: A parameter has no type, or `completions` names one that does not exist.
@@ -79,7 +84,11 @@ class Prompt(Templated):
             self.arguments.append(argument)
 
     def get(self, arguments: Mapping[str, str] | None = None) -> PromptResult:
-        """The messages for these arguments.
+        """Run the function, and return its messages.
+
+        Args:
+            arguments: The prompt's arguments. Text is converted to each parameter's type.
+            context: The `Context` that the function gets, which only `get_async` takes. A server passes one.
 
         Raises:
             ToolInvocationError: The arguments do not fit, or the function failed.
@@ -136,7 +145,7 @@ def prompt(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
     Args:
         function: The function.
-        options: `Prompt`'s.
+        options: As for `Prompt`.
 
     Raises:
         ValueError: A parameter has no type, or `completions` names one that does not exist.

@@ -33,11 +33,11 @@ class RelayedContents(list[ResourceContents]):
 class Resource(Templated, Changing):
     """A URI, or a URI template such as `notes://{name}` whose variables are the function's parameters.
 
-    The function returns text, bytes, `ResourceContents` (or a list of them), or anything else as JSON.
-    It raises `ResourceNotFoundError` for a URI that fits the template and names nothing.
+    The function returns text, bytes, `ResourceContents` (or a list of them), or anything else as JSON. It raises
+    `ResourceNotFoundError` for a URI that fits the template and names nothing.
 
     Args:
-        uri: The URI or template.
+        uri: The URI or template. A variable written as `{+path}` also matches slashes.
         function: Gives the contents.
         mime_type: By default, what suits the function's value.
         size: Its size in bytes, if that is known.
@@ -81,18 +81,23 @@ class Resource(Templated, Changing):
             raise ValueError(f"Resource {uri!r}: {min(mismatched)!r} must be both in the URI and a parameter.")
 
     def read(self, uri: str | None = None, variables: Mapping[str, Any] | None = None) -> list[ResourceContents]:
-        """The sync variant of `read_async`.
-
-        Raises:
-            ResourceNotFoundError: The URI names nothing.
-            ToolInvocationError: The variables do not fit, or the function failed.
-        """
+        """The sync variant of `read_async`."""
         return run_blocking(self.read_async(uri, variables))
 
     async def read_async(
         self, uri: str | None = None, variables: Mapping[str, Any] | None = None, context: Context | None = None
     ) -> list[ResourceContents]:
-        """The contents at `uri`, which for a template is the one that `variables` were matched from."""
+        """Run the function, and return the contents.
+
+        Args:
+            uri: For a template, the URI that is being read.
+            variables: For a template, the values of its variables in that URI.
+            context: The `Context` that the function gets. A server passes one.
+
+        Raises:
+            ResourceNotFoundError: The URI names nothing.
+            ToolInvocationError: The variables do not fit, or the function failed.
+        """
         value = await self._run(variables or {}, context)
         uri = uri or self.uri
         items = value if isinstance(value, list) and value else [value]
@@ -106,7 +111,7 @@ class Resource(Templated, Changing):
         return placed
 
     def notify_updated(self, uri: str | None = None) -> None:
-        """Tell subscribers that the contents have changed. A template names the URI. Safe from any thread."""
+        """Tell subscribers that the contents have changed. For a template, give the `uri`. Safe from any thread."""
         self.change_feed.resource_updated(uri or self.uri)
 
     async def follow(self, uri: str) -> Callable[[], None]:
@@ -166,7 +171,7 @@ def resource(uri: str, *, function: Callable[..., Any] | None = None, **options:
     Args:
         uri: The URI or template.
         function: The function, where this is not used as a decorator.
-        options: `Resource`'s.
+        options: As for `Resource`.
 
     Raises:
         ValueError: The template's variables and the function's parameters differ.

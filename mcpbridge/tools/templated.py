@@ -77,7 +77,16 @@ class Templated(Serializable):
         return run_blocking(self.complete_async(argument, typed, others))
 
     async def complete_async(self, argument: str, typed: str, others: Mapping[str, str] | None = None) -> Json:
-        """MCP's `completion` for one argument: `values`, and perhaps `total` and `hasMore`."""
+        """Suggest values for an argument that a user is typing.
+
+        Args:
+            argument: The argument's name.
+            typed: What the user has typed so far.
+            others: The arguments that they have filled in already.
+
+        Returns:
+            MCP's `completion`: up to 100 `values`, with `total` and `hasMore`.
+        """
         names = self._signature.spellings(argument)
         completer = next((self.completions[name] for name in names if name in self.completions), ())
         if callable(completer):

@@ -50,7 +50,8 @@ class ToolOptions(TypedDict, total=False):
 class Tool(Lifecycle, Serializable, Changing):
     """Something that a model can call: a name, a description and a JSON Schema of its arguments.
 
-    This class describes a tool and checks its calls. A `Runner` carries them out: by default, your function.
+    It checks each call's arguments against the schema, and then runs your function. To have the schema written for you,
+    use `@tool`.
 
     Args:
         name: What a model calls it.
@@ -58,21 +59,26 @@ class Tool(Lifecycle, Serializable, Changing):
         parameters: The JSON Schema of its arguments, an object.
         function: The sync function to run.
         async_function: The async function to run. Give either, or both.
-        outputs_to_string: Which part of the result a model reads, and through what handler.
-        inputs_from_state: `{State key: parameter}`, for parameters that a model neither sees nor sets. Those that
-            are marked with `FromState` are added.
-        outputs_to_state: By State key, which part of the result is stored there.
+        outputs_to_string: What a model reads in place of the whole result. With `{"source": "docs", "handler": f}` it
+            reads `f(result["docs"])`; add `"raw_result": True` to let content blocks pass as they are. Several such
+            mappings, each under a name, give a JSON object of those parts.
+        inputs_from_state: Parameters to fill from the `State`, as `{State key: parameter}`. A model neither sees nor
+            sets them. Those that are marked with `FromState` are added.
+        outputs_to_state: What to store in the `State`. `{"documents": {"source": "docs", "handler": f}}` stores
+            `f(current, result["docs"])` under `documents`, where `current` is None at first. Without `source` the whole
+            result is stored, and without `handler` it replaces the current value.
         output_schema: The JSON Schema that a result must fit.
         title: A name for people.
         annotations: MCP's hints, as in `{"readOnlyHint": True}` or `{"read_only_hint": True}`, or the SDK's model.
         icons: MCP's icons.
         meta: MCP's `_meta`.
-        task: Whether a server may run it as a task, which a caller polls. With "required" it must.
+        task: With True, a caller that supports MCP's tasks gets a task to poll, and any other makes a plain call. With
+            "required", the others are refused, unless the server has `detach_after`.
         rerun: Whether its task may start over on another replica if its own dies. Its arguments then go to Redis.
 
     Raises:
-        ValueError: A function is missing or of the wrong kind, a schema is invalid, or a mapping is malformed or
-            names something that does not exist.
+        ValueError: A function is missing or of the wrong kind, a schema is invalid, or a mapping is malformed or names
+            something that does not exist.
     """
 
     forwards = False
@@ -271,7 +277,7 @@ class Tool(Lifecycle, Serializable, Changing):
         return copied
 
     def invoke(self, /, **arguments: Any) -> Any:
-        """Call the tool on this thread and return its plain value.
+        """Call the tool with these `arguments` on this thread, and return its plain value.
 
         Raises:
             ToolInvocationError: The arguments do not fit, the tool failed, or it is async only.
@@ -287,11 +293,15 @@ class Tool(Lifecycle, Serializable, Changing):
         return self._plain(value)
 
     async def invoke_async(self, /, **arguments: Any) -> Any:
-        """Like `invoke`. A sync function runs on a worker thread."""
+        """Call the tool with these `arguments`, and return its plain value. A sync function runs on a worker thread."""
         return self._plain(await self._run(arguments, Context()))
 
     async def call_async(self, arguments: Mapping[str, Any], context: Context | None = None) -> ToolResult:
         """Call the tool and return all that it answered, shaped by `outputs_to_string`.
+
+        Args:
+            arguments: The arguments, by name.
+            context: The `Context` that the tool gets. An invoker or a server passes one.
 
         Raises:
             ToolInvocationError: The arguments do not fit, or the tool failed without a result.

@@ -120,7 +120,9 @@ class Toolset(Lifecycle, Serializable, Changing):
         return "\n\n".join(filter(None, (part.instructions_for(caller) for part in self._parts()))) or None
 
     def add(self, tool: Any) -> None:
-        """Add a tool, resource, prompt or toolset. A toolset stays lazy and live.
+        """Add `tool`, which may also be a resource, a prompt or a toolset.
+
+        An added toolset still connects only when it is needed, and its later changes show in this one.
 
         Raises:
             ValueError: The name is taken.
@@ -136,7 +138,7 @@ class Toolset(Lifecycle, Serializable, Changing):
             self._given = [*self._given, member]
 
     def remove(self, member: "str | Item | Toolset") -> None:
-        """Remove what `add` added, by name or by instance.
+        """Remove a `member` that `add` added. Give its name, or the object itself.
 
         Raises:
             MCPToolNotFoundError: It is not a member.

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -12,6 +10,7 @@ from mcpbridge.client.toolsets.variables import UnusableVariables, VariablesRead
 from mcpbridge.config.reader import config_of
 from mcpbridge.core.redaction import redact
 from mcpbridge.core.secrets.personal import CallerVariables
+from tests.support.loopback import LoopbackServer, QuietHandler
 from tests.support.teams import save
 
 URL = "https://x.example"
@@ -120,15 +119,13 @@ def test_secrets_are_masked_and_names_and_paths_are_not():
     ]
 
 
-class _Echo(BaseHTTPRequestHandler):
+class _Echo(QuietHandler):
     def do_GET(self):
         body = json.dumps([self.path, self.headers["X-Key"], self.headers["X-User"]]).encode()
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
-
-    def log_message(self, *_): ...
 
 
 def test_an_api_is_called_as_each_caller(team):
@@ -139,10 +136,8 @@ def test_an_api_is_called_as_each_caller(team):
         "components": {"securitySchemes": {"key": {"type": "apiKey", "in": "header", "name": "X-Key"}}},
     }
     (team.folder / "echo.json").write_text(json.dumps(description))
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Echo) as api:
-        threading.Thread(target=api.serve_forever, args=[0.01], daemon=True).start()
-        team.callback(api.shutdown)
-        shared = {"spec": "echo.json", "base_url": f"http://127.0.0.1:{api.server_port}"}
+    with LoopbackServer(_Echo) as api:
+        shared = {"spec": "echo.json", "base_url": api.url}
         apis = {
             "a": {**shared, "token": "${caller:KEY}", "headers": {"X-User": NAME}},
             "b": {**shared, "base_url": f"{shared['base_url']}/{NAME}", "credentials": {"key": "${caller:KEY}"}},

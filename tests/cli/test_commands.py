@@ -108,6 +108,14 @@ def test_a_server_that_cannot_be_used_is_explained(command, rogue):
         assert (code, cause in err) == (1, True), err
 
 
+def test_the_timeout_holds_for_a_python_files_tool(command, tmp_path):
+    (file := tmp_path / "naps.py").write_text(
+        "import asyncio\nfrom mcpbridge import tool\n@tool\nasync def nap(): await asyncio.sleep(30)"
+    )
+    code, _, err = command("call", file, "nap", "--timeout", 0.1)
+    assert code == 1 and "timed out after 0.1 s" in err
+
+
 def test_a_port_in_use_is_explained_and_the_traceback_comes_on_request():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = cli("serve", workshop.__file__, "--transport", "http", "--port", taken.getsockname()[1])

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import workshop
 from tests.support.homes import home  # noqa: F401
+from tests.support.loopback import LoopbackServer, QuietHandler
 from tests.support.mirror_server import define
 
 LIBRARY = """\
@@ -89,6 +90,36 @@ def test_a_url_gets_its_headers_and_its_token(command, web, monkeypatch, argumen
     for variable, cause in [("THE_TOKEN", "401"), ("UNSET_TOKEN", "UNSET_TOKEN is not set")]:
         code, *shown = command(*words, "--token-env", variable)
         assert code == 1 and cause in "".join(shown) and "marker" not in "".join(shown)
+
+
+def test_a_web_page_is_not_taken_for_a_broken_connection(command):
+    class Site(QuietHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_error(405)
+
+    with LoopbackServer(Site, "/docs") as site:
+        code, _, error = command("list", site.url)
+    assert code == 1 and "it answered with a web page. Check the URL's path" in error
+
+
+def test_a_guarded_url_is_installed_with_its_token_and_refused_with_the_cause(command, web, monkeypatch):
+    url = web(intercept=lambda handler, _: handler.headers["Authorization"] != "Bearer marker" and handler.reply(401))
+    words = ["install", "cursor", url, "--name", "team", "--config-path", "mcp.json", "--detach-after", 45]
+    code, _, error = command(*words)
+    assert code == 1 and "HTTP 401" in error
+    monkeypatch.setenv("THE_TOKEN", "marker")
+    assert command(*words, "--token-env", "THE_TOKEN")[0] == 0
+    entry = json.loads(Path("mcp.json").read_text())["mcpServers"]["team"]
+    assert entry["args"][-3:] == ["--header", "Authorization: Bearer ${THE_TOKEN}", "--detach-after=45"]
+    assert entry["env"]["THE_TOKEN"] == "${env:THE_TOKEN}"
+    code, _, error = command("install", "cursor", f"openapi:{url}", "--token-env", "THE_TOKEN")
+    assert code == 1 and "use --header" in error
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,7 @@ import asyncio
 import json
 import logging
 import sys
-import threading
 import traceback
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -19,6 +17,7 @@ from mcpbridge import (
     from_dict,
 )
 from mcpbridge.protocol import wire
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 URL = "https://tools.example/mcp"
 LITERALS = {
@@ -96,7 +95,7 @@ def test_a_secret_that_a_server_repeats_is_masked(connect, monkeypatch, caplog):
 def test_http_credentials_are_sent_and_never_logged(connect, caplog, monkeypatch, kind):
     seen = []
 
-    class Refuser(BaseHTTPRequestHandler):
+    class Refuser(QuietHandler):
         def do_POST(self):
             seen.append((self.path, self.headers["Authorization"]))
             self.rfile.read(int(self.headers["Content-Length"] or 0))
@@ -108,16 +107,11 @@ def test_http_credentials_are_sent_and_never_logged(connect, caplog, monkeypatch
 
         do_GET = do_POST
 
-        def log_message(self, *_):
-            pass
-
     monkeypatch.setenv("T", "marker-token\n")
-    with HTTPServer(("127.0.0.1", 0), Refuser) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        endpoint = kind(f"http://127.0.0.1:{server.server_port}/?key=marker-query", token=Secret.from_env_var("T"))
+    with LoopbackServer(Refuser) as server:
+        endpoint = kind(f"{server.url}/?key=marker-query", token=Secret.from_env_var("T"))
         with caplog.at_level(logging.DEBUG), pytest.raises(MCPConnectionError, match="403") as failure:
             connect(endpoint).warm_up()
-        server.shutdown()
     assert seen[0] == ("/?key=marker-query", "Bearer marker-token")
     assert "marker-" not in caplog.text + "".join(traceback.format_exception(failure.value))
 

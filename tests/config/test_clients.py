@@ -83,6 +83,12 @@ def test_our_own_file_stays_strict(read, name, more, entry, told):
         read(name, {"a": entry, "good": GOOD}, **more)
 
 
+@pytest.mark.parametrize("name", ["claude_desktop_config.JSON", ".mcp.JSON", ".cursor/mcp.Json"])
+def test_a_clients_file_is_known_whatever_the_case_of_its_extension(read, name):
+    config = read(name, {"good": GOOD, "wrong": None})
+    assert (config.is_clients_file, list(config.servers), config.broken) == (True, ["good"], ["wrong"])
+
+
 def test_a_repeated_name_or_key_costs_only_that_entry(write):
     text = '{"mcpServers": {"a": {"command": "x"}, "a": {"command": "y"}, "b": {"command": "x", "command": "y"}, '
     config = read_config(write(".mcp.json", text + '"": {"command": "x"}, "good": {"command": "x"}}}'))
@@ -173,9 +179,10 @@ def test_a_plugins_file(write, tmp_path):
     assert (config.auth, list(config.refused)) == (None, ["b"])
 
 
-def test_claude_codes_settings_beside_a_projects_file(write, read):
+@pytest.mark.parametrize("name", [".mcp.json", ".mcp.JSON"])
+def test_claude_codes_settings_beside_a_projects_file(write, read, name):
     write(".claude/settings.local.json", {"disabledMcpjsonServers": ["b"], "permissions": {"deny": ["mcp__a__rm"]}})
-    config = read(".mcp.json", {"a": GOOD, "b": GOOD})
+    config = read(name, {"a": GOOD, "b": GOOD})
     assert list(build_servers(config)) == ["a"]
     assert config.warnings[0].startswith("permissions.deny in .claude/settings.local.json may limit")
 

@@ -126,6 +126,18 @@ def test_what_pasting_leaves_behind_is_named(tmp_path, name, paste, told):
         read(tmp_path, name, paste(CLEAN[name]))
 
 
+@pytest.mark.parametrize("entry", ["\n    url:\u00a0http://127.0.0.1:9/marker", " {url:\u00a0marker}"])
+def test_a_no_break_space_that_leaves_valid_yaml_is_named(tmp_path, entry):
+    with pytest.raises(ConfigError, match=r"mcpServers\.a .* no-break space after 'url:'") as failure:
+        read(tmp_path, "c.yaml", f"mcpServers:\n  a:{entry}\n")
+    assert "marker" not in str(failure.value)
+
+
+def test_a_no_break_space_in_prose_stays(tmp_path):
+    text = "mcpServers:\n  a:\n    command: x\n    descriptions:\n      read: Note:\u00a0slow\n"
+    assert read(tmp_path, "c.yaml", text).servers["a"].descriptions == {"read": "Note:\u00a0slow"}
+
+
 @pytest.mark.parametrize(
     ("text", "told"),
     [

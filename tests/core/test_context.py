@@ -23,6 +23,14 @@ def test_a_tool_knows_its_call_logs_and_asks():
     assert isinstance(call(greet).error, MissingCapabilityError)
 
 
+def test_a_member_of_another_librarys_context_is_answered_with_ours():
+    @tool
+    def moved(context: Context):
+        context.report_progress(1, 2)
+
+    assert "Context has no 'report_progress'. It has progress, log" in call(moved).text
+
+
 def test_answers_replay_in_order_and_finished_nested_calls_do_not_run_again():
     runs, names = [], []
 

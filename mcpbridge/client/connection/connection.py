@@ -142,7 +142,7 @@ class Connection:
         """Send no more calls on `session`, and close it once those in flight have ended."""
 
         async def close_when_idle() -> None:
-            while session.in_flight:
+            while session.in_flight.count:
                 await asyncio.sleep(0.05)
             session.lose("the session has ended.")
 

@@ -201,14 +201,11 @@ class Exchange:
                     raise again.failure from None
 
     async def _check_and_send(self, session: Session, params: Json) -> Json:
-        session.in_flight += 1  # or a renewal would close the session before the request has gone out
-        try:
-            with Deadline(self.timeout) as deadline:
-                if self.guard is not None:
-                    await self.guard(session)
-                return await self._send(session, params, deadline)
-        finally:
-            session.in_flight -= 1
+        # Counted from here, or a renewal would close the session before the request has gone out.
+        with session.in_flight, Deadline(self.timeout) as deadline:
+            if self.guard is not None:
+                await self.guard(session)
+            return await self._send(session, params, deadline)
 
     async def _new_session(self) -> Session:
         try:
@@ -273,12 +270,12 @@ class Exchange:
         # Over HTTP, what the server sends on this request's own stream is handled in this context.
         token = current_call.set(call) if session.transport == "http" else None
         answered = succeeded = False
-        session.in_flight += 1
         try:
             send: Send = session.request
             if session.tasks.are_offered or call.task_id is not None or call.channel.upstream_tasks == "always":
                 send = partial(session.tasks.request, call.channel.upstream_tasks)
-            result = await send(self.method, params, on_progress, capabilities, self.context.call_id)
+            with session.in_flight:  # once parked, it outlives the round trip that sent it
+                result = await send(self.method, params, on_progress, capabilities, self.context.call_id)
             answered, succeeded = True, not result.get("isError")
         except Exception as error:
             answered = failures.is_server_error(error)
@@ -287,7 +284,6 @@ class Exchange:
             self.connection.note_success()
             return result
         finally:
-            session.in_flight -= 1
             session.router.end(call, answered=answered, succeeded=succeeded)
             if token is not None:
                 current_call.reset(token)
@@ -350,15 +346,13 @@ class Exchange:
         if not by_status and not by_words:
             return None
         confirmation = None
-        session.in_flight += 1  # or another call's renewal would close the session under this ping
         try:
-            async with asyncio.timeout(_PING_SECONDS):
-                await session.request("ping", {})
+            with session.in_flight:  # or another call's renewal would close the session under this ping
+                async with asyncio.timeout(_PING_SECONDS):
+                    await session.request("ping", {})
         except Exception as ping_error:
             if failures.is_client_error_in_session(ping_error) or failures.speaks_of_session(ping_error):
                 confirmation = ping_error
-        finally:
-            session.in_flight -= 1
         if confirmation is not None or (by_status and by_words):
             self.connection.retire(session)
         return confirmation

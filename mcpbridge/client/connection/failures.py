@@ -6,7 +6,7 @@ from http.client import responses
 import httpx2
 from mcp import MCPError
 from mcp.shared.exceptions import ConnectionClosedError
-from mcp_types import MISSING_REQUIRED_CLIENT_CAPABILITY
+from mcp_types import CONNECTION_CLOSED, MISSING_REQUIRED_CLIENT_CAPABILITY
 from pydantic import ValidationError
 
 from mcpbridge.client.oauth.descriptors import is_oauth_error, oauth_reason
@@ -19,7 +19,7 @@ from mcpbridge.protocol.errors import RemoteError
 _ADVICE = {
     401: "Check its token or headers; if it uses OAuth, run `mcpbridge login` with the same target.",
     403: "The credentials lack a permission, or the server refuses this client.",
-    404: "Check the URL's path, which often ends in /mcp or /sse.",
+    404: "Check the URL's path, which often ends in /mcp or /sse, or in /openapi.json for a REST API.",
     405: "The URL may be for the other transport (Streamable HTTP or SSE).",
 }
 _PROXY_STATUSES = (403, 502, 503, 504)
@@ -73,6 +73,8 @@ def _when_to_retry(status: HttpStatus) -> str:
 def _explain_network(error: httpx2.RequestError) -> str:
     if isinstance(error, ProxyFailure):
         return str(error)
+    if isinstance(error, httpx2.SSEError) and "text/html" in str(error):
+        return f"it answered with a web page. {_ADVICE[404]}"
     if not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
         return f"the connection broke ({describe(error)})."
     if "certificate" in str(error).lower():
@@ -87,6 +89,12 @@ def is_bare_closing(error: BaseException) -> bool:
     """Whether it says only that the connection closed, so that the session knows more."""
     error = root_cause(error)
     return isinstance(error, ConnectionClosedError) and error.__cause__ is None
+
+
+def announces_exit(error: BaseException) -> bool:
+    """Whether it is what a server on the SDK answers to the handshake when it fails as it starts."""
+    error = root_cause(error)
+    return type(error) is MCPError and (error.code, error.message) == (CONNECTION_CLOSED, "Connection closed")
 
 
 def http_status(error: BaseException | None) -> int | None:

@@ -50,6 +50,20 @@ logger = get_logger("mcpbridge.client")
 KINDS: tuple[Kind, ...] = ("tools", "resources", "prompts")
 _LIST_CHANGES = {f"notifications/{kind}/list_changed": kind for kind in KINDS}
 _MOST_PAGES = 10_000
+_EXIT_SECONDS = 3
+
+
+class InFlight:
+    """Counts the `with` blocks that need a session. One that is retired stays open until there are none."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def __enter__(self) -> None:
+        self.count += 1
+
+    def __exit__(self, *error: object) -> None:
+        self.count -= 1
 
 
 class Session:
@@ -77,7 +91,7 @@ class Session:
         self.declared: Json = {}
         """Our capabilities, as the server was told them."""
         self._client_info = CLIENT_INFO
-        self.in_flight = 0
+        self.in_flight = InFlight()
         self.ended_at_probe = False
         """Whether the server went away in a handshake that began with the probe for 2026-07-28."""
         self.roots = DeferredRoots(self._announce_roots, lambda: self.request("ping", {}))
@@ -116,6 +130,10 @@ class Session:
         """Why a request failed, as a sentence about "it", the server."""
         if self.lost.is_set() and failures.is_bare_closing(error):
             return await self.why_lost()
+        if self.process is not None and failures.announces_exit(error):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.lost.wait(), _EXIT_SECONDS)
+            return await self.process.report()  # the cause is on its stderr
         return failures.explain(error)
 
     @asynccontextmanager

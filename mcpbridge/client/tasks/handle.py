@@ -42,7 +42,8 @@ class TaskStatus:
     """How a task stands.
 
     Args:
-        status: MCP's word for it. A tool that ran and reported an error may count as completed.
+        status: MCP's word for it: "working", "input_required", "completed", "failed" or "cancelled". A tool that ran
+            and reported an error may count as completed.
         message: What the server says of it.
     """
 

@@ -55,7 +55,7 @@ class RemoteTask:
 
         def count(step: int) -> None:
             if self._process is not None:
-                self._process.in_flight += step
+                self._process.in_flight.count += step
 
         loop = self.connection.loop
         loop.call_soon_threadsafe(count, 1)

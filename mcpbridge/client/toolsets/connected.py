@@ -91,7 +91,11 @@ class ConnectedToolset(Toolset):
         return run_blocking(self.subscribe_async(uri, callback))
 
     async def subscribe_async(self, uri: str, callback: Callable[[str], Any]) -> Callable[[], None]:
-        """Call `callback(uri)` when that resource changes, across reconnections. Returns the way to stop."""
+        """Call `callback(uri)` whenever the resource at `uri` changes, even after a reconnection.
+
+        Returns:
+            A function that ends the subscription.
+        """
         connection = self.connection
 
         async def follow() -> None:
@@ -223,7 +227,7 @@ class ConnectedToolset(Toolset):
     @property
     def is_busy(self) -> bool:
         session = self.connection.live
-        return bool(self._requests or (session and session.in_flight))
+        return bool(self._requests or (session and session.in_flight.count))
 
     async def fill_in(self, fixed: Mapping[str, Any]) -> Json:
         """A tool's fixed arguments, with their references filled in."""

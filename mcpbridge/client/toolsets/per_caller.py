@@ -56,9 +56,10 @@ class PerCallerToolset(ConnectedToolset):
         return ServerView(self, caller)
 
     def disconnect(self, caller: Caller) -> None:
-        """End the connections of whoever has that caller's name, with their calls in flight, and forget their listing.
+        """End the connections of everyone with the name of `caller`, and their calls in flight.
 
-        Their next use connects again. Where all callers share one connection, it does nothing.
+        Use it when a user logs out or loses access. Their next use connects and lists again. Where all callers share
+        one connection, it does nothing.
         """
         run_blocking(self.disconnect_async(caller))
 

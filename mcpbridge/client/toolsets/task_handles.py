@@ -30,6 +30,10 @@ class TaskToolset(PerCallerToolset):
     def start_task(self, name: str, arguments: Mapping[str, Any] | None = None) -> TaskHandle:
         """Start a tool as a task, and return without waiting for it. Closing the toolset does not cancel it.
 
+        Args:
+            name: The tool's name.
+            arguments: Its arguments, by name.
+
         Raises:
             MCPToolNotFoundError: The toolset has no such tool.
             ToolInvocationError: The arguments do not fit, the tool cannot run as a task, or the call failed.
@@ -48,7 +52,7 @@ class TaskToolset(PerCallerToolset):
         return handle
 
     def get_task(self, handle: TaskHandle) -> TaskStatus:
-        """Ask once how a task stands.
+        """Ask the server once for the status of the task that `handle` names.
 
         Raises:
             ToolInvocationError: The server does not know the task, or cannot be reached.
@@ -103,7 +107,7 @@ class TaskToolset(PerCallerToolset):
                     self._end_request(handle)
 
     def cancel_task(self, handle: TaskHandle) -> None:
-        """Ask the server to stop a task. One that has ended is left as it is.
+        """Ask the server to stop the task that `handle` names. One that has ended is left as it is.
 
         Raises:
             ToolInvocationError: The server does not know the task, refuses, or cannot be reached.

@@ -102,7 +102,8 @@ class _Contents:
                 members[name] = self._connected(server, ported)
         if not members:
             raise ConfigError(
-                f"{self.label} holds no tools. Decorate a function with @tool, from `from mcpbridge import tool`."
+                f"{self.label} holds no tools. Decorate a function with @tool, from `from mcpbridge import tool`. "
+                "For a FastAPI app, add the line `tools = OpenAPIToolset.from_app(app)`."
             )
         return self._toolset(list(members.values()))
 

@@ -79,7 +79,7 @@ class ToolInvoker:
 
     @classmethod
     def from_dict(cls, data: Json) -> Self:
-        """Rebuild what `to_dict` saved. Nothing connects."""
+        """Rebuild the component from the `data` that `to_dict` gave. Nothing connects."""
         return cls(BridgedToolset.from_dict(data["init_parameters"]["tools"]))
 
 

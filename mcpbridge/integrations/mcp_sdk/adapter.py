@@ -7,7 +7,7 @@ from mcpbridge.core.content import Content
 from mcpbridge.integrations.mcp_sdk import values
 
 KEEP_ITS_SERVER = "Or leave the function on its own server, and put that server in your list of tools."
-CONTEXT_FIX = f"Use `from mcpbridge import Context`. {KEEP_ITS_SERVER}"
+CONTEXT_FIX = f"Give it the type `mcpbridge.Context`. {KEEP_ITS_SERVER}"
 
 
 class SDKAdapter(Adapter):

@@ -16,14 +16,16 @@ from mcpbridge.invoker.pausing.approvals import APPROVAL_KEY, ApprovalRequest, a
 
 @dataclass(init=False)
 class Approval(ScopedMiddleware):
-    """Runs a call only if a callback, or else the caller's user, agrees.
+    """Runs a call only if a callback agrees. With no callback, the caller's user is asked.
+
+    A caller who cannot be asked is refused.
 
     Args:
         callback: Takes the call, sync or async. It returns True to allow it, a mapping to run it with those arguments
             instead, or a text that says why not. Anything else refuses. It may be an import path in an allowed module.
         tools: Globs of the tools that it applies to. None means all.
-        pause: Pause the invoker's batch, which raises `BatchPaused`, in place of a callback. Behind a server there is
-            no batch to pause, so the caller's user is asked.
+        pause: Pause the invoker's batch, which raises `BatchPaused`, so that your program can get the answer. Behind a
+            server there is no batch to pause, so the caller's user is asked.
 
     Raises:
         ConfigError: `callback` is not callable, or is given with `pause`.

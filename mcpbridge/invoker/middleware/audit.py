@@ -24,14 +24,16 @@ logger = get_logger(__name__)
 class Audit(ScopedMiddleware):
     """Appends one JSON line per call to `path`, or to stderr. A call is not run if the file cannot be opened.
 
-    Wherever it stands in the list, it records the outcome that the caller gets. Its invoker and its server also tell
-    it of the calls and tokens that they turn away.
+    Wherever it stands in the list, it records the outcome that the caller gets. Its invoker and its server also tell it
+    of the calls and tokens that they turn away.
 
     Args:
-        path: The file. If it is moved away or deleted, as rotation does, a new one is begun.
-        arguments: Whether the line holds the arguments too. Secrets, and arguments named like credentials, are masked.
+        path: The file to append to. By default, lines go to stderr. Only its owner can read a new file. If it is moved
+            away or deleted, as rotation does, a new one is begun.
+        arguments: Record each call's arguments too. Secrets, and arguments named like credentials, are masked. Values
+            from the State are left out.
         required: Also write a line before each call, and refuse the call if that line cannot be written.
-        tools: Globs of the tools that it applies to. By default, all.
+        tools: Globs of the tools to record. By default, all. Bad tokens are recorded in any case.
 
     Raises:
         ConfigError: An option has the wrong type.

@@ -40,7 +40,7 @@ class ScopedMiddleware(Serializable):
         return await self.handle(call, call_next)
 
     async def handle(self, call: ToolCall, call_next: CallNext) -> ToolMessage:
-        """Deal with a call to one of its tools: await `call_next(call)`, or answer in its place."""
+        """Deal with a `call` to one of its tools: await `call_next(call)`, or answer in its place."""
         raise NotImplementedError
 
     def _require_number(self, option: str, value: Any, *, whole: bool = False, zero: bool = False) -> None:

@@ -18,10 +18,10 @@ class RateLimit(ScopedMiddleware):
     """Refuses calls that come too fast, and says when to try again.
 
     Args:
-        calls: How many may start in any `seconds`.
-        seconds: The length of the sliding window.
-        per_caller: Each verified caller has an allowance of their own.
-        per_tool: Each tool has an allowance of its own.
+        calls: How many calls may start within any period of `seconds`.
+        seconds: The length of that period, which is a sliding window.
+        per_caller: Give each verified caller an allowance of their own. Anonymous callers share one.
+        per_tool: Give each tool an allowance of its own.
         tools: Globs of the tools that it applies to. None means all.
 
     Raises:

@@ -17,11 +17,14 @@ _FINAL = (ToolArgumentError, ToolRefusedError, MissingCapabilityError)
 class Retry(ScopedMiddleware):
     """Runs a failed call again. Bad arguments and refusals are final.
 
+    What a failed try wrote to the State is dropped. Chunks that it has streamed cannot be taken back.
+
     Args:
         tools: Globs of the tools that are safe to run twice. It must be given.
         attempts: How many tries a call gets in all.
-        backoff: The longest first wait, in seconds. It doubles after each try.
-        max_backoff: The longest wait, in seconds.
+        backoff: The longest wait before the second try, in seconds. It doubles after each try, and each wait is
+            shortened at random by up to half.
+        max_backoff: The longest that any wait may be, in seconds.
 
     Raises:
         ConfigError: `tools` is missing, or an option is out of range.

@@ -21,13 +21,16 @@ class Rules(ScopedMiddleware):
     """Runs a call only if each rule is true of its arguments. A rule that cannot be evaluated refuses.
 
     Args:
-        require: JMESPath expressions over the arguments, such as `repo == 'website'`. They may also use `caller()`,
-            `lower(text)` and `is_within(path, folder)`.
+        require: One JMESPath expression over the arguments, or a list of them, such as `repo == 'website'`. Text goes
+            in single quotes, and other values in backticks. They may also use `caller()`, `lower(text)`,
+            `from_json(text)` and `is_within(path, folder)`.
         tools: Globs of the tools that it applies to. None means all.
-        optional: Arguments that a rule may read as null. Any other that is left out, and has no default, refuses.
-        roles: It applies only to callers who have one of these roles. None means all callers.
-        except_roles: It does not apply to callers who have one of these roles.
-        message: What a refused caller is told, in place of the rule.
+        optional: Arguments that a rule may read as null. If a rule reads any other argument that is left out and has no
+            default, the call is refused.
+        roles: Apply the rules only to callers who have one of these roles. By default, to all. On stdio the caller has
+            no roles.
+        except_roles: Do not apply the rules to callers who have one of these roles.
+        message: What a refused caller is told. By default, the rule that failed.
 
     Raises:
         ConfigError: There is no rule, or one is not valid JMESPath.

@@ -35,12 +35,16 @@ class SizeCap(ScopedMiddleware):
 
     What a call streams, in chunks and progress text together, has the same limits.
 
-    Long structured content is dropped, unless the tool has an output schema. Then it is shortened so that it still
-    fits the schema; where that cannot be done, the result becomes an error, which clients do not check.
+    Long structured content is dropped, unless the tool has an output schema. Then it is shortened so that it still fits
+    the schema; where that cannot be done, the result becomes an error, which clients do not check.
+
+    Where cut text goes with structured content, the result's `meta` has `"mcpbridge/cut": true`, and the model adapters
+    show only the text.
 
     Args:
-        max_chars: The most text, and the most structured content, that a result may have.
-        max_media_bytes: Larger images, sounds, blobs and unknown blocks are left out. None is no limit.
+        max_chars: The most characters of text, and of structured content, that a result may have.
+        max_media_bytes: Images, sounds, blobs and unknown blocks that are larger than this are left out. By default
+            there is no limit.
         tools: Globs of the tools that it applies to. None means all.
 
     Raises:

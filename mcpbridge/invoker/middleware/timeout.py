@@ -14,11 +14,13 @@ from mcpbridge.invoker.middleware.base import ScopedMiddleware
 class Timeout(ScopedMiddleware):
     """Cancels a call that takes too long.
 
-    A sync tool's thread cannot be stopped: it runs on, sees `Context.cancelled`, and its result is dropped.
+    A sync tool's thread cannot be stopped: it runs on with `Context.cancelled` set, its result is dropped, and it does
+    not keep the process alive. While 64 such threads of one function are still running, or 1,024 of all functions, that
+    function's calls are refused.
 
     Args:
-        seconds: How long a call may take.
-        per_tool: Other limits, by glob. The first that fits counts.
+        seconds: How many seconds a call may take.
+        per_tool: Other limits for some tools, as `{glob: seconds}`. The first glob that matches counts.
         tools: Globs of the tools that it applies to. None means all.
 
     Raises:

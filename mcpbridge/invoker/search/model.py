@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mcpbridge.core.errors import ConfigError, describe
+from mcpbridge.core.runtime.installation import command_for_extra
 from mcpbridge.core.runtime.system import after_fork
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -74,7 +75,7 @@ class LocalModel:
         elif not isinstance(source, str) or not _REPOSITORY.fullmatch(source):
             raise ConfigError(f"The embedding model {self.name!r} is no folder, and no Hugging Face name (owner/name).")
         if not all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub", "numpy"))):
-            raise ImportError("Search by meaning needs an extra: pip install 'mcpbridge[embeddings]'")
+            raise ImportError(f"Search by meaning needs an extra: {command_for_extra('embeddings')}")
         self._loading = threading.Lock()
         self._embed: Callable[[str], Any] | None = None
 

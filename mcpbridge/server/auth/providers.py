@@ -101,7 +101,10 @@ class TokenAuth:
         """
         token = (os.environ if self._source is None else self._source[1]).get(self.env, "").strip()
         if not token and self._source is not None:
-            raise ConfigError(f"{self._source[0]} has no token for {self.env}. Add the line {self.env}=TOKEN.")
+            raise ConfigError(
+                f"{self._source[0]} has no token for {self.env}. Add the line {self.env}=TOKEN, "
+                "or remove its entry from auth.tokens."
+            )
         if not token:
             raise ConfigError(f"The environment variable {self.env} must hold a token, and is not set or is empty.")
         remember_secret(token)
@@ -130,23 +133,24 @@ class JWTAuth:
     """Admits callers whose JWT an issuer has signed for this server.
 
     Args:
-        issuer: The tokens' `iss`, exactly.
-        audience: The tokens' `aud`. Usually this server's public URL, ending in `/mcp`.
+        issuer: What a token's `iss` must be, exactly. A token must have `exp` too. Its `sub` is the caller's name.
+        audience: What a token's `aud` must be. Usually this server's public URL, ending in `/mcp`.
         jwks_url: Where the issuer's keys are. By default its metadata says.
         resource_url: This server's public URL, which clients ask tokens for. By default `audience`, if that is a URL.
-        required_scopes: Scopes that every token must have.
+        required_scopes: Scopes that every token must have, in `scope` or `scp`.
         scopes: What each scope allows, as for `TokenAuth`. A token gets the sum of its scopes, its roles and `allow`.
             With none of the three, all is allowed.
         allow: What every token may use, as for `TokenAuth`.
         deny: What no token may use.
-        roles: By a value of the claim `roles_claim`, such as a group's name, the role or roles that it gives.
+        roles: The role or roles that each group gives, where a group is a value of the claim `roles_claim`. A group
+            that is not listed gives none.
         roles_claim: The claim that holds a caller's groups. Dots lead into an object, as in `realm_access.roles`.
         revoked: Subjects who are refused, though their tokens have not expired.
         env_folder: Holds each caller's own `NAME=value` lines, for `${caller:NAME}`, in a file such as `ada.env`.
 
     Raises:
-        ConfigError: The issuer or the audience is missing, a URL or a scope is malformed, or the issuer is not on
-            HTTPS and there is no `jwks_url`.
+        ConfigError: The issuer or the audience is missing, a URL or a scope is malformed, or the issuer is not on HTTPS
+            and there is no `jwks_url`.
     """
 
     def __init__(
