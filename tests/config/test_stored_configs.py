@@ -5,8 +5,22 @@ from pathlib import Path
 
 import pytest
 
-from mcpbridge import Approval, Audit, ConfigToolset, RateLimit, Retry, SizeCap, Timeout, load_toolset, open_gateway
+from mcpbridge import (
+    Approval,
+    Audit,
+    ConfigToolset,
+    ImportedMiddleware,
+    RateLimit,
+    Retry,
+    SizeCap,
+    Timeout,
+    load_toolset,
+    open_gateway,
+)
 from mcpbridge.config.reader import read_config
+from mcpbridge.gateway.middleware import build_middlewares
+from mcpbridge.tasks.options import TaskOptions
+from tests.samples.v1_middleware import with_argument
 from tests.support.processes import ROOT
 
 SAMPLES = ROOT / "tests" / "samples"
@@ -30,6 +44,17 @@ NOTES = {
     "idle_timeout": 300,
     "protocol": "legacy",
     "max_message_bytes": 2**20,
+}
+SHOP = {
+    "spec": "https://shop.example/openapi.json",
+    "base_url": "https://shop.example/v2",
+    "credentials": {"key": "${SHOP_KEY}"},
+    "server_variables": {"region": "eu"},
+    "tags": ["order*"],
+    "exclude_tags": ["orders-admin"],
+    "methods": ["GET", "POST"],
+    "output_schemas": True,
+    "max_answer_bytes": 65536,
 }
 
 
@@ -106,3 +131,42 @@ def test_the_chain_runs(sample):
     with ConfigToolset({"local": local}, saved["pipelines"]) as tools:  # without the servers, which do not exist
         assert tools["shout_twice"].description == "Shouts a text, and then what came of it."
         assert tools["shout_twice"].invoke() == {"said": "HELLO HELLO", "steps": 2}
+
+
+def test_each_key_of_an_api_is_read():
+    config = read_config(SAMPLES / "v1.options.yaml")
+    assert config.warnings == []
+    assert {key: getattr(config.apis["shop"], key) for key in SHOP} == SHOP
+    assert config.apis["billing"].auth.model_dump(exclude_unset=True) == {
+        "type": "client_credentials",
+        "issuer": "https://login.example",
+        "client_id": "gateway",
+        "private_key": "${BILLING_KEY}",
+        "algorithm": "ES256",
+    }
+
+
+def test_the_other_keys_of_an_entry_are_read():
+    wiki, notes = read_config(SAMPLES / "v1.options.yaml").servers.values()
+    assert (wiki.env_http_headers, wiki.not_secret) == ({"X-Team": "TEAM"}, ["X-Cache-Key"])
+    assert (wiki.progress_extends_timeout, wiki.relay_roots) == (True, False)
+    assert wiki.auth.model_dump(exclude_unset=True) == {
+        "type": "oauth",
+        "client_id": "gateway",
+        "issuer": "http://login.example",
+        "redirect_uri": "http://127.0.0.1:8765/back",
+        "assume_pkce_support": True,
+        "allow_insecure_http": True,
+    }
+    assert notes.auth.client_metadata_url == "https://gateway.example/client.json"
+
+
+def test_search_shared_tasks_and_the_other_middleware_are_the_same():
+    config = read_config(SAMPLES / "v1.options.yaml")
+    assert (config.search.pin, config.search.embeddings) == (["wiki__read*"], "example/small-model")
+    assert TaskOptions.of(config.tasks) == TaskOptions(redis="${REDIS_URL}", lost_after=30)
+    assert build_middlewares(config) == [
+        Audit(required=True),
+        Approval(tools=["shop__*"], pause=True),
+        ImportedMiddleware(with_argument, {"name": "team", "value": "blue"}),
+    ]

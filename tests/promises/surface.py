@@ -6,6 +6,7 @@ import re
 import typing
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -26,15 +27,26 @@ PUBLIC_MEMBERS = """
     invoke log may_use messages notify_updated plain progress prompts read read_resource remove resolve_value resources
     roots run sample set shown_arguments stop stream subscribe text to_dict to_haystack tool_spec tools warm_up
     write_lock for_caller disconnect forwards handle headers session resume map_chunks search wait_indexed from_app
-    start_task get_task wait_for_task cancel_task has_ended
+    start_task get_task wait_for_task cancel_task has_ended retry_after
 """.split()  # noqa: SIM905
 INTERNAL = {"ToolInvoker.call", "Context", "HaystackTool", "HaystackToolset", "ConfigToolset", "CallerView"}
 """A class here is public, but only we construct it."""
+RETURNED = {
+    "gateway.gateway.Gateway": "tools middlewares auth tasks serve_one_user",
+    "gateway.locking.LockReport": "path tools drift other_drift callers",
+    "client.lock.Drift": "server tool kind details",
+    "doctor.diagnosis.Diagnosis": "ok servers files to_dict",
+    "doctor.reports.Report": """name status source transport protocol start_seconds tools tokens findings
+        requiring_tasks caller""",
+    "doctor.reports.Finding": "level kind message",
+    "desktop.install.Installation": "action name path diff backup tools variables warnings",
+}
+"""What public functions return, with the members that may be read. The classes' names and modules are not promised."""
 PARENTS = set(dir(mcpbridge)) - {"ScopedMiddleware"}
 """The classes whose members are not listed again for their subclasses."""
 
 
-def parameters_of(function):
+def parameters_of(function: Any) -> list[inspect.Parameter]:
     is_component = type(function).__name__ == "ComponentMeta"  # Haystack's metaclass hides the constructor
     parameters = inspect.signature(function.__init__ if is_component else function).parameters.values()
     return [each for each in parameters if each.name != "self" and not each.name.startswith("_")]
@@ -43,7 +55,7 @@ def parameters_of(function):
 def signature(function, unpack=True):
     parameters = []
     for each in parameters_of(function):
-        if each.kind is each.VAR_KEYWORD and unpack and (keywords := _unpacked(each.annotation)):
+        if each.kind is each.VAR_KEYWORD and unpack and (keywords := unpacked_keywords(each.annotation)):
             known = {parameter.name for parameter in parameters}
             parameters += [
                 each.replace(name=name, kind=each.KEYWORD_ONLY, default=...) for name in keywords if name not in known
@@ -60,10 +72,9 @@ def calls(name, function):
     return dict.fromkeys(f"{name}{signature(function, unpack)}" for unpack in (False, True))
 
 
-def _unpacked(annotation):
-    return (
-        list(typing.get_args(annotation)[0].__annotations__) if typing.get_origin(annotation) is typing.Unpack else []
-    )
+def unpacked_keywords(annotation: Any) -> dict[str, Any]:
+    """The names and types that `Unpack[SomeTypedDict]` stands for."""
+    return typing.get_args(annotation)[0].__annotations__ if typing.get_origin(annotation) is typing.Unpack else {}
 
 
 def describe(name, value):
@@ -82,16 +93,36 @@ def describe(name, value):
     yield f"class {name}" + (f"({', '.join(bases)})" if bases else "")
     if name not in INTERNAL and not issubclass(value, BaseException):
         yield from calls(name, value)
-    fields = getattr(value, "__dataclass_fields__", ())  # the constructor shows these
-    for member in dir(value):
-        if (
-            member.removesuffix("_async") in PUBLIC_MEMBERS
-            and f"{name}.{member}" not in INTERNAL
-            and member not in fields
-        ):
-            shape = _shape(value, member)
-            if not hasattr(parent, member) or shape != _shape(parent, member):
-                yield f"{name}.{member}{shape}"
+    for member in public_members(name, value):
+        shape = _shape(value, member)
+        if not hasattr(parent, member) or shape != _shape(parent, member):
+            yield f"{name}.{member}{shape}"
+
+
+def public_members(name: str, cls: type) -> list[str]:
+    fields = getattr(cls, "__dataclass_fields__", ())  # the constructor shows these
+    return [
+        member
+        for member in dir(cls)
+        if member.removesuffix("_async") in PUBLIC_MEMBERS
+        and f"{name}.{member}" not in INTERNAL
+        and member not in fields
+    ]
+
+
+def returned_classes() -> dict[type, list[str]]:
+    classes = {}
+    for path, members in RETURNED.items():
+        module, _, name = path.rpartition(".")
+        classes[getattr(import_module(f"mcpbridge.{module}"), name)] = members.split()
+    return classes
+
+
+def returned():
+    for cls, members in returned_classes().items():
+        present = {*dir(cls), *inspect.get_annotations(cls)}
+        assert present.issuperset(members), f"{cls.__name__} does not declare {set(members) - present}."
+        yield from (f"returned {cls.__name__}.{member}" for member in members)
 
 
 def _shape(owner, member):
@@ -132,7 +163,7 @@ def variables():
 
 
 def surface():
-    return [*names(), *commands(), *asyncio.run(routes()), *variables()]
+    return [*names(), *returned(), *commands(), *asyncio.run(routes()), *variables()]
 
 
 if __name__ == "__main__":

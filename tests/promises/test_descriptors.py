@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import mcpbridge
-from mcpbridge import State, ToolCall, ToolInvoker, from_dict
+from mcpbridge import BatchPaused, Secret, State, ToolCall, ToolInvoker, from_dict
+from tests.samples.v1_embeddings import by_topic
 from tests.support.processes import ROOT
 
 FILES = sorted((ROOT / "tests" / "samples").glob("*.descriptors.json"))
@@ -47,3 +48,18 @@ def test_a_stored_endpoint_still_reaches_its_server(monkeypatch):
     with opened("stdio") as tools:
         assert {each.name: each.description for each in tools} == {"s__cut": "Cut.", "s__double": ""}
         assert tools["s__cut"].invoke(text="a,b") == {"words": ["a", "b"]}
+
+
+def test_stored_options_keep_their_values():
+    note, invoker = opened("tool_options"), opened("pausing_invoker")
+    assert (note.task, note.rerun, note.icons) == (True, True, [{"src": "https://wiki.example/note.png"}])
+    with pytest.raises(BatchPaused):
+        invoker.invoke([ToolCall("1", "double", {"count": 2})])
+    assert invoker.pause_for_input is True
+    assert opened("search_by_function").embeddings is by_topic
+    assert opened("without_roots").connection.options.relay_roots is False
+    registered, signed = opened("registered_oauth"), opened("signed_credentials")
+    assert (registered.client_id, registered.redirect_uri) == ("gateway", "http://127.0.0.1:8765/back")
+    assert (registered.assume_pkce_support, registered.allow_insecure_http) == (True, True)
+    assert opened("published_oauth").client_metadata_url == "https://gateway.example/client.json"
+    assert (signed.private_key, signed.algorithm) == (Secret.from_env_var("BILLING_KEY"), "ES256")

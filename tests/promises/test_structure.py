@@ -1,4 +1,4 @@
-"""The rules of docs/architecture.md that import-linter does not hold."""
+"""The rules of docs/explanations/architecture.md that import-linter does not hold."""
 
 import ast
 import re
