@@ -11,7 +11,7 @@ export PATH := $(PATH):$(CURDIR)/.peers/nginx/usr/sbin:/usr/sbin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test drills lint format peers interop frameworks framework-tests framework-types installs conformance nginx openapi windows workflows soak python313 lowest bench growth
+.PHONY: demo test drills docs lint format peers interop frameworks framework-tests framework-types installs conformance nginx openapi windows workflows soak python313 lowest bench growth
 
 demo: $(VENV)/.runs
 	@$(BIN)/python examples/round_trip.py
@@ -22,7 +22,12 @@ test: $(READY)
 drills: $(READY)
 	$(BIN)/pytest -q -n 2 --dist worksteal -m 'slow and not (interop or nginx)'
 
-lint: $(READY)
+docs: $(VENV)/.docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build
+	@echo "Open site/index.html"
+
+# mypy checks manual/ too, against the types of the extra `docs`.
+lint: $(READY) $(VENV)/.docs
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -103,11 +108,15 @@ $(READY): pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev,redis]'
 	@touch $@ $(VENV)/.runs
 
+$(VENV)/.docs: pyproject.toml constraints.txt | $(READY)
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[docs]'
+	@touch $@
+
 # With pins of its own, since Google's ADK holds OpenTelemetry and tenacity below those of constraints.txt.
 $(FRAMEWORKS_VENV)/.ready: pyproject.toml tests/frameworks/constraints.txt | $(READY)
 	$(BIN)/uv venv -q --allow-existing -p $(BIN)/python $(@D)
 	$(BIN)/uv pip install -q -p $(@D) -c tests/frameworks/constraints.txt \
-		-e '.[dev,adk,embeddings,gemini,langchain,openai-agents,pydantic-ai]' pandas $(PEER_fastmcp)
+		-e '.[dev,adk,embeddings,gemini,langchain,openai-agents,pydantic-ai]' pandas sqlalchemy $(PEER_fastmcp)
 	@touch $@
 
 .peers/node/.ready: tests/interop/package.json

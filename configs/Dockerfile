@@ -1,4 +1,4 @@
-# A team's gateway, with npx and uvx for its servers. docs/deployment.md says how to run it. From the repository's root:
+# A team's gateway, with npx and uvx for its servers. docs/guides/deployment.md says how to run it. From the repository's root:
 #   docker build -f configs/Dockerfile -t mcpbridge .
 FROM node:22-bookworm-slim
 

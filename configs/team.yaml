@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=mcpbridge.schema.json
-# A gateway for a team. It needs npx and uvx. docs/access.md explains it, and docs/deployment.md runs it as a service.
+# A gateway for a team. It needs npx and uvx. docs/guides/access.md explains it, and docs/guides/deployment.md runs it as a service.
 #
 #   export TEAM_DATA=~/team-data && mkdir -p "$TEAM_DATA/files/drafts"
 #   for who in LEAD ADA GUEST; do echo "${who}_TOKEN=$(openssl rand -hex 32)"; done > configs/tokens.env

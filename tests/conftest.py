@@ -8,6 +8,7 @@ from uuid import uuid4
 import pytest
 
 from tests.support.mirrors import mirror, web  # noqa: F401
+from tests.support.peers import pinned_launchers  # noqa: F401
 from tests.support.processes import CLI
 from tests.support.rogue import Rogue
 from tests.support.systems import pytest_addoption, pytest_collection_modifyitems, pytest_ignore_collect  # noqa: F401

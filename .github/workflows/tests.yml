@@ -21,7 +21,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: make demo lint test drills
+      - run: make demo lint docs test drills
 
   # The tests that `make windows` runs under Wine, on the same version of Python.
   windows:

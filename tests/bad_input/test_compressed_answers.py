@@ -2,19 +2,18 @@
 
 import asyncio
 import gzip
-import threading
 import tracemalloc
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from mcpbridge import ClientCredentials, MCPBridgeError, MCPToolset, SSEServerInfo, StreamableHttpServerInfo
 from mcpbridge.server.auth.signing_keys import KeysUnavailable, SigningKeys
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 BOMB = gzip.compress(b" " * 2**24) * 16
 
 
-class Bombs(BaseHTTPRequestHandler):
+class Bombs(QuietHandler):
     """Answers with the status in the path. It is 200 for any other path, such as OAuth's metadata."""
 
     def do_GET(self):
@@ -29,17 +28,11 @@ class Bombs(BaseHTTPRequestHandler):
 
     do_POST = do_GET
 
-    def log_message(self, *arguments):
-        pass
-
 
 @pytest.fixture(scope="module")
 def base():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Bombs) as server:
-        server.handle_error = lambda *_: None  # we hang up on it
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with LoopbackServer(Bombs) as server:
+        yield server.url
 
 
 @pytest.fixture

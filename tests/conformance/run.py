@@ -40,7 +40,7 @@ OPTIONAL = {
         ),
     },
 }
-# The rest. docs/conformance.md says what each gives.
+# The rest. docs/explanations/conformance.md says what each gives.
 NOT_RUN = re.compile(r"server-sse-polling|tasks-status-notifications|sep-2640-.*|auth/dpop.*")
 # Generous, since a busy machine must not fail what an idle one passes.
 SCENARIO_SECONDS, SUITE_SECONDS = 120, 900

@@ -7,11 +7,9 @@ import io
 import json
 import logging
 import os
-import threading
 import traceback
 import webbrowser
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
@@ -28,13 +26,14 @@ from mcpbridge import (
     TokenAuth,
 )
 from tests.support.issuer import CLIENT_SECRET, Issuer
+from tests.support.loopback import LoopbackServer, QuietHandler
 from tests.support.serving import serving
 from tests.support.wire import HTTP, post
 
 WAYS_TO_FAIL = ("result", "error", "status")
 
 
-class Telltale(BaseHTTPRequestHandler):
+class Telltale(QuietHandler):
     """An old server whose every failure quotes the request's credentials."""
 
     def do_GET(self):
@@ -73,17 +72,12 @@ class Telltale(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps(document).encode())
 
-    def log_message(self, *_):
-        pass
-
 
 @contextmanager
 def telltale(issuer, secrets):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Telltale) as server:
-        server.issuer, server.secrets, server.url = issuer, secrets, f"http://127.0.0.1:{server.server_port}/mcp"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with LoopbackServer(Telltale, "/mcp") as server:
+        server.issuer, server.secrets = issuer, secrets
         yield server.url
-        server.shutdown()
 
 
 def use_credentials(seen, secrets):

@@ -5,11 +5,9 @@ A step is the calls of one model reply, each a name and arguments. What a driver
 
 import asyncio
 import json
-import threading
 from base64 import b64decode
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import agents
 import pydantic_ai
@@ -35,6 +33,7 @@ from mcpbridge.integrations.haystack import to_haystack
 from mcpbridge.integrations.langchain import to_langchain, to_langchain_middleware
 from mcpbridge.integrations.openai_agents import to_openai_agents
 from mcpbridge.integrations.pydantic_ai import to_pydantic_ai
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 
 @dataclass
@@ -224,7 +223,7 @@ def gemini_server(steps, run):
     """The SDK has no scripted model, so this answers it on loopback. It gives the base URL."""
     replies = _gemini_replies(steps)
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             tools = [types.Tool.model_validate(each) for each in body.get("tools", ())]
@@ -237,15 +236,8 @@ def gemini_server(steps, run):
             self.end_headers()
             self.wfile.write(json.dumps({"candidates": [{"content": content}]}).encode())
 
-        def log_message(self, *arguments):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with LoopbackServer(Handler) as server:
+        yield server.url
 
 
 def gemini(tools, steps, is_async=False, **options):

@@ -33,6 +33,7 @@ from mcpbridge import (
 from mcpbridge.integrations import adk, openai_agents
 from mcpbridge.integrations.langchain import to_langchain, to_langchain_middleware
 from mcpbridge.integrations.pydantic_ai import run_context, to_pydantic_ai
+from tests.docs.pages import function_on
 from tests.frameworks import drivers
 from tests.support.calls import call
 from tests.support.serving import serving
@@ -178,11 +179,7 @@ def test_with_no_framework_there_to_catch_it_the_same_exception_is_a_failure(err
 
 
 def test_pydantic_ais_deferred_approval(remote):
-    def approve(call):
-        if not run_context().tool_call_approved:
-            raise pydantic_ai.ApprovalRequired
-        return True
-
+    approve = function_on("guides/frameworks.md", "approve")
     toolset = to_pydantic_ai(ToolInvoker(remote, middlewares=[Approval(approve)]))
     output_type = [str, pydantic_ai.DeferredToolRequests]
     agent = pydantic_ai.Agent(drivers.pydantic_model(DELETE), toolsets=[toolset], output_type=output_type)
@@ -228,14 +225,7 @@ def test_the_agents_sdks_own_approval(remote):
 
 @pytest.mark.parametrize("confirmed", [True, False])
 def test_adks_confirmation(remote, confirmed):
-    def approve(call):
-        context = adk.tool_context()
-        if context.tool_confirmation is None:
-            context.request_confirmation(hint="Sure?")
-            context.actions.skip_summarization = True
-            return "it waits for the user."
-        return context.tool_confirmation.confirmed
-
+    approve = function_on("guides/frameworks.md", "confirm")
     run = drivers.Run()
     runner = drivers.adk_runner(adk.to_adk(ToolInvoker(remote, middlewares=[Approval(approve)])), DELETE, run)
     events = asyncio.run(drivers.adk_events(runner, types.Part(text="Go.")))

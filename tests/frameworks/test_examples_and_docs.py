@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.docs.test_pages import ACTIVATED, blocks
+from tests.docs.pages import follow, name_of, pages_that_need
 from tests.frameworks import drivers
 from tests.promises.surface import describe
 from tests.support.processes import ROOT, run
@@ -29,9 +29,9 @@ def test_an_example_that_asks_gemini(name, tmp_path):
     assert "Done." in done.stdout and ".md" in seen.results[0].text and not seen.results[0].is_error
 
 
-def test_the_pages_snippets_run_in_turn(tmp_path):
-    (script := tmp_path / "snippets.py").write_text("\n".join(blocks(ROOT / "docs" / "frameworks.md", "python")))
-    done = run(sys.executable, script, cwd=ROOT, env=ACTIVATED)
+@pytest.mark.parametrize("page", pages_that_need("frameworks"), ids=name_of)
+def test_a_page_does_what_it_says(page, tmp_path):
+    done = follow(page, tmp_path)
     assert done.returncode == 0, done.stderr
 
 

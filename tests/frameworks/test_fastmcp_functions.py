@@ -87,9 +87,9 @@ def test_a_resource_that_is_a_file_or_is_missing():
 @pytest.mark.parametrize(
     ("annotation", "default", "fix"),
     [
-        (fastmcp.Context, ..., "import Context"),
-        (fastmcp.Context | None, None, "import Context"),
-        (Annotated[fastmcp.Context, "The context"], dependencies.CurrentContext(), "import Context"),
+        (fastmcp.Context, ..., "mcpbridge.Context"),
+        (fastmcp.Context | None, None, "mcpbridge.Context"),
+        (Annotated[fastmcp.Context, "The context"], dependencies.CurrentContext(), "mcpbridge.Context"),
         (dict, dependencies.CurrentHeaders(), "mcpbridge.Context"),
         (str, dependencies.TokenClaim("sub"), "mcpbridge.Context"),
         (dependencies.Progress, dependencies.Progress(), "mcpbridge.Context"),

@@ -10,7 +10,7 @@ from mcpbridge import lock_config
 from mcpbridge.client.oauth.tokens import open_store
 from tests.support.gateways import Served, gated
 from tests.support.mirror_server import define
-from tests.support.processes import eventually
+from tests.support.processes import ROOT, eventually
 from tests.support.wire import failed
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("impatient")]
@@ -88,6 +88,14 @@ def test_a_damaged_file_costs_only_the_wait(served, second_run, damage):
     assert served.start().tools() == {}
     gate.touch()
     assert eventually(lambda: "a__seen" in served.tools())
+
+
+def test_a_file_in_the_first_format_is_offered_and_then_corrected(served, second_run):
+    gate, _ = second_run()
+    cached()[0].write_bytes((ROOT / "tests" / "samples" / "v1.listing.json").read_bytes())
+    assert served.start().tools()["a__earlier"]["description"] == "The earlier tool."
+    gate.touch()
+    assert eventually(lambda: list(served.tools()) == ["a__seen", "a__work"])
 
 
 def test_one_callers_listing_is_not_offered_to_another_kind_of_caller(serve, mirror):

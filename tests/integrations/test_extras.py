@@ -14,7 +14,7 @@ import pytest
         ("pydantic_ai", "to_pydantic_ai", "pydantic_ai", "pydantic-ai"),
     ],
 )
-def test_a_missing_framework_names_its_extra(monkeypatch, module, name, package, extra):
+def test_a_missing_framework_names_its_extra_and_where_this_copy_came_from(monkeypatch, module, name, package, extra):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ImportError, match=rf"mcpbridge\[{extra}\]"):
+    with pytest.raises(ImportError, match=rf"mcpbridge\[{extra}\] @ file:///(?!path/to)"):
         getattr(import_module(f"mcpbridge.integrations.{module}"), name)

@@ -3,9 +3,7 @@
 import json
 import re
 import runpy
-import threading
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Literal
 
 import pytest
@@ -20,8 +18,10 @@ from mcpbridge.integrations.model_api import leave_out
 from mcpbridge.integrations.openai import ChatCompletionsTools, ResponsesTools
 from mcpbridge.integrations.schemas import portable_schema
 from mcpbridge.integrations.strict_schemas import AnthropicBudget, strict_schema
+from tests.docs.pages import function_on
 from tests.support.calls import returning
 from tests.support.images import PNG, PNG_TEXT
+from tests.support.loopback import LoopbackServer, QuietHandler
 from tests.support.processes import ROOT
 
 
@@ -89,7 +89,7 @@ def answer(path, body, script):
     return {"choices": [{"message": {"role": "assistant", "tool_calls": functions}}]}
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(QuietHandler):
     def do_POST(self):
         self.server.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         try:
@@ -101,17 +101,12 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
 
-    def log_message(self, *arguments):
-        pass
-
 
 @pytest.fixture
 def server():
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        server.options = {"base_url": f"http://127.0.0.1:{server.server_port}", "api_key": "none", "max_retries": 0}
+    with LoopbackServer(Handler) as server:
+        server.options = {"base_url": server.url, "api_key": "none", "max_retries": 0}
         yield server
-        server.shutdown()
 
 
 @dataclass
@@ -335,3 +330,14 @@ def test_the_example_asks_a_real_client_when_a_key_is_set(server, monkeypatch):
     api = ChatCompletionsTools([book])
     reply = runpy.run_path(str(ROOT / "examples" / "agent_loop.py"))["real_model"]([ASK], api.definitions())
     assert [each.name for each in api.calls(reply)] == ["book"]
+    reply = function_on("tutorials/agent.md", "ask_openai")([ASK], api.definitions())
+    assert [each.name for each in api.calls(reply)] == ["book"]
+
+
+def test_the_guides_loop_for_anthropic(server):
+    import anthropic
+
+    server.script = iter([("book", {"legs": [{"to": "x"}]})])  # only the first reply has a call
+    with anthropic.Anthropic(**server.options) as client:
+        function_on("guides/model-apis.md", "answer")(client, "m", [book], "Go.")
+    assert server.body["messages"][-1]["content"][0]["content"][0]["text"] == "2 none given a"

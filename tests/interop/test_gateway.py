@@ -1,8 +1,6 @@
 """The sample configs, on other people's servers, behind one gateway, to other people's clients."""
 
 import json
-import os
-import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -10,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mcpbridge import MCPToolset, StreamableHttpServerInfo, ToolInvocationError, load_toolset
-from tests.support.peers import NODE, NODE_MODULES, node_program, python_server
+from tests.support.peers import NODE, NODE_MODULES, node_program
 from tests.support.processes import CLI, ROOT, eventually, free_port, listener, run
 
 pytestmark = pytest.mark.interop
@@ -22,26 +20,13 @@ CLIENTS = {
 
 
 @pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch):
-    """A git repository, a home folder, and an npx and a uvx that start the pinned servers and download nothing."""
-    node, entry_point = node_program("PACKAGE")
-    launchers = {
-        "npx": f'name=${{2#*/}}; shift 2; exec {shlex.quote(node)} {_with_name(entry_point)} "$@"',
-        "uvx": f'name=${{1#mcp-server-}}; shift; exec {_with_name(*python_server("PACKAGE"))} "$@"',
-    }
-    for name, script in launchers.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / name).chmod(0o755)
+def project(tmp_path, monkeypatch, pinned_launchers):
+    """A git repository and a home folder."""
     folder = tmp_path / "project"
     assert run("git", "init", "-q", folder).returncode == 0
     (folder / "note.txt").write_text("to be or not to be")
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("HOME", str(tmp_path))
     return folder
-
-
-def _with_name(path):
-    return '"$name"'.join(map(shlex.quote, path.split("PACKAGE")))
 
 
 def seen_by(client, calls, *target):

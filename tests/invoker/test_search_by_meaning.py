@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import shutil
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -24,7 +27,8 @@ from mcpbridge.config.reader import read_config
 from mcpbridge.core.runtime.files import cache_folder
 from mcpbridge.gateway.search import behind_search
 from mcpbridge.invoker.search import meaning, model
-from tests.support.processes import eventually
+from tests.samples import v1_embeddings
+from tests.support.processes import ROOT, eventually
 
 TOPICS = [("folder", "directory"), ("history", "log"), ("browser",), ("commit", "git"), ("mail", "letter")]
 
@@ -173,6 +177,26 @@ def test_a_damaged_cache_is_replaced(caplog):
     assert "could not be used" in caplog.text
     asyncio.run(SearchableToolset(tools(), embeddings=(again := Model())).wait_indexed())
     assert again.seen == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "",
+        "UPDATE vectors SET vector = zeroblob(8)",
+        "UPDATE vectors SET vector = zeroblob(7)",
+        "ALTER TABLE vectors DROP COLUMN writer",
+    ],
+    ids=["as stored", "another model", "cut short", "another table"],
+)
+def test_an_old_or_foreign_cache_is_harmless(change):
+    cache_folder().mkdir(parents=True)
+    path = shutil.copy(ROOT / "tests" / "samples" / "v1.vectors.sqlite3", cache_folder() / "vectors.v1.sqlite3")
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(change)
+    search = SearchableToolset(tools(), embeddings=v1_embeddings.by_topic)
+    assert found(search, "history") == ["go_back"]  # another model's vectors are found out here, and words rank
+    assert found(search, "unrecorded") == ["git_log"]  # which words alone do not find
 
 
 def test_a_function_is_saved_by_its_import_path():

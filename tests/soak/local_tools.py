@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import time
 from collections import Counter
 
 import psutil
+from pydantic_core import from_json
 
 from mcpbridge import Context, tool
 
@@ -61,8 +63,18 @@ async def leak() -> str:
     return "leaked"
 
 
+def _fill_string_cache():
+    """pydantic's JSON reader keeps 16,384 short strings, a block each, and every call brings new ones.
+
+    Filled before each sample, it counts the same in all. Left alone, it would look like a leak for 30,000 calls.
+    """
+    for batch in range(150):
+        from_json(json.dumps([f"{batch}.{number}" for number in range(1000)]))
+
+
 @tool
 async def probe() -> dict:
+    _fill_string_cache()
     gc.collect()
     process, tasks = psutil.Process(), asyncio.all_tasks()
     workers = sum(thread.name == "mcpbridge-worker" for thread in threading.enumerate())

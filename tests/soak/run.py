@@ -1,4 +1,4 @@
-"""The soak: many callers, real gateways, sick upstreams, and a check of every call. See docs/reliability.md."""
+"""The soak: many callers, real gateways, sick upstreams, and a check of every call. The manual has its method."""
 
 import argparse
 import asyncio

@@ -232,7 +232,16 @@ class TeamSoak:
         await asyncio.gather(*(use(each, SHARES.keys() - {"capped"}) for each in self.people))
         await asyncio.gather(*(use(each, ["capped"]) for each in self.people[:CAP]))
 
+    def _end_input_requests(self):
+        """One whose caller was cut off can be answered for ten minutes, and keeps even an outdated process alive.
+
+        The upstreams end those calls, and it is left to the gateway to end the processes.
+        """
+        listeners = self._processes[: len(_LISTENERS)]
+        send_signal([*self._running("own."), *listeners], signal.SIGHUP)
+
     async def _sample_at_rest(self):
+        self._end_input_requests()
         for _ in range(3):  # a busy machine may need longer to come to rest; a leak stays
             await asyncio.sleep(QUIET_SECONDS)
             await self._use_everything()

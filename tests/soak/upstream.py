@@ -2,6 +2,7 @@
 
 Standard library only, so that it starts fast and shares no fault with the SDK. SIGUSR1 makes it cut its next answer
 in half, and SIGUSR2 makes it hang up on its next request. So does a call with `cut` set to "answer" or "request".
+SIGHUP makes it stop waiting for the answers to its input requests.
 """
 
 import argparse
@@ -39,12 +40,19 @@ armed = set()
 numbers = count(1)
 last_token = None
 sessions = {}
+awaited_answers = set()
 
 
 def fires(fault):
     was_armed = fault in armed
     armed.discard(fault)
     return was_armed
+
+
+def stop_waiting():
+    for reply in awaited_answers:
+        if not reply.done():
+            reply.set_result({"error": {"message": "Nobody answered."}})
 
 
 def record(line):
@@ -142,11 +150,13 @@ class Session:
         if MODERN:
             return text(params["inputResponses"]["q"]["content"]["token"])
         self.questions[number := f"q{next(numbers)}"] = reply = asyncio.get_running_loop().create_future()
+        awaited_answers.add(reply)
         try:
             send({"id": number, **question})
             answer = await reply
         finally:
             del self.questions[number]
+            awaited_answers.remove(reply)
         if "error" in answer:
             return {**text(answer["error"]["message"]), "isError": True}
         return text(answer["result"]["content"]["token"])
@@ -286,6 +296,7 @@ async def main():
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGUSR1, armed.add, "answer")
         loop.add_signal_handler(signal.SIGUSR2, armed.add, "request")
+        loop.add_signal_handler(signal.SIGHUP, stop_waiting)
     if options.transport == "stdio":
         await serve_stdio()
     await asyncio.start_server(serve_connection, "127.0.0.1", options.port, backlog=1024)

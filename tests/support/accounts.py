@@ -7,8 +7,9 @@ It lets any token use any session, so that a client's mix-up shows in the record
 import json
 import threading
 from collections import defaultdict, namedtuple
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 Seen = namedtuple("Seen", "method user token session arguments headers")
 
@@ -17,15 +18,9 @@ def token_of(caller):
     return f"{caller.name}.secret"
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 256
-
-    def handle_error(self, *_):
-        """A client may hang up."""
-
-
-class Accounts:
+class Accounts(LoopbackServer):
     def __init__(self):
+        super().__init__(_Handler, "/mcp")
         self.seen = []
         self.owners = {}
         """By session, the user who opened it."""
@@ -36,17 +31,10 @@ class Accounts:
         """By user, more tools."""
         self.waiting, self.release = threading.Semaphore(0), threading.Event()
         self._ids = count(1)
-        self._server = _Server(("127.0.0.1", 0), type("Handler", (_Handler,), {"accounts": self}))
-        self.url = f"http://127.0.0.1:{self._server.server_port}/mcp"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
-        return self
 
     def __exit__(self, *error):
         self.release.set()
-        self._server.shutdown()
-        self._server.server_close()
+        super().__exit__(*error)
 
     def calls(self):
         return [each for each in self.seen if each.method == "tools/call"]
@@ -106,7 +94,7 @@ class Accounts:
         return [*before, {"content": [{"type": "text", "text": user}]}]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -114,7 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
         token = self.headers.get("Authorization", "").removeprefix("Bearer ")
         session = self.headers.get("Mcp-Session-Id")
         seen = Seen(method, token.partition(".")[0], token, session, arguments, self.headers)
-        self.accounts.seen.append(seen)
+        self.server.seen.append(seen)
         return seen
 
     def do_GET(self):
@@ -122,21 +110,21 @@ class _Handler(BaseHTTPRequestHandler):
         self.reply(405)
 
     def do_DELETE(self):
-        self.accounts.open.discard(self.record("DELETE", {}).session)
+        self.server.open.discard(self.record("DELETE", {}).session)
         self.reply(200)
 
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         method, params = message.get("method"), message.get("params") or {}
         seen = self.record(method, params.get("arguments") or {})
-        if not seen.token or seen.token in self.accounts.expired:
+        if not seen.token or seen.token in self.server.expired:
             return self.reply(401)
         if "id" not in message:
             return self.reply(202)
         if method == "server/discover":
             return self.reply(400)
-        session = self.accounts.open_session(seen.user) if method == "initialize" else seen.session
-        *notifications, result = self.accounts.answer(method, params, seen.user, seen.token)
+        session = self.server.open_session(seen.user) if method == "initialize" else seen.session
+        *notifications, result = self.server.answer(method, params, seen.user, seen.token)
         messages = [*notifications, {"id": message["id"], "result": result}]
         events = "".join(f"data: {json.dumps({'jsonrpc': '2.0', **each})}\n\n" for each in messages)
         return self.reply(200, events.encode(), {"Content-Type": "text/event-stream", "Mcp-Session-Id": session})
@@ -147,6 +135,3 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass

@@ -1,10 +1,10 @@
 """A loopback HTTP server that keeps each request as it came off the wire, and small descriptions of it."""
 
 import json
-import threading
 from dataclasses import dataclass
 from email import message_from_bytes, policy
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 BINARY = {"type": "string", "format": "binary"}
@@ -37,28 +37,19 @@ class Received:
         ]
 
 
-class Recorder(ThreadingHTTPServer):
+class Recorder(LoopbackServer):
     """`answers` has, by path, a (status, headers, body), a function that gives one, or HANG_UP."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.requests, self.answers = [], {}
-        threading.Thread(target=self.serve_forever, args=[0.005], daemon=True).start()
 
     @property
     def last(self):
         return self.requests[-1]
 
-    def handle_error(self, request, address):
-        """A client that has had enough hangs up."""
 
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
-
-
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def __getattr__(self, name):
         if not name.startswith("do_"):
             raise AttributeError(name)
@@ -79,9 +70,6 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
-
-    def log_message(self, *arguments):
-        pass
 
 
 def described(paths, version="3.1.0", **more):

@@ -7,11 +7,12 @@ import time
 from base64 import b64decode, urlsafe_b64encode
 from collections import Counter
 from hashlib import sha256
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 CLIENT_SECRET = "the-robots-secret"
 
@@ -20,8 +21,9 @@ def new_key():
     return ec.generate_private_key(ec.SECP256R1())
 
 
-class Issuer:
+class Issuer(LoopbackServer):
     def __init__(self):
+        super().__init__(_Handler)
         self.keys = {"first": new_key()}
         self.client_key = new_key()
         self.hits = Counter()
@@ -33,17 +35,10 @@ class Issuer:
         self.keys_may_go = threading.Event()
         self.keys_may_go.set()
         self._codes = {}
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"issuer": self}))
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
-        return self
 
     def __exit__(self, *error):
         self.keys_may_go.set()
-        self._server.shutdown()
-        self._server.server_close()
+        super().__exit__(*error)
 
     def token(self, audience, *, kid=None, key=None, **claims):
         """Signed with the newest key. A claim given as None is left out."""
@@ -102,19 +97,16 @@ class Issuer:
 _ENDPOINTS = ("authorization", "token", "registration", "revocation")
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_GET(self):
         url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         given = json.loads(body) if body.startswith("{") else dict(parse_qsl(body or url.query))
         if basic := self.headers.get("Authorization", "").removeprefix("Basic "):
             given["client_id"], given["client_secret"] = b64decode(basic).decode().split(":")
-        status, answer = self.issuer.answer(url.path, given)
+        status, answer = self.server.answer(url.path, given)
         self.send_response(status)
         self.send_header(*(("Location", answer) if status == 302 else ("Content-Type", "application/json")))
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode())
 
     do_POST = do_GET
-
-    def log_message(self, *_):
-        pass

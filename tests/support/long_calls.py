@@ -9,7 +9,7 @@ import time
 from mcpbridge import Context, Question, ToolServer, tool
 from mcpbridge.protocol.memory import MemoryLink
 from tests.support.processes import PATIENCE, eventually
-from tests.support.wire import CLIENT, Wire, envelope, post
+from tests.support.wire import Wire, envelope, post
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 WITH_TASKS = {"extensions": {EXTENSION: {}}, "elicitation": {}}
@@ -24,18 +24,11 @@ class MemoryWire(Wire):
     """Takes no process. `close` ends the connection, and with it the server."""
 
     def __init__(self, server, modern=False, capabilities=None, version="2025-11-25"):
-        self.modern, self.capabilities = modern, capabilities or {}
-        self.last_id, self.roots, self.heard = 0, None, []
         self._lines, self._loop = queue.Queue(), asyncio.new_event_loop()
         self._link = MemoryLink(self._lines.put, {}, lambda: None)
         self._thread = threading.Thread(target=self._serve, args=[server], daemon=True)
         self._thread.start()
-        if modern:
-            self.handshake = self.request("server/discover")
-        else:
-            hello = {"protocolVersion": version, "capabilities": self.capabilities, "clientInfo": CLIENT}
-            self.handshake = self.request("initialize", **hello)
-            self.write({"method": "notifications/initialized"})
+        self._begin(modern, capabilities, version)
 
     def _serve(self, server):
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:

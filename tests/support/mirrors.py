@@ -4,12 +4,12 @@ import itertools
 import json
 import queue
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from tests.support.loopback import LoopbackServer, QuietHandler
 from tests.support.mirror_server import Mirror
 
 MIRROR = str(Path(__file__).with_name("mirror_server.py"))
@@ -32,15 +32,12 @@ def mirror(tmp_path):
 @pytest.fixture
 def web():
     """Starts a mirror on HTTP. `style` is json, stream or sse. `intercept(handler, message)` is true if it answered."""
-    servers = []
+    servers = ExitStack()
 
     def start(style="json", intercept=lambda *_: False, **script):
         mirror, streams, sessions = Mirror(script), [], itertools.count(1)
 
-        class Handler(BaseHTTPRequestHandler):
-            def log_message(self, *_):
-                pass
-
+        class Handler(QuietHandler):
             def reply(self, status, body="", kind="application/json", headers=()):
                 body = body.encode() if isinstance(body, str) else body
                 self.send_response(status)
@@ -82,15 +79,14 @@ def web():
                 streams[-1].put(event)
                 return self.reply(202)
 
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        server.handle_error = lambda *_: None
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        servers.append((server, streams))
-        return f"http://127.0.0.1:{server.server_port}/mcp"
+        server = servers.enter_context(LoopbackServer(Handler, "/mcp"))
+        servers.callback(_end_streams, streams)
+        return server.url
 
-    yield start
-    for server, streams in servers:
-        for events in streams:
-            events.put("")
-        server.shutdown()
-        server.server_close()
+    with servers:
+        yield start
+
+
+def _end_streams(streams):
+    for events in streams:
+        events.put("")

@@ -1,5 +1,10 @@
 """Other people's programs, as `make peers` installs them. Tests that use them are marked `interop`."""
 
+import os
+import shlex
+
+import pytest
+
 from tests.support.processes import ROOT
 
 PEERS = ROOT / ".peers"
@@ -20,3 +25,22 @@ def python_server(name, *arguments):
 
 def entry(command):
     return {"command": command[0], "args": command[1:]}
+
+
+@pytest.fixture
+def pinned_launchers(tmp_path, monkeypatch):
+    """The folder, first on the PATH, of an npx and a uvx that start the pinned servers and download nothing."""
+    node, entry_point = node_program("PACKAGE")
+    launchers = {
+        "npx": f'name=${{2#*/}}; shift 2; exec {shlex.quote(node)} {_with_name(entry_point)} "$@"',
+        "uvx": f'name=${{1#mcp-server-}}; shift; exec {_with_name(*python_server("PACKAGE"))} "$@"',
+    }
+    for name, script in launchers.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    return tmp_path
+
+
+def _with_name(path):
+    return '"$name"'.join(map(shlex.quote, path.split("PACKAGE")))

@@ -5,7 +5,8 @@ import socket
 import threading
 import time
 from collections import namedtuple
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 RELATED = {"io.modelcontextprotocol/related-task": {"taskId": "t-1"}}
@@ -25,18 +26,14 @@ def asking(*keys):
     return {"status": "input_required", "inputRequests": requests}
 
 
-class _Server(ThreadingHTTPServer):
-    def handle_error(self, *_):
-        """A client may hang up."""
-
-
-class ScriptedTasks:
+class ScriptedTasks(LoopbackServer):
     """`script` has the answers by method, of which the last repeats.
 
     An answer is a result, an `error(...)`, an HTTP status, DROP, or a function that gives one of those.
     """
 
     def __init__(self, modern=True, support=None, offers=True, interval=100):
+        super().__init__(_Handler, "/mcp")
         self.seen = []
         self.modern = modern
         task = {"taskId": "t-1", "status": "working", "pollIntervalMs" if modern else "pollInterval": interval}
@@ -58,17 +55,10 @@ class ScriptedTasks:
         else:
             self.script["initialize"] = [{**hello, "protocolVersion": "2025-11-25"}]
         self.release = threading.Event()
-        self._server = _Server(("127.0.0.1", 0), type("Handler", (_Handler,), {"scripted": self}))
-        self.url = f"http://127.0.0.1:{self._server.server_port}/mcp"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
-        return self
 
     def __exit__(self, *error):
         self.release.set()
-        self._server.shutdown()
-        self._server.server_close()
+        super().__exit__(*error)
 
     def never_end(self):
         self.script["tasks/get"] = [WORKING]
@@ -83,10 +73,7 @@ class ScriptedTasks:
         return answer() if callable(answer) else answer
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
+class _Handler(QuietHandler):
     def do_GET(self):
         self._send(405)
 
@@ -95,8 +82,8 @@ class _Handler(BaseHTTPRequestHandler):
         if "id" not in request:
             return self._send(202)
         method = request["method"]
-        self.scripted.seen.append(Seen(method, request.get("params", {}), self.headers, time.monotonic()))
-        answer = self.scripted.answer(method)
+        self.server.seen.append(Seen(method, request.get("params", {}), self.headers, time.monotonic()))
+        answer = self.server.answer(method)
         if answer is DROP:
             return self.connection.shutdown(socket.SHUT_RDWR)
         if isinstance(answer, int):

@@ -41,6 +41,9 @@ class Wire:
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._stderr}
         self.process = subprocess.Popen(list(map(str, command)), **{**pipes, **popen})
+        self._begin(modern, capabilities, version)
+
+    def _begin(self, modern, capabilities, version):
         self.modern, self.capabilities = modern, capabilities or {}
         self.last_id = 0
         self.roots = None

@@ -208,7 +208,8 @@ def test_a_prompts_messages():
 def test_what_only_the_sdk_can_fill_is_refused_with_the_fix(make, annotation):
     def ported(given: annotation = None): ...
 
-    with pytest.raises(ValueError, match=r"'given' of .* cannot fill\. .*mcpbridge.* Context.*its own server"):
+    fix = "mcpbridge's Context" if "Resolve" in repr(annotation) else r"the type `mcpbridge\.Context`"
+    with pytest.raises(ValueError, match=rf"'given' of .* cannot fill\. .*{fix}.*its own server"):
         make(ported)
 
 

@@ -1,4 +1,4 @@
-"""How to take each allowed difference out of two recordings. The list itself is "What differs" in docs/gateway.md.
+"""How to take each allowed difference out of two recordings. The list itself is "What differs" in the manual.
 
 Each rule takes out exactly what its row describes, and is named by the row's first cell.
 """
@@ -16,7 +16,7 @@ INVALID_PARAMS = -32602
 
 def documented():
     """The first cell of each row."""
-    page = (ROOT / "docs" / "gateway.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "explanations" / "gateway.md").read_text(encoding="utf-8")
     section = page.partition("\n## What differs\n")[2].partition("\n## ")[0]
     return re.findall(r"^\| (.+?) \|", section, re.MULTILINE)[1:]
 

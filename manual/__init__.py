@@ -1,0 +1,1 @@
+"""Builds the site from docs/ and the source. MkDocs enters through `hooks`."""

@@ -1,0 +1,1 @@
+"""The generated pages, as Markdown. Each warns of what is undocumented, which fails the strict build."""
