@@ -61,7 +61,7 @@ class _Page:
             meaning = _description(f"{path}.{key}", schema)
             if key in required:
                 meaning = f"**Required.** {meaning}"
-            elif schema.get("default") not in (None, "", [], {}) and key != "invocation_timeout":  # see its text
+            elif schema.get("default") not in (None, "", [], {}):
                 meaning += f" Default: `{json.dumps(schema['default']).removesuffix('.0')}`."
             rows.append((f"`{key}`<small>{self._type(f'{path}.{key}', schema)}</small>", meaning))
         return table(["Key", "Meaning"], rows)

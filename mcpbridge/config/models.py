@@ -24,6 +24,10 @@ def _described_by(shape: Any) -> PlainValidator:
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(not_a_flag)]
 
 
+def _without_default(schema: dict[str, Any]) -> None:
+    del schema["default"]
+
+
 class SourceEntry(Section):
     # What an MCP server's entry and an API's have in common.
     null_has_a_meaning = ("invocation_timeout",)
@@ -58,7 +62,8 @@ class SourceEntry(Section):
     """Globs of the tools that are safe to send again when the connection is lost in mid-call."""
     connection_timeout: Seconds = 30
     """The seconds that it has to start, connect and list its tools. Without this key, `--timeout` applies if given."""
-    invocation_timeout: Seconds | None = 600
+    # The schema names no default, since no value of this key does what leaving it out does.
+    invocation_timeout: Seconds | None = Field(default=600, json_schema_extra=_without_default)
     """A hard limit for a call, in seconds. `null` is no limit. Without this key or `--timeout`, a call ends only when
     its caller cancels it, or after ten minutes with no result and no progress.
     """
