@@ -12,6 +12,7 @@ from mcpbridge.gateway.python.contents import read_python
 from mcpbridge.server.server import ToolServer
 
 logger = get_logger("mcpbridge.gateway")
+_UNTIMED = "--timeout does not limit the tools that Python code defines or connects. Use the timeout middleware."
 
 
 def server_for(
@@ -37,6 +38,8 @@ def server_for(
         from mcpbridge.gateway.gateway import open_gateway
 
         gateway = open_gateway(target.path, watch=watch, **upstreams)
+        if "invocation_timeout" in upstreams and gateway.config.local:
+            logger.warning(_UNTIMED)
         auth = [*auth, *(gateway.auth or ())] if over_http else []
         if not over_http:
             gateway.serve_one_user(caller)
@@ -73,6 +76,10 @@ def server_for(
 def _python_server(target: Target, options: dict[str, Any]) -> ToolServer:
     """The target's own ToolServer, or one for its tools. `options` are for another library's server."""
     contents = read_python(target.path if target.kind == "file" else target.location, target.name, **options)
+    if seconds := options.get("invocation_timeout"):
+        members = [contents] if isinstance(contents, ToolServer) else contents.members
+        if any(getattr(each, "invocation_timeout", None) != seconds for each in members):
+            logger.warning(_UNTIMED)
     if isinstance(contents, ToolServer):
         return contents
     names = [server.name for server in contents.wrapped_servers()]  # another library's server keeps its name

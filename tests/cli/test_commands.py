@@ -116,6 +116,30 @@ def test_the_timeout_holds_for_a_python_files_tool(command, tmp_path):
     assert code == 1 and "timed out after 0.1 s" in err
 
 
+@pytest.mark.parametrize(
+    ("target", "flags", "is_warned"),
+    [
+        ("own.py", ["--timeout", 5], True),
+        ("own.py", [], False),
+        ("server.py", ["--timeout", 5], True),
+        ("sdk.py", ["--timeout", 5], False),
+        ("local.yaml", ["--timeout", 5], True),
+    ],
+)
+def test_serve_says_which_tools_the_timeout_cannot_limit(tmp_path, target, flags, is_warned):
+    own = "from mcpbridge import ToolServer, tool\n@tool\ndef one(): return 1\n"
+    files = {
+        "own.py": own,
+        "server.py": own + "server = ToolServer([one])",
+        "sdk.py": "from mcp.server import MCPServer\nserver = MCPServer('s')\n@server.tool()\ndef one(): return 1",
+        "local.yaml": "local: [own.py]",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    done = cli("serve", target, *flags, cwd=tmp_path, input="")
+    assert (done.returncode, "--timeout does not limit" in done.stderr) == (0, is_warned), done.stderr
+
+
 def test_a_port_in_use_is_explained_and_the_traceback_comes_on_request():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = cli("serve", workshop.__file__, "--transport", "http", "--port", taken.getsockname()[1])
