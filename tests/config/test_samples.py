@@ -21,6 +21,11 @@ def test_the_schema_for_editors_is_current():
     assert json.loads(SCHEMA.read_text()) == json_schema(), f"Run: {command}"
 
 
+def test_the_schema_offers_no_default_that_would_make_a_limit_on_silence_a_hard_one():
+    keys = [each.get("properties", {}) for each in json_schema()["$defs"].values()]
+    assert ["default" in each["invocation_timeout"] for each in keys if "invocation_timeout" in each] == [False, False]
+
+
 @pytest.mark.parametrize(
     "name", ["minimal.yaml", "workstation.yaml", "team.toml", "team.yaml", "claude_desktop_config.json"]
 )
