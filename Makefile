@@ -20,7 +20,7 @@ test: $(READY)
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 drills: $(READY)
-	$(BIN)/pytest -q -n 2 --dist worksteal -m 'slow and not (interop or nginx)'
+	$(BIN)/pytest -q -n 3 --dist worksteal -m 'slow and not (interop or nginx)'
 
 docs: $(VENV)/.docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build
@@ -65,7 +65,7 @@ openapi: $(READY) .peers/gitea/.ready .peers/descriptions/.ready
 
 # WINDOWS narrows the run, as in WINDOWS="tests/cli -k spinner".
 windows: .peers/windows/.ready
-	tests/windows/wine.sh $(<D) python -m pytest -q -n 2 --dist worksteal --timeout 300 $(PORTABLE) $(WINDOWS)
+	tests/windows/wine.sh $(<D) python -m pytest -q -n 3 --dist worksteal --timeout 300 $(PORTABLE) $(WINDOWS)
 
 workflows: .peers/actionlint/.ready
 	.peers/actionlint/bin/actionlint
