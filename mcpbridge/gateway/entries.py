@@ -140,7 +140,7 @@ def build_local(written: str, base: Path) -> Toolset:
         target = parse_target(written)
     except ConfigError:
         target = None
-    if target is None or target.kind not in ("file", "module"):
+    if target is None or not target.is_python:
         raise ConfigError("An item of local must be tools.py or a module that can be imported, perhaps with :name.")
     toolset = load_python(base / target.path if target.kind == "file" else target.location, target.name)
     if toolset.skips_auth:
